@@ -1,0 +1,356 @@
+"""HTTP to the API server: bytes in, bytes out, and only the retries that are safe."""
+
+import asyncio
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from attrs import define, field
+from yarl import URL
+
+from rbln_operator.telemetry import get_logger
+
+from ._connection import Connection
+from ._credentials import Identity
+from ._errors import (
+    ApiError,
+    ConnectionFailed,
+    Unauthorized,
+    Unreachable,
+    error_from_response,
+)
+from ._failures import NETWORK_ERRORS, explain, was_cut
+
+LONGEST_LINE = 64 * 2**20
+MOST_RETRIES = 10
+POOL_SIZE = 100
+
+_LONGEST_ERROR_BODY = 4 * 2**20
+_RETRY_CUT_AFTER = 1
+_CONNECT_TIMEOUT = 30
+# Well below the API server's 90 s and the usual load balancer's 60 s. A write sent on a
+# connection that the other side is just dropping would fail, and may not be replayed.
+_DROP_IDLE_AFTER = 15
+# Notices a dead peer in 45 s. macOS calls the first option TCP_KEEPALIVE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+log = get_logger(__name__)
+
+
+@define
+class _Call:
+    """A request, and how far its latest attempt got."""
+
+    method: str
+    url: URL
+    headers: dict[str, str]
+    timeout: float
+    body: bytes | None = field(default=None, repr=False)
+    before_send: Callable[[], None] | None = None
+    streaming: bool = False
+    may_reauthenticate: bool = True
+    started: float = 0
+    sent: bool = False
+    cut: bool = False
+    retry_after: int | None = None
+
+
+class _Escape(Exception):
+    """Carries an error out through aiohttp, which would otherwise act on it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class Transport:
+    """A pool of connections to one API server, opened on first use.
+
+    `timeout` bounds each attempt. `on_response(method, code)` is told of each attempt, with the
+    code "<error>" if no answer came. Redirects are never followed.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        timeout: float = 60,
+        on_response: Callable[[str, str], None] | None = None,
+    ) -> None:
+        self._server = connection.server
+        self._route = connection._route
+        self._timeout = timeout
+        self._on_response = on_response or (lambda method, code: None)
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._streams: set[aiohttp.ClientResponse] = set()
+        self._closed = False
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+        timeout: float | None = None,
+        obey_retry_after: bool = True,
+        before_send: Callable[[], None] | None = None,
+    ) -> bytes:
+        """The body of a 2xx answer to a request for `path`, which is already percent-encoded.
+
+        Tries again, up to MOST_RETRIES times, after a 429 or 5xx that has a Retry-After, and after
+        a GET is cut; and once after a 401, if there are new credentials. A write that is cut is
+        never sent again.
+
+        `before_send` runs in each attempt once it has a connection, with no wait left before its
+        first byte goes out. What it raises ends the request. Otherwise raises ApiError,
+        Unreachable, ConnectionFailed, or ConfigError if no credentials can be had.
+        """
+        headers = {"Accept": accept}
+        if body is not None:
+            headers["Content-Type"] = content_type
+        timeout = self._timeout if timeout is None else timeout
+        call = _Call(method, self._url(path, query), headers, timeout, body, before_send)
+        for _ in range(MOST_RETRIES):
+            try:
+                return await self._fetch(call)
+            except ApiError as error:
+                is_busy = error.code == 429 or error.code >= 500
+                if not (obey_retry_after and is_busy) or call.retry_after is None:
+                    raise
+                delay, cause = call.retry_after, str(error)
+            except ConnectionFailed as error:
+                if method != "GET" or not call.cut or self._closed:
+                    raise
+                delay, cause = _RETRY_CUT_AFTER, str(error)
+            log.debug("Retrying a request", method=method, path=path, after=delay, error=cause)
+            await asyncio.sleep(delay)
+        return await self._fetch(call)
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        path: str,
+        *,
+        query: Mapping[str, str] | None,
+        accept: str = "application/json",
+        deadline: float,
+    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+        """GET `path`, and give the complete, non-empty lines of each chunk as it arrives.
+
+        Entering raises as `request` does, but tries again only after a 401. Iteration ends with
+        the server's answer. It raises ConnectionFailed if the stream is cut, if a line is longer
+        than LONGEST_LINE bytes, or `deadline` seconds after the request was made.
+        """
+        timeout = min(deadline, self._timeout)
+        call = _Call("GET", self._url(path, query), {"Accept": accept}, timeout, streaming=True)
+        response = await self._open(call)
+        self._streams.add(response)
+        try:
+            async with aclosing(self._lines(response, call.started, deadline)) as lines:
+                yield lines
+        finally:
+            self._streams.discard(response)
+            response.close()
+
+    async def close(self) -> None:
+        """Close every connection, for good. Whatever is in flight raises ConnectionFailed."""
+        self._closed = True
+        self._cut_streams()
+        await self._route.credentials.detach(self._cut_streams)
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    def _url(self, path: str, query: Mapping[str, str] | None) -> URL:
+        suffix = f"?{urlencode(query, quote_via=quote)}" if query else ""
+        return URL(f"{self._server}{path}{suffix}", encoded=True)
+
+    async def _fetch(self, call: _Call) -> bytes:
+        response = await self._open(call)
+        try:
+            async with asyncio.timeout_at(call.started + call.timeout):
+                return await response.read()
+        except NETWORK_ERRORS as error:
+            raise self._failure(call, error) from None
+        finally:
+            response.release()
+
+    async def _open(self, call: _Call) -> aiohttp.ClientResponse:
+        """A 2xx answer whose body is still to be read."""
+        self._check_open()
+        credentials = self._route.credentials
+        credentials.attach(self._cut_streams)
+        identity = await credentials.current()
+        try:
+            return await self._attempt(call, identity)
+        except Unauthorized:
+            if not call.may_reauthenticate:
+                raise
+            call.may_reauthenticate = False
+            renewed = await credentials.replace(identity)
+            if renewed == identity:
+                raise
+        return await self._attempt(call, renewed)
+
+    async def _attempt(self, call: _Call, identity: Identity) -> aiohttp.ClientResponse:
+        self._check_open()
+        call.started = asyncio.get_running_loop().time()
+        call.sent = call.cut = False
+        login = {"Authorization": identity.authorization} if identity.authorization else {}
+        try:
+            async with asyncio.timeout_at(call.started + call.timeout):
+                response = await self._session(call.streaming).request(
+                    call.method,
+                    call.url,
+                    data=call.body,
+                    headers=call.headers | login,
+                    ssl=identity.tls,
+                    server_hostname=self._route.tls_server_name,
+                    proxy=self._route.proxy,
+                    allow_redirects=False,
+                    trace_request_ctx=call,
+                )
+        except (_Escape, *NETWORK_ERRORS) as caught:
+            error = caught.error if isinstance(caught, _Escape) else caught
+            if isinstance(caught, _Withheld):
+                raise error from error.__cause__
+            self._on_response(call.method, "<error>")
+            raise self._failure(call, error) from None
+        self._on_response(call.method, str(response.status))
+        if 200 <= response.status < 300:
+            return response
+        call.retry_after = _retry_after(response)
+        body = await _error_body(response, call.started + call.timeout)
+        raise error_from_response(response.status, body, call.retry_after)
+
+    async def _lines(
+        self, response: aiohttp.ClientResponse, started: float, deadline: float
+    ) -> AsyncGenerator[list[bytes], None]:
+        unfinished = bytearray()
+        while chunk := await self._next_chunk(response, started, deadline):
+            first, *rest = chunk.split(b"\n")
+            unfinished += first
+            if len(unfinished) > LONGEST_LINE:
+                raise ConnectionFailed(
+                    f"{self._server} sent a line longer than {LONGEST_LINE >> 20} MiB; "
+                    "check that it is an API server"
+                )
+            if rest:
+                lines = [bytes(unfinished), *rest[:-1]]
+                unfinished = bytearray(rest[-1])
+                if lines := [line for line in lines if line and not line.isspace()]:
+                    yield lines
+        if unfinished.strip():
+            raise self._explain(ConnectionResetError(), sent=True, timeout=deadline)
+
+    async def _next_chunk(
+        self, response: aiohttp.ClientResponse, started: float, deadline: float
+    ) -> bytes:
+        try:
+            # A read of buffered data does not suspend, so a timeout alone might never fire.
+            if asyncio.get_running_loop().time() >= started + deadline:
+                raise TimeoutError
+            async with asyncio.timeout_at(started + deadline):
+                return await response.content.readany()
+        except NETWORK_ERRORS as error:
+            raise self._explain(error, sent=True, timeout=deadline) from None
+
+    def _cut_streams(self) -> None:
+        """End watches. Also done for a new client certificate, which they would outlive."""
+        for response in self._streams:
+            response.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Unreachable(f"cannot connect to {self._server}: this client is closed")
+
+    def _failure(self, call: _Call, error: BaseException) -> ConnectionFailed:
+        call.cut = was_cut(error)
+        connecting = isinstance(error, aiohttp.ConnectionTimeoutError)
+        timeout = _CONNECT_TIMEOUT if connecting else call.timeout
+        return self._explain(error, sent=call.sent, timeout=timeout)
+
+    def _explain(self, error: BaseException, *, sent: bool, timeout: float) -> ConnectionFailed:
+        return explain(error, self._server, self._route.proxy, sent=sent, timeout=timeout)
+
+    def _session(self, streaming: bool) -> aiohttp.ClientSession:
+        """Streams hold their connections for minutes, so they have a pool of their own."""
+        if streaming not in self._sessions:
+            trace = aiohttp.TraceConfig()
+            trace.on_request_headers_sent.append(_about_to_send)
+            self._sessions[streaming] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0 if streaming else POOL_SIZE,
+                    keepalive_timeout=_DROP_IDLE_AFTER,
+                    socket_factory=_keepalive_socket,
+                ),
+                headers={
+                    "User-Agent": "rbln-operator",
+                    "Accept-Encoding": "gzip" if self._route.compress else "identity",
+                },
+                skip_auto_headers=["Content-Type"],
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
+                middlewares=[_never_replay],
+                trace_configs=[trace],
+            )
+        return self._sessions[streaming]
+
+
+class _Withheld(_Escape):
+    """`before_send` raised."""
+
+
+async def _about_to_send(_session: object, trace: Any, _params: object) -> None:
+    """Despite the signal's name, aiohttp calls this just before it writes the headers."""
+    call: _Call = trace.trace_request_ctx
+    if call.before_send:
+        try:
+            call.before_send()
+        except Exception as error:
+            raise _Withheld(error) from None
+    call.sent = True
+
+
+async def _never_replay(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Hide a lost connection from aiohttp, which would send a PUT or a DELETE again."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Escape(error) from None
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    sock = socket.socket(family, kind, protocol)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        with suppress(AttributeError, OSError):  # each system has some of them
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return sock
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+    text = response.headers.get("Retry-After", "").strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+async def _error_body(response: aiohttp.ClientResponse, until: float) -> bytes:
+    """As much of the body as arrives: the status code is an answer already."""
+    body = bytearray()
+    try:
+        with suppress(*NETWORK_ERRORS):
+            async with asyncio.timeout_at(until):
+                while len(body) < _LONGEST_ERROR_BODY and (
+                    part := await response.content.readany()
+                ):
+                    body += part
+    finally:
+        response.release()
+    return bytes(body)
