@@ -181,7 +181,7 @@ class ControlPlane:
             errors="replace",
         )
         if check and done.returncode:
-            command = " ".join(map(os.fspath, args))
+            command = " ".join(os.fspath(arg) for arg in args)
             raise ClusterError(f"kubectl {command} failed: {done.stderr.strip()}")
         return done.stdout
 
