@@ -231,6 +231,9 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={_ETCD_PEER_URL}",
             f"--initial-cluster=default={_ETCD_PEER_URL}",
             "--unsafe-no-fsync",
+            # The API server cannot ask an etcd this old how far it has come. Unless it is told,
+            # a watch with no resourceVersion on a quiet kind fails as "too large".
+            "--experimental-watch-progress-notify-interval=1s",
             # A lone member still waits for an election. Its requests time out after 5 s plus
             # twice this, so a shorter wait costs little.
             "--heartbeat-interval=50",
