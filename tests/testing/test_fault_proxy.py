@@ -42,7 +42,8 @@ def create(http, name, **fields):
 
 
 def watch(http, name, **query):
-    return http.get(MAPS, params={"watch": "1", "fieldSelector": f"metadata.name={name}", **query})
+    query |= {"watch": "1", "resourceVersion": "0", "fieldSelector": f"metadata.name={name}"}
+    return http.get(MAPS, params=query)
 
 
 async def next_event(response):
@@ -176,8 +177,10 @@ async def test_a_stalled_watch_gives_neither_events_nor_its_end(proxy, http, nam
         assert proxy.stall_watches() == 1
         await create(http, name)
 
-        async with watch(http, name, timeoutSeconds="1") as later:
-            assert await later.read() != b""
+        async with watch(http, name) as later:
+            assert (await next_event(later))["type"] == "ADDED"
+        async with watch(http, name, timeoutSeconds="1") as ends_after_the_stalled_one:
+            await ends_after_the_stalled_one.read()
 
         await assert_silent(stalled.content.readany())
 
