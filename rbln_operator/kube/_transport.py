@@ -53,6 +53,8 @@ class _Call:
     streaming: bool = False
     may_reauthenticate: bool = True
     started: float = 0
+    in_doubt: bool = False
+    """An earlier attempt at this write got a 5xx, and so may have taken effect."""
     sent: bool = False
     cut: bool = False
     retry_after: int | None = None
@@ -63,6 +65,10 @@ class _Escape(Exception):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+class _Withheld(_Escape):
+    """`before_send` raised."""
 
 
 class Transport:
@@ -106,7 +112,7 @@ class Transport:
         a GET is cut; and once after a 401, if there are new credentials. A write that is cut is
         never sent again.
 
-        `before_send` runs in each attempt once it has a connection, with no wait left before its
+        `before_send` runs in each attempt once it has credentials and a connection, just before its
         first byte goes out. What it raises ends the request. Otherwise raises ApiError,
         Unreachable, ConnectionFailed, or ConfigError if no credentials can be had.
         """
@@ -122,6 +128,7 @@ class Transport:
                 is_busy = error.code == 429 or error.code >= 500
                 if not (obey_retry_after and is_busy) or call.retry_after is None:
                     raise
+                call.in_doubt |= method != "GET" and error.code >= 500
                 delay, cause = call.retry_after, str(error)
             except ConnectionFailed as error:
                 if method != "GET" or not call.cut or self._closed:
@@ -272,7 +279,7 @@ class Transport:
         call.cut = was_cut(error)
         connecting = isinstance(error, aiohttp.ConnectionTimeoutError)
         timeout = _CONNECT_TIMEOUT if connecting else call.timeout
-        return self._explain(error, sent=call.sent, timeout=timeout)
+        return self._explain(error, sent=call.sent or call.in_doubt, timeout=timeout)
 
     def _explain(self, error: BaseException, *, sent: bool, timeout: float) -> ConnectionFailed:
         return explain(error, self._server, self._route.proxy, sent=sent, timeout=timeout)
@@ -299,10 +306,6 @@ class Transport:
                 trace_configs=[trace],
             )
         return self._sessions[streaming]
-
-
-class _Withheld(_Escape):
-    """`before_send` raised."""
 
 
 async def _about_to_send(_session: object, trace: Any, _params: object) -> None:
