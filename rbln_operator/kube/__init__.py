@@ -1,0 +1,76 @@
+"""Connecting and talking to Kubernetes: the client, typed resources, selectors and CRDs."""
+
+from ._client import Client
+from ._codec import decode, encode
+from ._conditions import Condition, Conditions, find_condition, with_conditions
+from ._connection import Connection, load_connection
+from ._crd import crd_for
+from ._errors import (
+    AlreadyExists,
+    ApiError,
+    ConfigError,
+    Conflict,
+    ConnectionFailed,
+    DecodeError,
+    Expired,
+    Forbidden,
+    Invalid,
+    KubeError,
+    NotFound,
+    TooManyRequests,
+    Unauthorized,
+    UnknownKind,
+    Unreachable,
+    VersionTooLarge,
+)
+from ._frozen import EMPTY, Manifest
+from ._ownership import OwnershipError, owned_by
+from ._resource import Key, Owner, Resource, Unstructured, metadata_of
+from ._schema import Column, Definition, Rule, Schema
+from ._selectors import Selector, SelectorError
+from ._view import View
+
+__all__ = [
+    "EMPTY",
+    "AlreadyExists",
+    "ApiError",
+    "Client",
+    "Column",
+    "Condition",
+    "Conditions",
+    "ConfigError",
+    "Conflict",
+    "Connection",
+    "ConnectionFailed",
+    "DecodeError",
+    "Definition",
+    "Expired",
+    "Forbidden",
+    "Invalid",
+    "Key",
+    "KubeError",
+    "Manifest",
+    "NotFound",
+    "Owner",
+    "OwnershipError",
+    "Resource",
+    "Rule",
+    "Schema",
+    "Selector",
+    "SelectorError",
+    "TooManyRequests",
+    "Unauthorized",
+    "UnknownKind",
+    "Unreachable",
+    "Unstructured",
+    "VersionTooLarge",
+    "View",
+    "crd_for",
+    "decode",
+    "encode",
+    "find_condition",
+    "load_connection",
+    "metadata_of",
+    "owned_by",
+    "with_conditions",
+]

@@ -70,6 +70,9 @@ class ApiError(KubeError):
 class Unauthorized(ApiError):
     """401: the server does not accept the credentials."""
 
+    def __str__(self) -> str:
+        return f"the server does not accept the credentials ({super().__str__()}); log in again"
+
 
 class Forbidden(ApiError):
     """403: RBAC or an admission rule refuses."""

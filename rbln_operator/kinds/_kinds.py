@@ -1,0 +1,152 @@
+"""Flat, read-only projections of the kinds that fleets have many of, and two plain kinds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from ..kube import EMPTY, Manifest, Resource
+from ..kube._frozen import frozen_labels, shared
+
+
+class ConfigMap(Resource, api_version="v1"):
+    data: Mapping[str, str] = EMPTY
+    binary_data: Mapping[str, str] = EMPTY
+    immutable: bool | None = None
+
+
+class Secret(Resource, api_version="v1"):
+    type: str = "Opaque"
+    data: Mapping[str, str] = field(default=EMPTY, repr=False)
+    """In base64."""
+    immutable: bool | None = None
+
+
+class Node(Resource, api_version="v1"):
+    unschedulable: bool = False
+    ready: bool = True
+    boot_id: str = ""
+    container_runtime: str = ""
+    """Such as `containerd://1.7.2`."""
+    extended_resources: Mapping[str, str] = EMPTY
+    """What is allocatable of the resources that have a vendor's domain."""
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        status = raw.get("status") or EMPTY
+        info, allocatable = status.get("nodeInfo") or EMPTY, status.get("allocatable") or EMPTY
+        return {
+            "unschedulable": bool(raw.get("spec", EMPTY).get("unschedulable")),
+            "ready": _is_ready(status),
+            "boot_id": info.get("bootID", ""),
+            "container_runtime": shared(info.get("containerRuntimeVersion", "")),
+            "extended_resources": frozen_labels({k: v for k, v in allocatable.items() if "/" in k}),
+        }
+
+
+@frozen
+class Container:
+    """A container's spec and, in a pod, its status."""
+
+    name: str
+    image: str = ""
+    env: Mapping[str, str] = EMPTY
+    """The variables that have a literal value."""
+    ready: bool = False
+    restarts: int = 0
+    waiting: str = ""
+    """Why it is not running, such as `ImagePullBackOff`."""
+    terminated: bool = False
+
+
+class Pod(Resource, api_version="v1"):
+    node: str = ""
+    """Where it runs; for a DaemonSet's pod that is not scheduled yet, where it is meant to."""
+    node_selector: Mapping[str, str] = EMPTY
+    phase: str = "Pending"
+    ready: bool = False
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        spec, status = raw["spec"], raw.get("status") or EMPTY
+        return {
+            "node": shared(spec.get("nodeName") or _pinned_node(spec)),
+            "phase": shared(status.get("phase", "Pending")),
+            "ready": _is_ready(status),
+            **_pod_spec(spec, status),
+        }
+
+
+class DaemonSet(Resource, api_version="apps/v1"):
+    node_selector: Mapping[str, str] = EMPTY
+    pod_annotations: Mapping[str, str] = EMPTY
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+    observed_generation: int = 0
+    desired: int = 0
+    ready: int = 0
+    updated: int = 0
+    unavailable: int = 0
+
+    @property
+    def observed(self) -> bool:
+        """Whether new pods are made from the present template, and the counts are about it."""
+        return self.observed_generation >= self.generation
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        template, status = raw["spec"]["template"], raw.get("status") or EMPTY
+        return {
+            "pod_annotations": frozen_labels(template["metadata"].get("annotations")),
+            "observed_generation": status.get("observedGeneration", 0),
+            "desired": status.get("desiredNumberScheduled", 0),
+            "ready": status.get("numberReady", 0),
+            "updated": status.get("updatedNumberScheduled", 0),
+            "unavailable": status.get("numberUnavailable", 0),
+            **_pod_spec(template["spec"], EMPTY),
+        }
+
+
+def _is_ready(status: Manifest) -> bool:
+    conditions = status.get("conditions") or ()
+    return any(c["type"] == "Ready" and c.get("status") == "True" for c in conditions)
+
+
+def _pinned_node(spec: Manifest) -> str:
+    affinity = spec.get("affinity", EMPTY).get("nodeAffinity", EMPTY)
+    match affinity.get("requiredDuringSchedulingIgnoredDuringExecution"):
+        case {
+            "nodeSelectorTerms": [{"matchFields": [{"operator": "In", "values": [str(name)]}]}, *_]
+        }:
+            return name
+    return ""
+
+
+def _pod_spec(spec: Manifest, status: Manifest) -> dict[str, Any]:
+    return {
+        "node_selector": frozen_labels(spec.get("nodeSelector")),
+        "init_containers": _containers(spec, status, "initContainer"),
+        "containers": _containers(spec, status, "container"),
+    }
+
+
+def _containers(spec: Manifest, status: Manifest, which: str) -> tuple[Container, ...]:
+    statuses = {each["name"]: each for each in status.get(f"{which}Statuses") or ()}
+    return tuple(
+        _container(each, statuses.get(each["name"], EMPTY)) for each in spec.get(f"{which}s") or ()
+    )
+
+
+def _container(spec: Manifest, status: Manifest) -> Container:
+    state = status.get("state") or EMPTY
+    return Container(
+        name=shared(spec["name"]),
+        image=shared(spec.get("image", "")),
+        env=frozen_labels({e["name"]: e["value"] for e in spec.get("env") or () if "value" in e}),
+        ready=status.get("ready", False),
+        restarts=status.get("restartCount", 0),
+        waiting=state.get("waiting", EMPTY).get("reason", ""),
+        terminated="terminated" in state,
+    )

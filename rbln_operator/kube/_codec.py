@@ -1,0 +1,152 @@
+"""Between JSON and frozen attrs classes: `max_parallel` here is `maxParallel` there."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from enum import Enum
+from functools import cache
+from types import MappingProxyType
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+
+import attrs
+import cattrs
+from cattrs.strategies import configure_union_passthrough
+
+from ._errors import DecodeError
+from ._frozen import freeze
+from ._schema import Schema
+
+T = TypeVar("T")
+
+REQUIRED: Any = attrs.NOTHING
+
+
+class Field(NamedTuple):
+    name: str
+    json_name: str
+    type: Any
+    default: Any
+
+
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """`functools.cache`, typed so that mypy accepts a class as the argument."""
+    return cache(function)
+
+
+@per_class
+def fields_of(cls: type) -> tuple[Field, ...]:
+    hints = get_type_hints(cls, include_extras=True)
+    return tuple(
+        Field(f.name, _json_name(f.name, hints[f.name]), hints[f.name], _default_of(f))
+        for f in attrs.fields(cls)
+    )
+
+
+def _json_name(name: str, hint: Any) -> str:
+    marks = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    names = (mark.name for mark in marks if isinstance(mark, Schema) and mark.name)
+    return next(names, camel_case(name))
+
+
+def _default_of(field: "attrs.Attribute[Any]") -> Any:
+    factory = getattr(field.default, "factory", None)
+    return factory() if factory else field.default
+
+
+def is_blank(value: object) -> bool:
+    """Whether JSON says this by leaving the field out. Zero and false are values."""
+    return value is None or (isinstance(value, str | tuple | Mapping) and not value)
+
+
+def encode(value: Any, *, keep_nulls: bool = False) -> Any:
+    """Plain JSON from any mix of attrs instances, mappings and sequences.
+
+    A `None` in a mapping is left out, unless `keep_nulls`, which a patch needs.
+    """
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return {
+            key: encode(item, keep_nulls=keep_nulls)
+            for key, item in value.items()
+            if keep_nulls or item is not None
+        }
+    if isinstance(value, list | tuple):
+        return [encode(item, keep_nulls=keep_nulls) for item in value]
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    if attrs.has(type(value)):
+        return encode_fields(value, fields_of(type(value)))
+    return value
+
+
+def encode_fields(instance: object, fields: tuple[Field, ...]) -> dict[str, Any]:
+    return {
+        field.json_name: encode(value)
+        for field in fields
+        if (value := getattr(instance, field.name)) is not None
+        and not (is_blank(value) and value == field.default)
+    }
+
+
+def decode(raw: Any, cls: type[T]) -> T:
+    """An instance of an attrs class. Fields that the class does not declare are dropped."""
+    return _converter.structure(raw, cls)
+
+
+def decode_fields(raw: Mapping[str, Any], fields: tuple[Field, ...]) -> dict[str, Any]:
+    values = {}
+    for field in fields:
+        if (value := raw.get(field.json_name)) is not None:
+            try:
+                values[field.name] = _converter.structure(value, field.type)
+            except (DecodeError, AttributeError, TypeError, ValueError, KeyError) as error:
+                joint = "." if isinstance(error, DecodeError) else ": "
+                raise DecodeError(f"{field.json_name}{joint}{error}") from None
+        elif field.default is REQUIRED:
+            raise DecodeError(f"{field.json_name}: is missing")
+    return values
+
+
+def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """The JSON merge patch that turns `old` into `new`; empty if they are equal."""
+    patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        before = old.get(key)
+        if before != value:
+            nested = isinstance(before, Mapping) and isinstance(value, Mapping)
+            patch[key] = merge_patch(old[key], value) if nested else value
+    return patch
+
+
+def _decode_scalar(raw: Any, expected: type) -> Any:
+    # cattrs would coerce, and read the string "false" as true.
+    if type(raw) is not expected:
+        raise TypeError(f"expected {expected.__name__}, found {type(raw).__name__}")
+    return raw
+
+
+def _is_mapping(hint: Any) -> bool:
+    origin: object = get_origin(hint)
+    return origin is Mapping
+
+
+def _decode_mapping(raw: Mapping[str, Any], hint: Any) -> Mapping[str, Any]:
+    item_type = get_args(hint)[1]
+    return MappingProxyType({k: _converter.structure(v, item_type) for k, v in raw.items()})
+
+
+_converter = cattrs.Converter(detailed_validation=False)
+configure_union_passthrough(str | int | None, _converter)
+_converter.register_structure_hook_func(lambda t: t in (str, int, bool), _decode_scalar)
+_converter.register_structure_hook_func(lambda t: t is Any, lambda raw, _: freeze(raw))
+_converter.register_structure_hook(datetime, lambda raw, _: datetime.fromisoformat(raw))
+_converter.register_structure_hook_func(_is_mapping, _decode_mapping)
+_converter.register_structure_hook_func(
+    lambda t: isinstance(t, type) and attrs.has(t),
+    lambda raw, cls: cls(**decode_fields(raw, fields_of(cls))),
+)

@@ -1,0 +1,167 @@
+"""The CustomResourceDefinition of a `Resource` class, so that an API is written down once."""
+
+import ast
+import inspect
+import itertools
+import textwrap
+from collections.abc import Mapping
+from datetime import datetime
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import attrs
+
+from ._codec import REQUIRED, Field, camel_case, encode, fields_of, is_blank
+from ._resource import Resource, group_of, own_fields
+from ._schema import Rule, Schema
+
+_SCALARS: Mapping[Any, Mapping[str, Any]] = {
+    str: {"type": "string"},
+    bool: {"type": "boolean"},
+    int: {"type": "integer"},
+    float: {"type": "number"},
+    datetime: {"type": "string", "format": "date-time"},
+    Any: {"x-kubernetes-preserve-unknown-fields": True},
+}
+_INT_OR_STRING = {
+    "anyOf": [{"type": "integer"}, {"type": "string"}],
+    "x-kubernetes-int-or-string": True,
+}
+_EXTENSIONS = ("list_type", "list_map_keys", "map_type")
+
+
+def crd_for(kind: type[Resource]) -> dict[str, Any]:
+    """The CRD that serves `kind`.
+
+    Types, defaults, `Schema` and `Rule` marks and docstrings (of classes, and below fields)
+    make the schema. A field without a default is required; a `status` field gets the
+    status subresource.
+    """
+    group, _, version = kind.api_version.rpartition("/")
+    if "." not in group:
+        raise TypeError(f"the api_version of {kind.__name__} needs a domain, as in example.com/v1")
+    definition = kind.definition
+    schema = _object_schema(kind, own_fields(kind))
+    has_status = "status" in schema["properties"]
+    schema["properties"] = {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+        **schema["properties"],
+    }
+    columns = [{"name": c.name, "type": c.type, "jsonPath": c.path} for c in definition.columns]
+    served = {
+        "name": version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}} if has_status else None,
+        "additionalPrinterColumns": columns or None,
+        "selectableFields": [{"jsonPath": path} for path in definition.selectable_fields] or None,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    names = {
+        "kind": kind.kind,
+        "listKind": f"{kind.kind}List",
+        "plural": _plural(kind),
+        "singular": kind.kind.lower(),
+        "shortNames": list(definition.short_names) or None,
+    }
+    spec = {"group": group, "names": names, "scope": definition.scope, "versions": [served]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": crd_name(kind)},
+        "spec": encode(spec),
+    }
+
+
+def crd_name(kind: type[Resource]) -> str:
+    return f"{_plural(kind)}.{group_of(kind.api_version)}"
+
+
+def _plural(kind: type[Resource]) -> str:
+    return kind.definition.plural or f"{kind.kind.lower()}s"
+
+
+def _schema(hint: Any) -> dict[str, Any]:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _marked(_schema(arguments[0]), arguments[1:])
+    if origin in (Union, UnionType):
+        members = [member for member in arguments if member is not NoneType]
+        if len(members) == 1:
+            return _schema(members[0])
+        if set(members) == {int, str}:
+            return dict(_INT_OR_STRING)
+    elif origin is Literal:
+        return {**_SCALARS[type(arguments[0])], "enum": list(arguments)}
+    elif origin is tuple and arguments[1:] == (...,):
+        return {"type": "array", "items": _schema(arguments[0])}
+    elif origin is Mapping:
+        if arguments[1] is Any:
+            return {"type": "object", **_SCALARS[Any]}
+        return {"type": "object", "additionalProperties": _schema(arguments[1])}
+    elif hint in _SCALARS:
+        return dict(_SCALARS[hint])
+    elif isinstance(hint, type) and issubclass(hint, Enum):
+        return {"type": "string", "enum": [member.value for member in hint]}
+    elif attrs.has(hint):
+        return _object_schema(hint, fields_of(hint))
+    raise TypeError(
+        f"{hint!r} has no schema; use a scalar, a frozen attrs class, tuple[X, ...] "
+        "or Mapping[str, X]"
+    )
+
+
+def _marked(schema: dict[str, Any], marks: tuple[Any, ...]) -> dict[str, Any]:
+    for mark in marks:
+        if isinstance(mark, Rule):
+            schema.setdefault("x-kubernetes-validations", []).append(encode(mark))
+        elif isinstance(mark, Schema):
+            for name, value in attrs.asdict(mark).items():
+                if value is not None and name != "name":
+                    extension = f"x-kubernetes-{name.replace('_', '-')}"
+                    schema[extension if name in _EXTENSIONS else camel_case(name)] = encode(value)
+    return schema
+
+
+def _object_schema(cls: type, fields: tuple[Field, ...]) -> dict[str, Any]:
+    descriptions = _field_descriptions(cls)
+    properties = {}
+    for field in fields:
+        properties[field.json_name] = schema = _schema(field.type)
+        if field.name in descriptions:
+            schema["description"] = descriptions[field.name]
+        if field.default is not REQUIRED and not is_blank(field.default):
+            # The server fills in an object's own defaults.
+            filled = attrs.has(type(field.default)) and _has_only_defaults(field.default)
+            schema["default"] = {} if filled else encode(field.default)
+    schema = {"type": "object"}
+    if cls.__doc__:
+        schema["description"] = _one_line(cls.__doc__)
+    if required := [field.json_name for field in fields if field.default is REQUIRED]:
+        schema["required"] = required
+    return schema | {"properties": properties}
+
+
+def _has_only_defaults(value: object) -> bool:
+    return all(getattr(value, field.name) == field.default for field in fields_of(type(value)))
+
+
+def _field_descriptions(cls: type) -> dict[str, str]:
+    descriptions = {}
+    for ancestor in reversed(cls.__mro__[:-1]):
+        try:
+            source = ast.parse(textwrap.dedent(inspect.getsource(ancestor))).body[0]
+        except (OSError, TypeError, SyntaxError):
+            continue  # typed at a prompt: the schema holds without descriptions
+        for pair in itertools.pairwise(getattr(source, "body", ())):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    descriptions[name] = _one_line(text)
+    return descriptions
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

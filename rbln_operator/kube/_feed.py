@@ -1,0 +1,100 @@
+"""Lists and watches as raw JSON, for the reflector and for `Client.list`."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import orjson
+
+from ._discovery import Discovery
+from ._errors import ConnectionFailed, NotFound, UnknownKind
+from ._frozen import Manifest
+from ._resource import Resource
+from ._transport import Transport
+from ._view import View
+
+PAGE_SIZE = 500
+# How long after the server should have ended a watch we take the connection for dead.
+WATCH_MARGIN = 5
+
+
+class Page(NamedTuple):
+    items: list[Manifest]
+    version: str
+    next: str
+
+
+def accept_header(kind: type[Resource], *, listing: bool = False) -> str:
+    if not kind.metadata_only:
+        return "application/json"
+    shape = "PartialObjectMetadataList" if listing else "PartialObjectMetadata"
+    return f"application/json;as={shape};g=meta.k8s.io;v=v1"
+
+
+class Feed:
+    """The objects of one view."""
+
+    def __init__(self, transport: Transport, discovery: Discovery, view: View[Any]) -> None:
+        self._transport = transport
+        self._discovery = discovery
+        self._view = view
+        self.namespaced = True
+        """The kind's scope, known from the first request on."""
+
+    async def page(self, token: str = "") -> Page:
+        """One page of a consistent list. Raises `Expired` if the token is too old."""
+        kind = self._view.kind
+        try:
+            body = await self._transport.request(
+                "GET",
+                await self._path(),
+                query=self._query({"limit": str(PAGE_SIZE), "continue": token}),
+                accept=accept_header(kind, listing=True),
+            )
+        except NotFound:
+            self._discovery.forget(kind.api_version)
+            raise UnknownKind(kind.api_version, kind.kind) from None
+        page = _parse(body)
+        metadata = page["metadata"]
+        return Page(page["items"] or [], metadata["resourceVersion"], metadata.get("continue", ""))
+
+    @asynccontextmanager
+    async def watch(
+        self, version: str, seconds: int, *, list_first: bool = False
+    ) -> AsyncIterator[AsyncIterator[Manifest]]:
+        """The events after `version`, for about `seconds`. `ERROR` events are among them.
+
+        With `list_first`, a streaming list: every object, then a marked bookmark, then events.
+        """
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        if list_first:
+            query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
+        async with self._transport.stream(
+            await self._path(),
+            query=self._query(query),
+            accept=accept_header(self._view.kind),
+            deadline=seconds + WATCH_MARGIN,
+        ) as chunks:
+            yield (_parse(line) async for lines in chunks for line in lines)
+
+    async def _path(self) -> str:
+        kind = self._view.kind
+        endpoint = await self._discovery.endpoint(kind.api_version, kind.kind)
+        self.namespaced = endpoint.namespaced
+        return endpoint.collection(self._view.namespace)
+
+    def _query(self, more: Mapping[str, str]) -> dict[str, str]:
+        query = {"labelSelector": self._view.labels, "fieldSelector": self._view.fields, **more}
+        return {name: value for name, value in query.items() if value}
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        raise ConnectionFailed("the server's answer is not whole JSON") from None

@@ -1,0 +1,56 @@
+"""What a field's annotation can say beyond its type: `Annotated[int, Schema(minimum=0)]`."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from attrs import frozen
+
+
+@frozen(kw_only=True, eq=False)
+class Schema:
+    """Constraints that the API server enforces on a field."""
+
+    name: str | None = None
+    """The JSON name, where it is not the field's name in camelCase."""
+    format: str | None = None
+    enum: Sequence[str] | None = None
+    """Unlike `Literal`, this still reads a stored value that is not on the list."""
+    pattern: str | None = None
+    minimum: int | None = None
+    maximum: int | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+    min_items: int | None = None
+    max_items: int | None = None
+    list_type: Literal["atomic", "set", "map"] | None = None
+    list_map_keys: Sequence[str] | None = None
+    map_type: Literal["atomic", "granular"] | None = None
+
+
+@frozen
+class Rule:
+    """A CEL expression that must hold, and what the user reads when it does not."""
+
+    rule: str
+    message: str
+
+
+@frozen
+class Column:
+    """A column of `kubectl get`."""
+
+    name: str
+    path: str
+    type: Literal["string", "integer", "boolean", "date"] = "string"
+
+
+@frozen(kw_only=True, eq=False)
+class Definition:
+    """What a CustomResourceDefinition says besides the schema."""
+
+    plural: str = ""
+    """Default: the kind in lower case, with an `s`."""
+    scope: Literal["Namespaced", "Cluster"] = "Namespaced"
+    short_names: Sequence[str] = ()
+    columns: Sequence[Column] = ()
+    selectable_fields: Sequence[str] = ()

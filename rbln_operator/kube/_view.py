@@ -1,0 +1,54 @@
+"""Which objects to list, watch or cache."""
+
+from typing import Generic, TypeAlias
+
+from attrs import field, frozen
+
+from ._frozen import EMPTY, Manifest
+from ._resource import R, Resource
+from ._selectors import Selector, fields_match, parse_fields
+
+
+@frozen(cache_hash=True)
+class View(Generic[R]):
+    """The objects of a kind in one namespace (default: all) that pass two selectors.
+
+    The server does the filtering. Equal views share one watch and one cache. Wherever a view
+    is asked for, a bare class means all objects of its kind.
+    """
+
+    kind: type[R]
+    namespace: str = field(default="", kw_only=True)
+    labels: str = field(default="", kw_only=True)
+    fields: str = field(default="", kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        is_resource = isinstance(self.kind, type) and issubclass(self.kind, Resource)
+        if not (is_resource and hasattr(self.kind, "api_version")):
+            raise TypeError(
+                f"{self.kind!r} is no kind; declare one as "
+                '`class Name(Resource, api_version="group/v1")`'
+            )
+        Selector.parse(self.labels)
+        parse_fields(self.fields)
+
+    def __str__(self) -> str:
+        place = f" in {self.namespace}" if self.namespace else ""
+        selectors = ",".join(filter(None, (self.labels, self.fields)))
+        return f"{self.kind.kind}{place}" + (f" ({selectors})" if selectors else "")
+
+    def contains(self, raw: Manifest) -> bool:
+        """Whether the server would list this object of our kind."""
+        metadata = raw["metadata"]
+        return (
+            self.namespace in ("", metadata.get("namespace"))
+            and Selector.parse(self.labels).matches(metadata.get("labels") or EMPTY)
+            and fields_match(self.fields, raw)
+        )
+
+
+ViewLike: TypeAlias = View[R] | type[R]
+
+
+def as_view(view: ViewLike[R]) -> View[R]:
+    return view if isinstance(view, View) else View(view)
