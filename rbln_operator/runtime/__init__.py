@@ -1,0 +1,56 @@
+"""controller-runtime's model in asyncio: cache, workqueue, controllers, manager and election."""
+
+from ._cache import Cache
+from ._context import Context
+from ._controller import Controller, KeyedController, Requeue, Watch, owners
+from ._election import Election
+from ._errors import LeadershipLost, ManagerError, NotWatched, TerminalError
+from ._events import Recorder
+from ._main import run, run_until_signalled
+from ._manager import Manager
+from ._predicates import (
+    all_of,
+    annotations_changed,
+    any_of,
+    changed,
+    content_changed,
+    generation_changed,
+    labels_changed,
+    matching,
+    negated,
+    version_changed,
+)
+from ._queue import Backoff
+from ._store import Change, Index
+
+__all__ = [
+    "Backoff",
+    "Cache",
+    "Change",
+    "Context",
+    "Controller",
+    "Election",
+    "Index",
+    "KeyedController",
+    "LeadershipLost",
+    "Manager",
+    "ManagerError",
+    "NotWatched",
+    "Recorder",
+    "Requeue",
+    "TerminalError",
+    "Watch",
+    "all_of",
+    "annotations_changed",
+    "any_of",
+    "changed",
+    "content_changed",
+    "generation_changed",
+    "labels_changed",
+    "matching",
+    "negated",
+    "owners",
+    "run",
+    "run_until_signalled",
+    "version_changed",
+]

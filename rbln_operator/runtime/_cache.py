@@ -1,0 +1,167 @@
+"""What the cluster looks like, for reconcilers to read without a request."""
+
+import asyncio
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from heapq import nsmallest
+from random import Random
+from typing import Any, Generic
+
+from attrs import frozen
+
+from ..kube import Client, Key, KubeError, Manifest, View, metadata_of
+from ..kube._crd import crd_name
+from ..kube._feed import Feed
+from ..kube._resource import R, as_key
+from ..kube._view import ViewLike, as_view
+from ._errors import NotWatched
+from ._reflector import Reflector
+from ._store import Index, Store
+from ._tasks import Tasks
+
+_RESYNC_SECONDS = 10 * 3600
+_CRD_WATCH_SECONDS = 600
+
+
+@frozen
+class Informer(Generic[R]):
+    feed: Feed
+    store: Store[R]
+    reflector: Reflector[R]
+
+
+class Informers:
+    """One informer per view, shared by all controllers of a manager."""
+
+    def __init__(self, client: Client, random: Random) -> None:
+        self._client = client
+        self._random = random
+        self._by_view: dict[View[Any], Informer[Any]] = {}
+
+    def __iter__(self) -> Iterator[Informer[Any]]:
+        return iter(self._by_view.values())
+
+    def __getitem__(self, view: ViewLike[R]) -> Informer[R]:
+        view = as_view(view)
+        if informer := self._by_view.get(view):
+            return informer
+        cached = "; ".join(str(v) for v in self._by_view if v.kind.kind == view.kind.kind)
+        raise NotWatched(
+            f"{view} is not cached: add it to the controller's `reads`, or read it live with "
+            "`ctx.client`" + (f" (cached: {cached})" if cached else "")
+        )
+
+    def add(self, view: View[R], *, optional: bool = False) -> Informer[R]:
+        if view not in self._by_view:
+            feed, store = self._client._feed(view), Store(view)
+            await_kind = partial(self._await_crd, view) if optional else None
+            reflector = Reflector(feed, store, random=self._random, await_kind=await_kind)
+            self._by_view[view] = Informer(feed, store, reflector)
+        elif not optional:
+            self._by_view[view].reflector.await_kind = None
+        return self._by_view[view]
+
+    def start(self, tasks: Tasks) -> None:
+        for informer in self:
+            tasks.start(informer.reflector.run(), f"watch {informer.store.view}")
+            tasks.start(self._resync(informer.store), f"resync {informer.store.view}")
+
+    async def synced(self) -> None:
+        for informer in self:
+            await informer.reflector.synced.wait()
+
+    def problems(self) -> list[str]:
+        """Why the cache cannot be relied on just now; empty if it can."""
+        return [
+            f"{informer.store.view}: {reflector.error or 'not listed yet'}"
+            for informer in self
+            for reflector in [informer.reflector]
+            if not reflector.synced.is_set() or (reflector.error and not reflector.await_kind)
+        ]
+
+    def stores_of(self, api_version: str, kind: str) -> list[Store[Any]]:
+        return [
+            informer.store
+            for view, informer in self._by_view.items()
+            if (view.kind.api_version, view.kind.kind) == (api_version, kind)
+        ]
+
+    def wrote(self, raw: Manifest) -> None:
+        for store in self.stores_of(raw["apiVersion"], raw["kind"]):
+            store.wrote(raw)
+
+    def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
+        for store in self.stores_of(api_version, kind):
+            store.removed(key, uid)
+
+    async def _resync(self, store: Store[Any]) -> None:
+        while True:
+            await asyncio.sleep(_RESYNC_SECONDS * self._random.uniform(0.9, 1.1))
+            store.resync()
+
+    async def _await_crd(self, view: View[Any]) -> None:
+        """Return once the kind's CRD exists, or when that cannot be watched."""
+        crds = metadata_of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+        feed = self._client._feed(View(crds, fields=f"metadata.name={crd_name(view.kind)}"))
+        try:
+            while True:
+                async with feed.watch("", _CRD_WATCH_SECONDS) as events:
+                    async for event in events:
+                        if event["type"] != "BOOKMARK":
+                            return
+                await asyncio.sleep(1)
+        except KubeError:
+            return
+
+
+class Cache:
+    """Frozen objects, kept up to date by watches. It always shows this manager's own writes.
+
+    Only the views and indexes that a controller declares are here; others raise `NotWatched`.
+    """
+
+    def __init__(self, informers: Informers) -> None:
+        self._informers = informers
+
+    def get(self, view: ViewLike[R], key: Key | str) -> R | None:
+        """The object, or None if the view has none of that key."""
+        store, key = self._informers[view].store, as_key(key)
+        if key.namespace and store.view.namespace not in ("", key.namespace):
+            raise NotWatched(f"{key} is outside the cached {store.view}")
+        return store.objects.get(key)
+
+    def all(self, view: ViewLike[R]) -> list[R]:
+        """Every object of the view, in no order."""
+        return list(self._informers[view].store.objects.values())
+
+    def find(self, index: Index[R], value: str) -> list[R]:
+        """The objects that the index files under exactly this value, ordered by key."""
+        objects = self._informers[index.view].store.objects
+        return [objects[key] for key in sorted(self._entries(index).get(value, ()))]
+
+    def first(self, index: Index[R], value: str, count: int) -> list[R]:
+        """The first `count` of what `find` would give."""
+        objects = self._informers[index.view].store.objects
+        return [objects[key] for key in nsmallest(count, self._entries(index).get(value, ()))]
+
+    def count(self, index: Index[R], value: str) -> int:
+        """How many objects `find` would give, at a cost that does not grow with them."""
+        return len(self._entries(index).get(value, ()))
+
+    def values(self, index: Index[R]) -> list[str]:
+        """The values under which the index files at least one object, sorted."""
+        return sorted(self._entries(index))
+
+    def unreadable(self, view: ViewLike[R]) -> dict[Key, str]:
+        """The objects that do not fit their class, and why. They are absent or out of date."""
+        return dict(self._informers[view].store.unreadable)
+
+    def error(self, view: ViewLike[R]) -> KubeError | None:
+        """Why the view is not being kept up to date, such as an optional kind's `UnknownKind`."""
+        return self._informers[view].reflector.error
+
+    def _entries(self, index: Index[R]) -> Mapping[str, Collection[Key]]:
+        entries = self._informers[index.view].store.index(index)
+        if entries is None:
+            raise NotWatched(f"add this index of {as_view(index.view)} to the controller's `reads`")
+        return entries

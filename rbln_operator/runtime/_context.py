@@ -1,0 +1,88 @@
+"""What a reconciler works with."""
+
+import hashlib
+from collections.abc import Coroutine
+from typing import Any
+
+import orjson
+
+from ..kube import Client, Key, Manifest, Resource, encode, owned_by
+from ..kube._client import kind_and_manifest
+from ..kube._codec import merge_patch
+from ..kube._resource import R, key_of
+from ..telemetry import Logger, Metrics, get_logger
+from ._cache import Cache, Informers
+from ._events import Recorder
+from ._queue import WorkQueue
+from ._tasks import Tasks
+
+
+class Context:
+    """Read from `cache`; write through `client`, `apply` and `set_status`."""
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        informers: Informers,
+        client: Client,
+        events: Recorder,
+        metrics: Metrics,
+        queue: WorkQueue[Key],
+        tasks: Tasks,
+    ) -> None:
+        self.cache = Cache(informers)
+        self.client = client
+        self.events = events
+        self.metrics = metrics
+        self.log: Logger = get_logger(f"controllers.{name}")
+        self._name = name
+        self._informers = informers
+        self._queue = queue
+        self._tasks = tasks
+
+    async def apply(self, obj: Resource | Manifest, *, owner: Resource | None = None) -> None:
+        """Make the object so, by server-side apply, with `owner` as its controller.
+
+        If the object is cached, and neither it nor the manifest has changed since the last
+        call, no request is made. So call it on every pass.
+        """
+        kind, manifest = kind_and_manifest(owned_by(obj, owner) if owner else obj)
+        key, stores = key_of(manifest), self._informers.stores_of(kind.api_version, kind.kind)
+        wanted = hashlib.sha256(orjson.dumps(manifest, option=orjson.OPT_SORT_KEYS)).digest()
+        for store in stores:
+            cached = store.objects.get(key)
+            if cached is not None and store.applied.get(key) == (wanted, _fingerprint(cached)):
+                return
+        applied = await self.client.apply(manifest)
+        for store in stores:
+            if (cached := store.objects.get(key)) is not None:
+                # A dry run stores nothing, and would otherwise repeat itself on every pass.
+                store.applied[key] = (
+                    wanted,
+                    _fingerprint(cached if self.client.dry_run else applied),
+                )
+
+    async def set_status(self, obj: R, status: object) -> R:
+        """Write `status` if it differs from the object's. Raises `Conflict` if `obj` is stale."""
+        if not hasattr(obj, "status"):
+            raise TypeError(f"{type(obj).__name__} declares no `status` field")
+        if patch := merge_patch(encode(obj.status) or {}, encode(status)):
+            body = {"status": patch}
+            return await self.client.patch(obj, body, subresource="status", if_unchanged=True)
+        return obj
+
+    def enqueue(self, key: Key, *, after: float = 0) -> None:
+        """Have this controller reconcile `key`."""
+        self._queue.add(key, after=after)
+
+    def start_task(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run slow work off the reconcile path. If it raises, the manager fails."""
+        self._tasks.start(work, f"task of {self._name}")
+
+
+def _fingerprint(obj: Resource) -> object:
+    """What changes when someone edits the object, but not when its status is reported."""
+    if obj.generation:
+        return obj.uid, obj.generation, obj.labels, obj.annotations, obj.owners
+    return obj.resource_version

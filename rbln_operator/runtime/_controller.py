@@ -1,0 +1,145 @@
+"""Controllers as values: what to watch, and what to call. A manager runs them."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Generic, TypeAlias
+
+from attrs import field, frozen
+
+from ..kube import Key, Resource
+from ..kube._resource import R
+from ..kube._view import ViewLike, as_view
+from ._cache import Cache
+from ._context import Context
+from ._predicates import Predicate
+from ._queue import Backoff
+from ._store import Index
+
+
+@frozen(kw_only=True)
+class Requeue:
+    """Return it to be called again: `after` seconds, or else with a failure's back-off."""
+
+    after: float | None = None
+    priority: int | None = None
+    """Default: the priority that the key had."""
+
+
+Outcome: TypeAlias = Awaitable[Requeue | None]
+Mapper: TypeAlias = Callable[[R, Cache], Iterable[Key]]
+
+
+def own_key(obj: Resource, _: Cache) -> Iterable[Key]:
+    return (obj.key,)
+
+
+def owners(view: ViewLike[Any], *, controller_only: bool = True) -> Mapper[Any]:
+    """Maps an object to its owners of the view's kind."""
+    kind = as_view(view).kind
+
+    def keys(obj: Resource, cache: Cache) -> Iterable[Key]:
+        namespace = obj.namespace if cache._informers[view].feed.namespaced else ""
+        for owner in obj.owners:
+            if owner.is_a(kind) and (owner.controller or not controller_only):
+                yield Key(namespace, owner.name)
+
+    return keys
+
+
+@frozen(eq=False)
+class Watch(Generic[R]):
+    """Reconcile `keys(obj, cache)` when an object of the view changes.
+
+    An update is mapped both as it was and as it is.
+    """
+
+    view: ViewLike[R]
+    keys: Mapper[R] = own_key
+    when: Predicate[R] | None = field(default=None, kw_only=True)
+    after: float = field(default=0, kw_only=True)
+    """Seconds to wait first, so that a burst of changes costs one reconcile."""
+    optional: bool = field(default=False, kw_only=True)
+    """Read the view as empty while its CRD is absent, instead of waiting for it."""
+
+
+class KeyedController:
+    """Calls `reconcile(key, ctx)` for each key that its watches name.
+
+    Use it where a key is not one object; otherwise see `Controller`. Returning means done,
+    returning `Requeue` asks for another look, and raising retries with `backoff`.
+
+    `reads` names further views and indexes that the reconciler reads but is not woken by.
+    `start_with` keys run once at start-up. `timeout` cancels a reconcile, which then counts as
+    failed. However many `workers` there are, no key is in two of them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[Key, Context], Outcome],
+        *,
+        watches: Sequence[Watch[Any]],
+        reads: Sequence[ViewLike[Any] | Index[Any]] = (),
+        start_with: Sequence[Key] = (),
+        workers: int = 1,
+        timeout: float | None = None,
+        backoff: Backoff | None = None,
+    ) -> None:
+        if not (watches or start_with):
+            raise ValueError(f"nothing would ever run controller {name!r}; give it `watches`")
+        if workers < 1:
+            raise ValueError(f"controller {name!r} needs at least one worker")
+        self.name = name
+        self._reconcile = reconcile
+        self._watches = tuple(watches)
+        self._indexes = tuple(read for read in reads if isinstance(read, Index))
+        self._reads = tuple(as_view(r.view if isinstance(r, Index) else r) for r in reads)
+        self._start_with = tuple(start_with)
+        self._workers = workers
+        self._timeout = timeout
+        self._backoff = backoff
+
+
+class Controller(KeyedController):
+    """Calls `reconcile(obj, ctx)` whenever an object of `view`, or one that it `owns`, changes.
+
+    A reconciler is told what is, never what happened: it compares that with what should be.
+    `when` filters the object's own changes. For an object that no longer exists, `gone(key, ctx)`
+    is called instead. The name defaults to the kind in lower case; the other arguments are those
+    of `KeyedController`.
+    """
+
+    def __init__(
+        self,
+        view: ViewLike[R],
+        reconcile: Callable[[R, Context], Outcome],
+        *,
+        name: str = "",
+        when: Predicate[R] | None = None,
+        owns: Sequence[ViewLike[Any]] = (),
+        watches: Sequence[Watch[Any]] = (),
+        reads: Sequence[ViewLike[Any] | Index[Any]] = (),
+        gone: Callable[[Key, Context], Outcome] | None = None,
+        workers: int = 1,
+        timeout: float | None = None,
+        backoff: Backoff | None = None,
+    ) -> None:
+        subject = as_view(view)
+
+        async def reconcile_key(key: Key, ctx: Context) -> Requeue | None:
+            if (obj := ctx.cache._informers[subject].store.objects.get(key)) is not None:
+                return await reconcile(obj, ctx)
+            return await gone(key, ctx) if gone else None
+
+        super().__init__(
+            name or subject.kind.kind.lower(),
+            reconcile_key,
+            watches=[
+                Watch(subject, when=when),
+                *(Watch(owned, owners(subject)) for owned in owns),
+                *watches,
+            ],
+            reads=reads,
+            workers=workers,
+            timeout=timeout,
+            backoff=backoff,
+        )

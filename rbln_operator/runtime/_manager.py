@@ -1,0 +1,238 @@
+"""Runs controllers on one cache and under one Lease, and starts and stops it all in order."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, suppress
+from random import Random
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..kube import Client, Connection, Key, Manifest, load_connection
+from ..kube._client import Hooks
+from ..telemetry import Metrics, get_logger
+from ..telemetry._probes import Address, ListenError, serve_probes
+from ._cache import Cache, Informers
+from ._context import Context
+from ._controller import KeyedController
+from ._election import Election, Elector
+from ._errors import LeadershipLost, ManagerError
+from ._events import Recorder
+from ._queue import WorkQueue
+from ._runner import Runner, declare
+from ._tasks import Tasks
+
+log = get_logger("manager")
+
+# A reconcile gets this long to end by itself, so that no write is in flight at the hand-over.
+_FINISH_SECONDS = 2
+_FLUSH_SECONDS = 0.5
+
+
+class Manager:
+    """Runs `controllers` until `stop` is called or something fails.
+
+    - `connection`: default, `load_connection()`.
+    - `name`: the field manager of its writes and the source of its events.
+    - `lease`: a Lease name or an `Election`. Without one, nothing keeps a second copy out.
+    - `probes`: `host:port` for `/healthz` and `/readyz`.
+    - `services`: run on every replica, leading or not, once the cache is synced.
+    - `dry_run`: log each write instead of making it. It takes no part in the election.
+    """
+
+    def __init__(
+        self,
+        *controllers: KeyedController,
+        connection: Connection | None = None,
+        name: str = "rbln-operator",
+        lease: str | Election | None = None,
+        probes: str | None = None,
+        services: Sequence[Callable[[Cache], Coroutine[Any, Any, None]]] = (),
+        metrics: Metrics | None = None,
+        dry_run: bool = False,
+        sync_timeout: float = 120,
+        stop_timeout: float = 30,
+        random: Random | None = None,
+    ) -> None:
+        for taken, uses in Counter(controller.name for controller in controllers).items():
+            if uses > 1:
+                raise ValueError(f"two controllers are named {taken!r}; give one another `name`")
+        connection, random = connection or load_connection(), random or Random()
+        self.metrics = metrics or Metrics()
+        self.probe_port: int | None = None
+        self.synced = asyncio.Event()
+        """Set once the cache holds the cluster."""
+        self.leading = asyncio.Event()
+        """Set once the controllers run."""
+
+        self._controllers = controllers
+        self._services = services
+        self._probes = Address.parse(probes) if probes else None
+        self._sync_timeout = sync_timeout
+        self._stop_timeout = stop_timeout
+        self._started = False
+        self._stopping = asyncio.Event()
+        self._failure: BaseException | None = None
+        self._runners: list[Runner] = []
+        self._startup, self._watches, self._background = (Tasks(self._fail) for _ in range(3))
+        self._workers, self._renewal, self._recording = (Tasks(self._fail) for _ in range(3))
+
+        hooks = _Following(self.metrics, connection, self._check_leadership)
+        self._client = Client(connection, field_manager=name, dry_run=dry_run, _hooks=hooks)
+        self._clients = [self._client]
+        self._informers = hooks.informers = Informers(self._client, random)
+        self._events = Recorder(self._client, name, random)
+        self.cache = Cache(self._informers)
+        for controller in controllers:
+            declare(controller, self._informers)
+
+        self._elector: Elector | None = None
+        if lease and not dry_run:
+            election = Election(lease) if isinstance(lease, str) else lease
+            client = Client(
+                connection,
+                field_manager=name,
+                timeout=max(election.renew_deadline / 2, 1),
+                _hooks=_Counting(self.metrics, connection),
+            )
+            self._clients.append(client)
+            self._elector = Elector(election, client, self.metrics, random)
+
+    async def run(self) -> None:
+        """Return after `stop`. Raise what made it stop otherwise, once all has been shut down."""
+        if self._started:
+            raise ManagerError("a manager runs once; make a new one")
+        self._started = True
+        async with AsyncExitStack() as stack:
+            for client in self._clients:
+                await stack.enter_async_context(client)
+            await self._serve(stack)
+            self._startup.start(self._start(), "start-up")
+            try:
+                await self._stopping.wait()
+            finally:
+                await self._shut_down()
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        """Make `run` finish its reconciles, release the Lease and return."""
+        self._stopping.set()
+
+    async def _serve(self, stack: AsyncExitStack) -> None:
+        if self._probes:
+            server = serve_probes(self._probes, health=self._health, readiness=self._readiness)
+            try:
+                self.probe_port = await stack.enter_async_context(server)
+            except ListenError as error:
+                raise ManagerError(str(error)) from error
+
+    async def _start(self) -> None:
+        await self._client.server_version()  # a wrong address or credential fails at once
+        self._informers.start(self._watches)
+        try:
+            async with asyncio.timeout(self._sync_timeout):
+                await self._informers.synced()
+        except TimeoutError:
+            problems = "; ".join(self._informers.problems())
+            raise ManagerError(f"gave up after {self._sync_timeout:g} s: {problems}") from None
+        self.synced.set()
+        for service in self._services:
+            self._background.start(service(self.cache), "service")
+
+        self._runners = [Runner(each, self._context(each)) for each in self._controllers]
+        if self._elector:
+            lease = await self._elector.acquire()
+            self._renewal.start(self._elector.hold(), "Lease renewal")
+            self._events.normal(lease, "LeaderElection", f"{self._elector.identity} became leader")
+        self._recording.start(self._events._run(), "event recorder")
+        for runner in self._runners:
+            runner.start(self._workers)
+            await asyncio.sleep(0)
+        self.leading.set()
+
+    def _context(self, controller: KeyedController) -> Context:
+        return Context(
+            name=controller.name,
+            informers=self._informers,
+            client=self._client,
+            events=self._events,
+            metrics=self.metrics,
+            queue=WorkQueue(controller.name, backoff=controller._backoff, metrics=self.metrics),
+            tasks=self._background,
+        )
+
+    async def _shut_down(self) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._stop_timeout
+
+        def left() -> float:
+            return _FINISH_SECONDS if self._deposed else deadline - loop.time()
+
+        self._stopping.set()
+        for runner in self._runners:
+            runner.close()
+        await self._startup.stop(left())
+        self._background.cancel()
+        await self._workers.wait(min(_FINISH_SECONDS, left() / 2))
+        stopped = await self._workers.stop(left()) & await self._background.wait(left())
+        await self._watches.stop(left())
+        if self.leading.is_set() and not self._deposed:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._events._flushed(), _FLUSH_SECONDS)
+        await self._recording.stop(_FINISH_SECONDS)
+        await self._renewal.stop(_FINISH_SECONDS)
+        if not stopped:
+            self._fail(ManagerError("a reconcile ignored its cancellation, so the Lease is kept"))
+        elif self._elector and not self._deposed:
+            await self._elector.release()
+
+    @property
+    def _deposed(self) -> bool:
+        return isinstance(self._failure, LeadershipLost)
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, LeadershipLost) and not self._deposed:
+            self._failure = error
+            for tasks in (self._workers, self._background, self._recording):
+                tasks.cancel()
+        self._failure = self._failure or error
+        self._stopping.set()
+
+    def _check_leadership(self) -> None:
+        if self._elector:
+            self._elector.check()
+
+    def _health(self) -> list[str]:
+        return [str(self._failure) or repr(self._failure)] if self._failure else []
+
+    def _readiness(self) -> list[str]:
+        return ["stopping"] if self._stopping.is_set() else self._informers.problems()
+
+
+class _Counting(Hooks):
+    def __init__(self, metrics: Metrics, connection: Connection) -> None:
+        self._requests = metrics.requests
+        self._host = urlsplit(connection.server).netloc.rpartition("@")[2]
+
+    def answered(self, method: str, code: str) -> None:
+        self._requests.labels(code, method, self._host).inc()
+
+
+class _Following(_Counting):
+    """Lets writes through only while we lead, and shows them to the cache."""
+
+    informers: Informers
+
+    def __init__(self, metrics: Metrics, connection: Connection, fence: Callable[[], None]) -> None:
+        super().__init__(metrics, connection)
+        self._fence = fence
+
+    def before_write(self) -> None:
+        self._fence()
+
+    def stored(self, raw: Manifest) -> None:
+        self.informers.wrote(raw)
+
+    def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
+        self.informers.removed(api_version, kind, key, uid)

@@ -1,0 +1,219 @@
+"""Keeps a store equal to the server: list, watch, and recover from whatever happens."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from random import Random
+from typing import Generic
+
+from ..kube import (
+    ApiError,
+    ConfigError,
+    ConnectionFailed,
+    Expired,
+    Forbidden,
+    Key,
+    KubeError,
+    Manifest,
+    TooManyRequests,
+    Unauthorized,
+    UnknownKind,
+    Unreachable,
+    VersionTooLarge,
+)
+from ..kube._errors import error_from_status
+from ..kube._feed import Feed
+from ..kube._resource import R, key_of
+from ..telemetry import get_logger
+from ._errors import ManagerError
+from ._store import Store
+
+log = get_logger("cache")
+
+_WATCH_SECONDS = (300, 600)
+_SHORTEST_HEALTHY_WATCH = 1
+_FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_RESETS_AFTER = 0.8, 30, 120
+_MISSING_KIND_PAUSE = 10
+# A burst of events arrives without a wait, and the Lease must be renewed meanwhile.
+_EVENTS_BETWEEN_YIELDS = 100
+_END_OF_LIST = "k8s.io/initial-events-end"
+
+
+class Reflector(Generic[R]):
+    """With `await_kind`, the view is optional: unserved or forbidden, it reads as empty."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        store: Store[R],
+        *,
+        random: Random,
+        await_kind: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.synced = asyncio.Event()
+        self.error: KubeError | None = None
+        """Why the store is not being kept up to date just now."""
+        self.last_contact: float | None = None
+        """When, on the loop's clock, the server last said anything."""
+        self.await_kind = await_kind
+        self._feed = feed
+        self._store = store
+        self._random = random
+        self._version = ""
+        self._pause = _FIRST_PAUSE
+        self._last_paused = float("-inf")
+
+    async def run(self) -> None:
+        """Never returns. Raises only if the first list is refused for lack of permission."""
+        while True:
+            try:
+                if self._version:
+                    await self._watch()
+                elif not await self._stream_list_and_watch():
+                    await self._list()
+            except KubeError as error:
+                await self._recover(error)
+
+    async def _list(self) -> None:
+        try:
+            await self._list_pages()
+        except (Expired, VersionTooLarge):
+            await self._list_pages()
+
+    async def _list_pages(self) -> None:
+        self._store.begin_list()
+        listed: dict[Key, R | None] = {}
+        token = ""
+        while True:
+            items, version, token = await self._feed.page(token)
+            self._heard()
+            listed.update((key_of(raw), self._store.project(raw)) for raw in items)
+            del items  # or two pages of parsed JSON would be held at once
+            if not token:
+                return self._publish(listed, version)
+            await asyncio.sleep(0)
+
+    async def _stream_list_and_watch(self) -> bool:
+        """False if the server cannot stream a list."""
+        for _ in range(2):
+            try:
+                async with self._feed.watch("", self._seconds(), list_first=True) as stream:
+                    events = self._checked(stream)
+                    if await self._collect(events):
+                        await self._follow(events)
+                        return True
+            except (Unreachable, TooManyRequests, UnknownKind, ConfigError):
+                raise
+            except KubeError as error:
+                if self._version:
+                    raise
+                if not isinstance(error, Expired | VersionTooLarge):
+                    break
+        return False
+
+    async def _collect(self, events: AsyncIterator[tuple[str, Manifest]]) -> bool:
+        self._store.begin_list()
+        listed: dict[Key, R | None] = {}
+        async for event, raw in events:
+            metadata = raw["metadata"]
+            if event == "DELETED":
+                listed.pop(key_of(raw), None)
+            elif event != "BOOKMARK":
+                listed[key_of(raw)] = self._store.project(raw)
+            elif (metadata.get("annotations") or {}).get(_END_OF_LIST) == "true":
+                self._publish(listed, metadata["resourceVersion"])
+                return True
+        return False
+
+    def _publish(self, listed: dict[Key, R | None], version: str) -> None:
+        self._version = version
+        self._recovered()
+        self._store.replace(listed, version)
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        started, version = _now(), self._version
+        try:
+            async with self._feed.watch(version, self._seconds()) as stream:
+                self._heard()
+                self._recovered()
+                await self._follow(self._checked(stream))
+        except Unreachable:
+            raise
+        except ConnectionFailed as error:
+            log.debug("Watch was cut", view=str(self._store.view), error=str(error))
+        if self._version == version and _now() - started < _SHORTEST_HEALTHY_WATCH:
+            self._version = ""
+            await asyncio.sleep(self._next_pause())
+
+    async def _follow(self, events: AsyncIterator[tuple[str, Manifest]]) -> None:
+        async for event, raw in events:
+            self._version = raw["metadata"]["resourceVersion"]
+            if event == "BOOKMARK":
+                self._store.advance(self._version)
+            else:
+                self._store.observe(raw, deleted=event == "DELETED")
+
+    async def _checked(
+        self, stream: AsyncIterator[Manifest]
+    ) -> AsyncIterator[tuple[str, Manifest]]:
+        """The stream's events, until it ends or is cut. An `ERROR` event is raised."""
+        count = 0
+        with suppress(ConnectionFailed):
+            async for event in stream:
+                if event["type"] == "ERROR":
+                    raise error_from_status(event["object"])
+                self._heard()
+                yield event["type"], event["object"]
+                count += 1
+                if count % _EVENTS_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
+
+    async def _recover(self, error: KubeError) -> None:
+        view, pause = str(self._store.view), self._next_pause()
+        if not isinstance(error, Unreachable | TooManyRequests):
+            self._version = ""
+        if isinstance(error, ApiError):
+            pause = max(pause, error.retry_after or 0)
+
+        if isinstance(error, Expired | VersionTooLarge):
+            log.debug("Listing afresh", view=view, error=str(error))
+        elif self.await_kind and isinstance(error, UnknownKind | Forbidden):
+            self.error = error
+            self._store.begin_list()
+            self._store.replace({}, "")
+            self.synced.set()
+            if isinstance(error, UnknownKind):
+                await self.await_kind()
+        elif not self.synced.is_set() and isinstance(error, Forbidden | Unauthorized | ConfigError):
+            cure = "; grant it list and watch" if isinstance(error, Forbidden) else ""
+            raise ManagerError(f"cannot watch {view}: {error}{cure}") from error
+        else:
+            if str(error) != str(self.error):
+                log.error("Cannot watch; will keep trying", view=view, error=str(error))
+            self.error = error
+        await asyncio.sleep(
+            min(pause, _MISSING_KIND_PAUSE) if isinstance(error, UnknownKind) else pause
+        )
+
+    def _recovered(self) -> None:
+        if self.error:
+            log.info("Watching", view=str(self._store.view))
+        self.error = None
+
+    def _next_pause(self) -> float:
+        if _now() - self._last_paused > _PAUSE_RESETS_AFTER:
+            self._pause = _FIRST_PAUSE
+        pause, self._last_paused = self._pause, _now()
+        self._pause = min(pause * 2, _LONGEST_PAUSE)
+        return pause * (1 + self._random.random())
+
+    def _seconds(self) -> int:
+        return self._random.randrange(*_WATCH_SECONDS)
+
+    def _heard(self) -> None:
+        self.last_contact = _now()
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,0 +1,209 @@
+"""The objects of one view, their indexes, and who wants to hear of changes.
+
+Nothing here awaits, so an object, its index entries and its notifications change together.
+
+Our own writes enter the store as soon as the server confirms them, ahead of the watch. What the
+watch then says about an older state of that object is skipped, so no reader ever steps back.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Generic
+
+from attrs import field, frozen
+
+from ..kube import DecodeError, Key, Manifest, View
+from ..kube._resource import R, key_of
+from ..kube._view import ViewLike, as_view
+from ..telemetry import get_logger
+
+log = get_logger("cache")
+
+
+@frozen
+class Change(Generic[R]):
+    """An add has no `old`, and a delete has no `new`."""
+
+    old: R | None
+    new: R | None
+    replayed: bool = False
+    """Nothing happened in the cluster: this is start-up, a resync, or a relist's repeat."""
+
+    @property
+    def objects(self) -> tuple[R, ...]:
+        return tuple(obj for obj in (self.old, self.new) if obj is not None)
+
+
+@frozen(eq=False)
+class Index(Generic[R]):
+    """Finds the objects of a view by the strings that `values` gives for each of them."""
+
+    view: ViewLike[R]
+    values: Callable[[R], Iterable[str]] = field(repr=False)
+
+
+class Store(Generic[R]):
+    def __init__(self, view: View[R]) -> None:
+        self.view = view
+        self.objects: dict[Key, R] = {}
+        self.unreadable: dict[Key, str] = {}
+        self.applied: dict[Key, object] = {}
+        """What `Context.apply` remembers of an object, for as long as the object exists."""
+        self._indexes: dict[Index[R], dict[str, set[Key]]] = {}
+        self._handlers: list[Callable[[Change[R]], None]] = []
+        self._position = 0
+        self._written: dict[Key, int] = {}
+        self._deleted: set[str] = set()
+
+    def add_index(self, index: Index[R]) -> None:
+        assert as_view(index.view) == self.view
+        if index not in self._indexes:
+            self._indexes[index] = {}
+            for obj in self.objects.values():
+                self._reindex(index, obj.key, None, obj)
+
+    def index(self, index: Index[R]) -> Mapping[str, Collection[Key]] | None:
+        return self._indexes.get(index)
+
+    def subscribe(self, handler: Callable[[Change[R]], None]) -> None:
+        """Tell `handler` of each stored object now, and of each change from here on."""
+        self._handlers.append(handler)
+        for obj in self.objects.values():
+            self._tell(handler, Change(None, obj, replayed=True))
+
+    def unsubscribe(self, handler: Callable[[Change[R]], None]) -> None:
+        self._handlers.remove(handler)
+
+    def resync(self) -> None:
+        for obj in self.objects.values():
+            self._notify(Change(obj, obj, replayed=True))
+
+    # What the reflector reports.
+
+    def begin_list(self) -> None:
+        """A consistent list starts, and will hold every write of ours so far."""
+        # Versions start lower after a restore from backup, so nothing is compared across this.
+        self._position = 0
+        self._written.clear()
+        self._deleted.clear()
+
+    def project(self, raw: Manifest) -> R | None:
+        """The object as we keep it. One that cannot be read keeps its last readable state."""
+        key, metadata = key_of(raw), raw["metadata"]
+        known = self.objects.get(key)
+        if known is not None and known.uid != metadata.get("uid"):
+            known = None
+        if known is not None and known.resource_version == metadata.get("resourceVersion"):
+            return known
+        try:
+            obj = self.view.kind.from_manifest(raw)
+        except DecodeError as error:
+            if self.unreadable.get(key) != str(error):
+                log.error("Ignoring an object that cannot be read", key=str(key), error=str(error))
+            self.unreadable[key] = str(error)
+            return known
+        self.unreadable.pop(key, None)
+        return obj
+
+    def replace(self, listed: Mapping[Key, R | None], version: str) -> None:
+        """Swap in a whole list, and only then tell the handlers how it differs."""
+        self.advance(version)
+        self.unreadable = {key: why for key, why in self.unreadable.items() if key in listed}
+        self._deleted &= {obj.uid for obj in listed.values() if obj is not None}
+        changes = []
+        for key in [*(self.objects.keys() - listed.keys()), *listed]:
+            obj = listed.get(key)
+            if key not in self._written and not (obj is not None and obj.uid in self._deleted):
+                changes += self._swap(key, obj)
+        for change in changes:
+            self._notify(change)
+
+    def advance(self, version: str) -> None:
+        """The watch has shown everything up to `version`."""
+        self._position = _number(version)
+        self._written = {key: at for key, at in self._written.items() if at > self._position}
+
+    def observe(self, raw: Manifest, *, deleted: bool) -> None:
+        key, metadata = key_of(raw), raw["metadata"]
+        self._position = _number(metadata["resourceVersion"])
+        written = self._written.get(key, -1)
+        if written <= self._position:
+            self._written.pop(key, None)
+        if (uid := metadata.get("uid")) in self._deleted:
+            if deleted:
+                self._deleted.remove(uid)
+        elif written < self._position:
+            self._set(key, None if deleted else self.project(raw))
+            if deleted:
+                self.unreadable.pop(key, None)
+
+    # What our own client reports.
+
+    def wrote(self, raw: Manifest) -> None:
+        key, metadata = key_of(raw), raw["metadata"]
+        version = _number(metadata["resourceVersion"])
+        is_news = version > max(self._position, self._written.get(key, 0))
+        if is_news and metadata.get("uid") not in self._deleted:
+            self._written[key] = version
+            obj = self.project(raw) if self.view.contains(raw) else None
+            if obj is not self.objects.get(key):
+                self._set(key, obj)
+
+    def removed(self, key: Key, uid: str) -> None:
+        known = self.objects.get(key)
+        if known is not None and known.uid == uid:
+            self._deleted.add(uid)
+            self._set(key, None)
+
+    def _set(self, key: Key, obj: R | None) -> None:
+        for change in self._swap(key, obj):
+            self._notify(change)
+
+    def _swap(self, key: Key, new: R | None) -> list[Change[R]]:
+        old = self.objects.get(key)
+        if old is new:
+            return [] if new is None else [Change(old, new, replayed=True)]
+        if new is None:
+            del self.objects[key]
+        else:
+            self.objects[key] = new
+        for index in self._indexes:
+            self._reindex(index, key, old, new)
+        if old is not None and (new is None or new.uid != old.uid):
+            self.applied.pop(key, None)
+            # As an update, a new object of the same name would slip past a generation filter.
+            return [Change(old, None)] if new is None else [Change(old, None), Change(None, new)]
+        return [Change(old, new)]
+
+    def _reindex(self, index: Index[R], key: Key, old: R | None, new: R | None) -> None:
+        entries = self._indexes[index]
+        before, after = self._values(index, old), self._values(index, new)
+        for value in before - after:
+            entries[value].discard(key)
+            if not entries[value]:
+                del entries[value]
+        for value in after - before:
+            entries.setdefault(value, set()).add(key)
+
+    def _values(self, index: Index[R], obj: R | None) -> set[str]:
+        try:
+            values = () if obj is None else index.values(obj)
+            return {values} if isinstance(values, str) else set(values)
+        except Exception:
+            log.exception("An index function failed", view=str(self.view))
+            return set()
+
+    def _notify(self, change: Change[R]) -> None:
+        for handler in self._handlers:
+            self._tell(handler, change)
+
+    def _tell(self, handler: Callable[[Change[R]], None], change: Change[R]) -> None:
+        try:
+            handler(change)
+        except Exception:
+            key = change.objects[0].key
+            log.exception("A predicate or a mapper failed", view=str(self.view), key=str(key))
+
+
+def _number(version: str) -> int:
+    """Versions of one kind are ordered numbers. A server that differs gets no write-through."""
+    return int(version) if version.isdecimal() else 0
