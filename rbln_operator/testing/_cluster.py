@@ -1,0 +1,117 @@
+"""The test's own hands on a control plane."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from ..kube import Client, Key, Resource, Unstructured, View, crd_for, load_connection, metadata_of
+from ..kube._crd import crd_name
+from ..kube._resource import R, as_key
+from ..kube._view import ViewLike
+from ..runtime import Index, KeyedController, Manager
+from ._control_plane import ControlPlane
+from ._mirror import PATIENCE, Mirror, mirror
+
+_Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+
+
+class Cluster(Client):
+    """An administrator's `Client` that can also wait, and run controllers."""
+
+    def __init__(self, control_plane: ControlPlane) -> None:
+        super().__init__(load_connection(control_plane.kubeconfig), field_manager="test")
+        self.control_plane = control_plane
+
+    async def kubectl(self, *args: str | os.PathLike[str], stdin: str | None = None) -> str:
+        """What the real kubectl prints. Raises `ClusterError` if it fails."""
+        return await asyncio.to_thread(self.control_plane.kubectl, *args, input=stdin)
+
+    async def install(self, *kinds: type[Resource]) -> None:
+        """Apply the CRDs of these classes, and wait until they are served and garbage-collected."""
+        absent = [kind for kind in kinds if await self.get(_Crd, crd_name(kind)) is None]
+        for kind in kinds:
+            await self.apply(crd_for(kind))
+        for kind in absent:
+            await self.wait_for(_Crd, crd_name(kind), _is_established)
+            async with self.mirror(kind):
+                pass  # discovery follows a moment later
+        if absent:
+            await asyncio.to_thread(self.control_plane.restart_controller_manager)
+
+    async def namespace(self, name: str) -> str:
+        """Make sure that pods can be created in this namespace, and return its name."""
+        await self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        await self.wait_for(metadata_of("v1", "ServiceAccount"), Key(name, "default"))
+        return name
+
+    def mirror(self, *reads: ViewLike[Any] | Index[Any]) -> AbstractAsyncContextManager[Mirror]:
+        """Follow views and indexes for as long as the `async with` block lasts."""
+        return mirror(self, *reads)
+
+    async def wait_for(
+        self,
+        kind: type[R],
+        key: Key | str,
+        condition: Callable[[R], object] = lambda _: True,
+        *,
+        timeout: float = PATIENCE,
+    ) -> R:
+        """The object, as soon as it exists and meets the condition."""
+        view = _only(kind, as_key(key))
+        async with self.mirror(view) as seen:
+            try:
+                return await seen.until(
+                    lambda: next(filter(condition, seen.all(view)), None), timeout=timeout
+                )
+            except TimeoutError:
+                last = seen.get(view, key) or "absent"
+                raise TimeoutError(f"waited {timeout:g} s for {kind.kind} {key}: {last}") from None
+
+    async def wait_until_gone(self, obj: Resource, *, timeout: float = PATIENCE) -> None:
+        """Return when this object no longer exists, though another may have its name."""
+        view = _only(type(obj), obj.key)
+        async with self.mirror(view) as seen:
+            await seen.until(
+                lambda: all(other.uid != obj.uid for other in seen.all(view)), timeout=timeout
+            )
+
+    @asynccontextmanager
+    async def running(
+        self, *controllers: KeyedController, **options: Any
+    ) -> AsyncIterator[Manager]:
+        """Run controllers during the block, as the user `operator`. The options are `Manager`'s.
+
+        The block starts once the cache is synced, and is interrupted if the manager fails.
+        """
+        if "connection" not in options:
+            options["connection"] = load_connection(self.control_plane.kubeconfig_for("operator"))
+        async with running(Manager(*controllers, **options)) as manager:
+            yield manager
+
+
+@asynccontextmanager
+async def running(manager: Manager) -> AsyncIterator[Manager]:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            run = tasks.create_task(manager.run())
+            try:
+                await manager.synced.wait()
+                yield manager
+            finally:
+                manager.stop()
+                await asyncio.wait([run])
+    except BaseExceptionGroup as failures:
+        # A test's own assertion should not come out wrapped in a group.
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+
+
+def _only(kind: type[R], key: Key) -> View[R]:
+    return View(kind, namespace=key.namespace, fields=f"metadata.name={key.name}")
+
+
+def _is_established(crd: Unstructured) -> bool:
+    conditions = crd.to_manifest().get("status", {}).get("conditions") or ()
+    return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)

@@ -1,0 +1,78 @@
+import asyncio
+
+import pytest
+
+from rbln_operator import Key
+from rbln_operator.kinds import Node, Pod
+
+KEY = Key("default", "app")
+
+
+def pod(**spec):
+    containers = [{"name": "main", "image": "localhost/app:1"}]
+    metadata = {"namespace": KEY.namespace, "name": KEY.name}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"containers": containers, **spec},
+    }
+
+
+async def test_a_pod_is_scheduled_becomes_ready_and_goes_when_deleted(cluster, kubelets):
+    await kubelets.add_node("one")
+    await cluster.create(pod())
+    running = await cluster.wait_for(Pod, KEY, lambda p: p.ready)
+    assert (running.node, running.phase) == ("one", "Running")
+
+    await cluster.delete(running)
+    await cluster.wait_until_gone(running)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "waiting", "restarts"),
+    [("fail_pull", "ImagePullBackOff", 0), ("crash_loop", "CrashLoopBackOff", 3)],
+)
+async def test_a_troubled_pod_waits_until_the_trouble_ends(
+    cluster, kubelets, trouble, waiting, restarts
+):
+    await kubelets.add_node("one")
+    with getattr(kubelets, trouble)(image="app:1"):
+        await cluster.create(pod())
+        stuck = await cluster.wait_for(Pod, KEY, lambda p: p.containers[0].waiting)
+        assert (stuck.containers[0].waiting, stuck.containers[0].restarts) == (waiting, restarts)
+        assert not stuck.ready
+    await cluster.wait_for(Pod, KEY, lambda p: p.ready)
+
+
+async def test_a_slow_pod_stays_terminating_while_others_go(cluster, kubelets):
+    await kubelets.add_node("one")
+    await kubelets.add_node("two")
+    slow = await cluster.create(pod(nodeName="one"))
+    quick = await cluster.create(
+        pod(nodeName="two") | {"metadata": {"namespace": "default", "name": "quick"}}
+    )
+    with kubelets.slow_stop(node="one"):
+        await cluster.delete(slow)
+        await cluster.delete(quick)
+        await cluster.wait_until_gone(quick)
+        assert (await cluster.get(Pod, KEY)).terminating
+    await cluster.wait_until_gone(slow)
+
+
+async def test_a_reboot_changes_the_boot_id_and_runs_init_containers_again(cluster, kubelets):
+    runs = asyncio.Queue()
+
+    async def prepare(pod, _):
+        runs.put_nowait(pod.name)
+
+    kubelets.init_steps["prepare"] = prepare
+    before = await kubelets.add_node("one")
+    await cluster.create(pod(initContainers=[{"name": "prepare", "image": "localhost/init"}]))
+    await kubelets.until("one", lambda: any(p.ready for p in kubelets.pods_on("one")))
+
+    await kubelets.reboot("one")
+
+    await cluster.wait_for(Pod, KEY, lambda p: p.ready and p.containers[0].restarts == 1)
+    assert (await cluster.get(Node, "one")).boot_id != before.boot_id
+    assert runs.qsize() == 2
