@@ -1,0 +1,1 @@
+"""The operators that this project ships. Nothing here is a public Python interface."""

@@ -1,0 +1,38 @@
+"""Labels and annotations that more than one reconciler, or the vendor's images, rely on."""
+
+# On nodes, from Node Feature Discovery.
+_NFD = "feature.node.kubernetes.io/"
+PCI_LABELS = (f"{_NFD}pci-1200_1eff.present", f"{_NFD}pci-1eff.present")
+OS_ID = f"{_NFD}system-os_release.ID"
+OS_VERSION = f"{_NFD}system-os_release.VERSION_ID"
+KERNEL = f"{_NFD}kernel-version.full"
+FAMILY = "rebellions.ai/npu.family"
+
+# On nodes, from people.
+WORKLOAD = "rebellions.ai/npu.workload.config"
+DEPLOY_SKIP = "rebellions.ai/npu.deploy.skip"
+RDS_PRESENT = "rebellions.ai/rds.present"
+
+# On nodes, from us.
+NPU_PRESENT = "rebellions.ai/npu.present"
+DEPLOY = "rebellions.ai/npu.deploy."
+DEPLOY_DRIVER = f"{DEPLOY}driver"
+DEPLOY_SMD = f"{DEPLOY}rbln-smd"
+OWNER = "rebellions.ai/npu.driver.owner"
+POOL = "rebellions.ai/npu.driver.pool"
+UPGRADE_ENABLED = "rebellions.ai/npu-driver-upgrade-enabled"
+
+# What the driver manager writes into deploy labels.
+PAUSED = "paused-for-driver-upgrade"
+PRE_INSTALLED = "pre-installed"
+
+# On pods and DaemonSets.
+APP_LABEL, APP = "app.kubernetes.io/name", "rbln-npu-operator"
+COMPONENT = "app.kubernetes.io/component"
+DRIVER, SMD, VALIDATOR = "rbln-driver", "rbln-smd", "operator-validator"
+INSTANCE = "rebellions.ai/driver-instance"
+TEMPLATE_HASH = "rebellions.ai/last-applied-template-hash"
+VERSION = "rebellions.ai/driver-version"
+
+MANAGER_CONTAINER = "k8s-driver-manager"
+DIGEST_VARIABLE = "DRIVER_CONFIG_DIGEST"

@@ -1,0 +1,134 @@
+"""A simulated fleet of NPU nodes, for the demo and the tests. No device or vendor image is used."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.kube import EMPTY, Manifest
+from rbln_operator.testing import Kubelets, Registry
+
+from . import names
+
+NPU = "rebellions.ai/npu"
+KERNEL, OS_ID, OS_VERSION = "5.15.0-100-generic", "ubuntu", "22.04"
+
+
+async def add_npu_node(
+    kubelets: Kubelets,
+    name: str,
+    *,
+    family: str = "atom",
+    kernel: str = KERNEL,
+    labels: Mapping[str, str] = EMPTY,
+) -> Node:
+    """A node with eight NPUs, labelled as Node Feature Discovery would label it."""
+    discovered = {
+        names.PCI_LABELS[0]: "true",
+        names.FAMILY: family,
+        names.OS_ID: OS_ID,
+        names.OS_VERSION: OS_VERSION,
+        names.KERNEL: kernel,
+    }
+    return await kubelets.add_node(name, labels={**discovered, **labels}, resources={NPU: 8})
+
+
+def publish_driver(
+    registry: Registry, version: str, *, family: str = "atom", kernel: str = KERNEL
+) -> str:
+    return registry.push(f"rebellions/{family}/rbln-driver:{version}-{kernel}-{OS_ID}{OS_VERSION}")
+
+
+def policy_manifest(registry: Registry, **upgrade_policy: Any) -> dict[str, Any]:
+    """The smallest policy: of the operands, only the validator."""
+    off = {"enabled": False, "registry": registry.host}
+    optional = ("devicePlugin", "metricsExporter", "npuFeatureDiscovery", "containerToolkit")
+    return {
+        "apiVersion": "rebellions.ai/v1beta1",
+        "kind": "RBLNClusterPolicy",
+        "metadata": {"name": "rbln-cluster-policy"},
+        "spec": {
+            **{name: dict(off) for name in (*optional, "sandboxDevicePlugin", "vfioManager")},
+            "validator": {"registry": registry.host},
+            "driver": {"upgradePolicy": upgrade_policy},
+        },
+    }
+
+
+def driver_manifest(
+    registry: Registry, version: str, name: str = "rbln-driver", **spec: Any
+) -> dict[str, Any]:
+    local = {"registry": registry.host}
+    return {
+        "apiVersion": "rebellions.ai/v1alpha1",
+        "kind": "RBLNDriver",
+        "metadata": {"name": name},
+        "spec": {**local, "version": version, "manager": dict(local), "smd": dict(local), **spec},
+    }
+
+
+def job_manifest(registry: Registry, name: str, node: str, *, npus: int = 1) -> Manifest:
+    """A ReplicaSet whose one pod, labelled `app=<name>`, runs only on that node."""
+    container = {
+        "name": "main",
+        "image": f"{registry.host}/job:1",
+        "resources": {"limits": {NPU: npus} if npus else {}},
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "metadata": {"namespace": "default", "name": name},
+        "spec": {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {
+                "metadata": {"labels": {"app": name}},
+                "spec": {
+                    "nodeSelector": {"kubernetes.io/hostname": node},
+                    "containers": [container],
+                },
+            },
+        },
+    }
+
+
+def play_vendor_containers(kubelets: Kubelets) -> None:
+    """Make the init containers that order a node's start-up behave as the vendor's do."""
+    kubelets.init_steps[names.MANAGER_CONTAINER] = _manage_driver
+    kubelets.init_steps["driver-validation"] = _wait_for_driver
+
+
+async def _manage_driver(pod: Pod, kubelets: Kubelets) -> None:
+    """Pause the other operands' deploy labels, wait for their pods to go, and restore them."""
+
+    def is_operand(label: str) -> bool:
+        own = label in pod.node_selector
+        return label.startswith(names.DEPLOY) and label != names.DEPLOY_SKIP and not own
+
+    async def relabel(old: str, new: str) -> None:
+        def change(node: Node) -> Manifest | None:
+            labels = {
+                key: new for key, now in node.labels.items() if is_operand(key) and now == old
+            }
+            return {"metadata": {"labels": labels}} if labels else None
+
+        if node := await kubelets.client.get(Node, pod.node):
+            await kubelets.client.modify(node, change)
+
+    def operands_are_gone() -> bool:
+        return not any(any(map(is_operand, p.node_selector)) for p in kubelets.pods_on(pod.node))
+
+    await kubelets.insist(lambda: relabel("true", names.PAUSED))
+    await kubelets.until(pod.node, operands_are_gone)
+    await kubelets.insist(lambda: relabel(names.PAUSED, "true"))
+
+
+async def _wait_for_driver(pod: Pod, kubelets: Kubelets) -> None:
+    """A node without an RBLNDriver passes as one with a driver of its own."""
+
+    def driver_is_loaded() -> bool:
+        node, pods = kubelets.node(pod.node), kubelets.pods_on(pod.node)
+        drivers = [p for p in pods if p.labels.get(names.COMPONENT) == names.DRIVER]
+        if not drivers:
+            return node is not None and names.OWNER not in node.labels
+        return all(driver.ready and not driver.terminating for driver in drivers)
+
+    await kubelets.until(pod.node, driver_is_loaded)
