@@ -141,10 +141,11 @@ def _containers(spec: Manifest, status: Manifest, which: str) -> tuple[Container
 
 def _container(spec: Manifest, status: Manifest) -> Container:
     state = status.get("state") or EMPTY
+    literal = (e for e in spec.get("env") or () if "valueFrom" not in e)
     return Container(
         name=shared(spec["name"]),
         image=shared(spec.get("image", "")),
-        env=frozen_labels({e["name"]: e["value"] for e in spec.get("env") or () if "value" in e}),
+        env=frozen_labels({e["name"]: e.get("value", "") for e in literal}),
         ready=status.get("ready", False),
         restarts=status.get("restartCount", 0),
         waiting=state.get("waiting", EMPTY).get("reason", ""),

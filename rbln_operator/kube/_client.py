@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeAlias, overload
 import orjson
 
 from ..telemetry import get_logger
+from ._answers import parse
 from ._codec import encode
 from ._connection import Connection
 from ._discovery import Discovery, Endpoint
@@ -82,7 +83,7 @@ class Client:
 
     async def server_version(self) -> str:
         """Such as `v1.34.3`."""
-        return str(orjson.loads(await self._transport.request("GET", "/version"))["gitVersion"])
+        return str(parse(await self._transport.request("GET", "/version"))["gitVersion"])
 
     async def is_namespaced(self, kind: type[Resource]) -> bool:
         """Raises `UnknownKind` if the server does not serve the kind."""
@@ -95,7 +96,7 @@ class Client:
             body = await self._transport.request("GET", path, accept=accept_header(kind))
         except NotFound:
             return None
-        return kind.from_manifest(orjson.loads(body))
+        return kind.from_manifest(parse(body))
 
     async def list(self, view: ViewLike[R]) -> list[R]:
         """All objects of the view at one moment, fetched page by page."""
@@ -248,9 +249,8 @@ class Client:
         if self.dry_run:
             return True
         if answer["kind"] == "Status":
-            self._hooks.removed(
-                obj.api_version, obj.kind, obj.key, answer["details"].get("uid", "")
-            )
+            uid = answer.get("details", {}).get("uid", obj.uid)
+            self._hooks.removed(obj.api_version, obj.kind, obj.key, uid)
         else:
             self._report(answer, gone="deletionTimestamp" not in answer["metadata"])
         return True
@@ -258,7 +258,8 @@ class Client:
     async def evict(self, pod: Resource, *, dry_run: bool = False) -> None:
         """Ask for this pod, never a later one of the same name, to be stopped gracefully.
 
-        Raises `TooManyRequests` at once if a PodDisruptionBudget refuses.
+        Raises `TooManyRequests` at once if a PodDisruptionBudget refuses, `NotFound` if the pod
+        is gone, and `Conflict` if it was replaced. A cache learns of it only from its watch.
         """
         eviction = {
             "apiVersion": "policy/v1",
@@ -314,7 +315,7 @@ class Client:
             obey_retry_after=obey_retry_after,
             before_send=self._hooks.before_write,
         )
-        return orjson.loads(answer)
+        return parse(answer)
 
     def _report(self, raw: Manifest, *, gone: bool = False) -> None:
         metadata = raw["metadata"]

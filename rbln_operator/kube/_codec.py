@@ -1,11 +1,11 @@
 """Between JSON and frozen attrs classes: `max_parallel` here is `maxParallel` there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import Enum
 from functools import cache
-from types import MappingProxyType
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from types import MappingProxyType, UnionType
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import attrs
 import cattrs
@@ -47,7 +47,8 @@ def fields_of(cls: type) -> tuple[Field, ...]:
 
 
 def _json_name(name: str, hint: Any) -> str:
-    marks = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    marks = (m for each in members if get_origin(each) is Annotated for m in get_args(each)[1:])
     names = (mark.name for mark in marks if isinstance(mark, Schema) and mark.name)
     return next(names, camel_case(name))
 
@@ -94,8 +95,16 @@ def encode_fields(instance: object, fields: tuple[Field, ...]) -> dict[str, Any]
 
 
 def decode(raw: Any, cls: type[T]) -> T:
-    """An instance of an attrs class. Fields that the class does not declare are dropped."""
-    return _converter.structure(raw, cls)
+    """An instance of an attrs class. Fields that the class does not declare are dropped.
+
+    Raises `DecodeError`.
+    """
+    try:
+        return _converter.structure(raw, cls)
+    except DecodeError:
+        raise
+    except Exception as error:
+        raise DecodeError(str(error)) from None
 
 
 def decode_fields(raw: Mapping[str, Any], fields: tuple[Field, ...]) -> dict[str, Any]:
@@ -104,7 +113,7 @@ def decode_fields(raw: Mapping[str, Any], fields: tuple[Field, ...]) -> dict[str
         if (value := raw.get(field.json_name)) is not None:
             try:
                 values[field.name] = _converter.structure(value, field.type)
-            except (DecodeError, AttributeError, TypeError, ValueError, KeyError) as error:
+            except Exception as error:  # cattrs raises a bare one for a Literal
                 joint = "." if isinstance(error, DecodeError) else ": "
                 raise DecodeError(f"{field.json_name}{joint}{error}") from None
         elif field.default is REQUIRED:
@@ -131,13 +140,30 @@ def _decode_scalar(raw: Any, expected: type) -> Any:
 
 
 def _is_mapping(hint: Any) -> bool:
-    origin: object = get_origin(hint)
-    return origin is Mapping
+    return (get_origin(hint) or hint) in (Mapping, dict)
 
 
-def _decode_mapping(raw: Mapping[str, Any], hint: Any) -> Mapping[str, Any]:
-    item_type = get_args(hint)[1]
-    return MappingProxyType({k: _converter.structure(v, item_type) for k, v in raw.items()})
+def _is_sequence(hint: Any) -> bool:
+    return (get_origin(hint) or hint) in (Sequence, list) or get_args(hint)[1:] == (...,)
+
+
+def _as_mapping(raw: Any) -> Mapping[str, Any]:
+    if not isinstance(raw, Mapping):
+        raise TypeError(f"expected an object, found {type(raw).__name__}")
+    return raw
+
+
+# Read-only even where the class says `dict` or `list`, so that no reader can alter the cache.
+def _decode_mapping(raw: Any, hint: Any) -> Mapping[str, Any]:
+    item_type, items = (get_args(hint) or (str, Any))[1], _as_mapping(raw).items()
+    return MappingProxyType({k: _converter.structure(v, item_type) for k, v in items})
+
+
+def _decode_sequence(raw: Any, hint: Any) -> tuple[Any, ...]:
+    if not isinstance(raw, list | tuple):
+        raise TypeError(f"expected a list, found {type(raw).__name__}")
+    item_type = (get_args(hint) or (Any,))[0]
+    return tuple(_converter.structure(item, item_type) for item in raw)
 
 
 _converter = cattrs.Converter(detailed_validation=False)
@@ -146,7 +172,8 @@ _converter.register_structure_hook_func(lambda t: t in (str, int, bool), _decode
 _converter.register_structure_hook_func(lambda t: t is Any, lambda raw, _: freeze(raw))
 _converter.register_structure_hook(datetime, lambda raw, _: datetime.fromisoformat(raw))
 _converter.register_structure_hook_func(_is_mapping, _decode_mapping)
+_converter.register_structure_hook_func(_is_sequence, _decode_sequence)
 _converter.register_structure_hook_func(
     lambda t: isinstance(t, type) and attrs.has(t),
-    lambda raw, cls: cls(**decode_fields(raw, fields_of(cls))),
+    lambda raw, cls: cls(**decode_fields(_as_mapping(raw), fields_of(cls))),
 )

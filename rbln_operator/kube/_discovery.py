@@ -5,8 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 from urllib.parse import quote
 
-import orjson
-
+from ._answers import parse
 from ._errors import NotFound, UnknownKind
 from ._resource import Key
 from ._transport import Transport
@@ -66,7 +65,7 @@ class Discovery:
         root = "/apis/" if "/" in api_version else "/api/"
         prefix = root + "/".join(map(_segment, api_version.split("/")))
         try:
-            served = orjson.loads(await self._transport.request("GET", prefix))
+            served = parse(await self._transport.request("GET", prefix))
         except NotFound:
             return {}
         return {

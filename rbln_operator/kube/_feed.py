@@ -1,13 +1,12 @@
 """Lists and watches as raw JSON, for the reflector and for `Client.list`."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
-import orjson
-
+from ._answers import parse
 from ._discovery import Discovery
-from ._errors import ConnectionFailed, NotFound, UnknownKind
+from ._errors import NotFound, UnknownKind
 from ._frozen import Manifest
 from ._resource import Resource
 from ._transport import Transport
@@ -43,20 +42,16 @@ class Feed:
 
     async def page(self, token: str = "") -> Page:
         """One page of a consistent list. Raises `Expired` if the token is too old."""
-        kind = self._view.kind
-        try:
+        with self._kind_may_go():
             body = await self._transport.request(
                 "GET",
                 await self._path(),
                 query=self._query({"limit": str(PAGE_SIZE), "continue": token}),
-                accept=accept_header(kind, listing=True),
+                accept=accept_header(self._view.kind, listing=True),
             )
-        except NotFound:
-            self._discovery.forget(kind.api_version)
-            raise UnknownKind(kind.api_version, kind.kind) from None
-        page = _parse(body)
-        metadata = page["metadata"]
-        return Page(page["items"] or [], metadata["resourceVersion"], metadata.get("continue", ""))
+        page = parse(body)
+        items, metadata = page["items"] or [], page["metadata"]
+        return Page(items, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
 
     @asynccontextmanager
     async def watch(
@@ -74,13 +69,25 @@ class Feed:
         }
         if list_first:
             query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
-        async with self._transport.stream(
+        stream = self._transport.stream(
             await self._path(),
             query=self._query(query),
             accept=accept_header(self._view.kind),
             deadline=seconds + WATCH_MARGIN,
-        ) as chunks:
-            yield (_parse(line) async for lines in chunks for line in lines)
+        )
+        with self._kind_may_go():
+            async with stream as chunks, aclosing(_events(chunks)) as events:
+                yield events
+
+    @contextmanager
+    def _kind_may_go(self) -> Iterator[None]:
+        """A collection that is not found has lost its CRD."""
+        try:
+            yield
+        except NotFound:
+            kind = self._view.kind
+            self._discovery.forget(kind.api_version)
+            raise UnknownKind(kind.api_version, kind.kind) from None
 
     async def _path(self) -> str:
         kind = self._view.kind
@@ -93,8 +100,7 @@ class Feed:
         return {name: value for name, value in query.items() if value}
 
 
-def _parse(body: bytes) -> Any:
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        raise ConnectionFailed("the server's answer is not whole JSON") from None
+async def _events(chunks: AsyncIterator[list[bytes]]) -> AsyncGenerator[Manifest, None]:
+    async for lines in chunks:
+        for line in lines:
+            yield parse(line)

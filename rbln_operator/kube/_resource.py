@@ -32,7 +32,7 @@ def as_key(key: Key | str) -> Key:
 
 def key_of(raw: Manifest) -> Key:
     metadata = raw["metadata"]
-    return Key(shared(metadata.get("namespace") or ""), metadata["name"])
+    return Key(shared(metadata.get("namespace") or ""), metadata.get("name", ""))
 
 
 def group_of(api_version: str) -> str:
@@ -155,6 +155,14 @@ class Resource(_Frozen):
                 f"{cls.__name__} keeps only part of a {cls.kind}, so writing it would lose the "
                 "rest; patch it, or pass a manifest"
             )
+        return {
+            "apiVersion": cls.api_version,
+            "kind": cls.kind,
+            "metadata": {name: value for name, value in self._metadata().items() if value},
+            **encode_fields(self, own_fields(cls)),
+        }
+
+    def _metadata(self) -> dict[str, Any]:
         metadata = {
             "name": self.name,
             "namespace": self.namespace,
@@ -165,12 +173,7 @@ class Resource(_Frozen):
             "ownerReferences": self.owners,
             "finalizers": self.finalizers,
         }
-        return {
-            "apiVersion": cls.api_version,
-            "kind": cls.kind,
-            "metadata": {name: encode(value) for name, value in metadata.items() if value},
-            **encode_fields(self, own_fields(cls)),
-        }
+        return {name: encode(value) for name, value in metadata.items()}
 
 
 R = TypeVar("R", bound=Resource)
@@ -228,9 +231,12 @@ class Unstructured(Resource):
         return {"json": bytes(memoryview(orjson.dumps(whole)))}
 
     def to_manifest(self) -> dict[str, Any]:
-        manifest: dict[str, Any] = orjson.loads(self.json)
-        if self.resource_version:
-            manifest["metadata"]["resourceVersion"] = self.resource_version
+        manifest = {"apiVersion": self.api_version, "kind": self.kind, **orjson.loads(self.json)}
+        # The fields win over the bytes, or what `replace` changed would not be written.
+        stored, ours = manifest.get("metadata", {}), self._metadata()
+        if self.owners == tuple(map(_owner, stored.get("ownerReferences") or ())):
+            del ours["ownerReferences"]  # the bytes say more of them
+        manifest["metadata"] = {k: v for k, v in (stored | ours).items() if v or k not in ours}
         return manifest
 
 

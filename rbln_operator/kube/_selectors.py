@@ -14,6 +14,7 @@ LONGEST_SELECTOR = 16_384
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _TERM = re.compile(r"((?:[^,()]|\([^()]*\))*+)(,|\Z)")
+_FOREIGN_SPACE = re.compile(r"[^\S \t\r\n]")
 _WORD = r"[^\s!=<>(),]"
 _EXISTS = re.compile(rf"(!?)\s*({_WORD}+)")
 _COMPARISON = re.compile(rf"({_WORD}++)\s*(==|=|!=|<|>)\s*({_WORD}*)")
@@ -36,6 +37,10 @@ def _is_label_key(text: str) -> bool:
     return bool(prefix_is_valid and _NAME.fullmatch(name))
 
 
+def _is_int64(text: str) -> bool:
+    return _INTEGER.fullmatch(text) is not None and -(2**63) <= int(text) < 2**63
+
+
 class _Requirement(NamedTuple):
     key: str
     operator: str
@@ -52,12 +57,13 @@ class _Requirement(NamedTuple):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        if value is None or not _INTEGER.fullmatch(value):
+        if value is None or not _is_int64(value):
             return False
         bound = int(self.values[0])
         return int(value) > bound if self.operator == "Gt" else int(value) < bound
 
 
+_SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _OPERATORS = {
     "=": "In",
     "==": "In",
@@ -81,6 +87,8 @@ class Selector:
         """Read `app=web,tier in (a,b),!legacy`. Raises `SelectorError`."""
         if len(text) > LONGEST_SELECTOR:
             raise SelectorError(f"a selector has at most {LONGEST_SELECTOR} characters")
+        if space := _FOREIGN_SPACE.search(text):
+            raise SelectorError(f"a selector cannot hold {space[0]!r}; use a plain space")
         requirements, position, more = [], 0, bool(text.strip())
         while more:
             if not (term := _TERM.match(text, position)):
@@ -91,9 +99,12 @@ class Selector:
 
     @staticmethod
     def from_manifest(selector: Manifest) -> "Selector":
-        """Read the `matchLabels` and `matchExpressions` form."""
+        """Read the `matchLabels` and `matchExpressions` form. Raises `SelectorError`."""
         labels = selector.get("matchLabels") or {}
         expressions = selector.get("matchExpressions") or ()
+        for expression in expressions:
+            if (operator := expression["operator"]) not in _SET_OPERATORS:
+                raise SelectorError(f"{operator!r} is none of {', '.join(_SET_OPERATORS)}")
         return Selector(
             tuple(_Requirement(key, "In", (value,)) for key, value in labels.items())
             + tuple(
@@ -122,7 +133,7 @@ def _parse_requirement(term: str) -> _Requirement:
     for value in requirement.values:
         if not is_label_value(value):
             raise SelectorError(f"{value!r} is not a valid label value")
-        if requirement.operator in ("Gt", "Lt") and not _INTEGER.fullmatch(value):
+        if requirement.operator in ("Gt", "Lt") and not _is_int64(value):
             raise SelectorError(f"{term!r} must compare with a whole number")
     return requirement
 

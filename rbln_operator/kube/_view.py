@@ -41,7 +41,7 @@ class View(Generic[R]):
         """Whether the server would list this object of our kind."""
         metadata = raw["metadata"]
         return (
-            self.namespace in ("", metadata.get("namespace"))
+            self.namespace in ("", metadata.get("namespace", self.namespace))
             and Selector.parse(self.labels).matches(metadata.get("labels") or EMPTY)
             and fields_match(self.fields, raw)
         )

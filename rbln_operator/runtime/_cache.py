@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from heapq import nsmallest
 from random import Random
@@ -9,10 +10,10 @@ from typing import Any, Generic
 
 from attrs import frozen
 
-from ..kube import Client, Key, KubeError, Manifest, View, metadata_of
+from ..kube import Client, Key, KubeError, Manifest, Resource, UnknownKind, View, metadata_of
 from ..kube._crd import crd_name
 from ..kube._feed import Feed
-from ..kube._resource import R, as_key
+from ..kube._resource import R, as_key, group_of
 from ..kube._view import ViewLike, as_view
 from ._errors import NotWatched
 from ._reflector import Reflector
@@ -21,6 +22,9 @@ from ._tasks import Tasks
 
 _RESYNC_SECONDS = 10 * 3600
 _CRD_WATCH_SECONDS = 600
+# Discovery follows a CRD by a moment, and no event tells when it has.
+_DISCOVERY_PAUSES = (0.1, 1, 4)
+_CRDS = View(metadata_of("apiextensions.k8s.io/v1", "CustomResourceDefinition"))
 
 
 @frozen
@@ -54,7 +58,7 @@ class Informers:
     def add(self, view: View[R], *, optional: bool = False) -> Informer[R]:
         if view not in self._by_view:
             feed, store = self._client._feed(view), Store(view)
-            await_kind = partial(self._await_crd, view) if optional else None
+            await_kind = partial(self._await_crd, view.kind) if optional else None
             reflector = Reflector(feed, store, random=self._random, await_kind=await_kind)
             self._by_view[view] = Informer(feed, store, reflector)
         elif not optional:
@@ -99,19 +103,38 @@ class Informers:
             await asyncio.sleep(_RESYNC_SECONDS * self._random.uniform(0.9, 1.1))
             store.resync()
 
-    async def _await_crd(self, view: View[Any]) -> None:
-        """Return once the kind's CRD exists, or when that cannot be watched."""
-        crds = metadata_of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
-        feed = self._client._feed(View(crds, fields=f"metadata.name={crd_name(view.kind)}"))
-        try:
+    async def _await_crd(self, kind: type[Resource]) -> None:
+        """Return once a CRD serves the kind, or when the CRDs cannot be watched."""
+        feed, version, loop = self._client._feed(_CRDS), "", asyncio.get_running_loop()
+        with suppress(KubeError):
             while True:
-                async with feed.watch("", _CRD_WATCH_SECONDS) as events:
+                started = loop.time()
+                async with feed.watch(version, _CRD_WATCH_SECONDS) as events:
                     async for event in events:
-                        if event["type"] != "BOOKMARK":
+                        if event["type"] == "ERROR":
                             return
-                await asyncio.sleep(1)
-        except KubeError:
-            return
+                        metadata = event["object"]["metadata"]
+                        version, name = metadata["resourceVersion"], metadata.get("name", "")
+                        if _may_define(name, kind) and await self._is_served_soon(kind):
+                            return
+                # The server may be restarting as a version that has the kind built in.
+                if loop.time() - started < _CRD_WATCH_SECONDS / 2:
+                    return
+
+    async def _is_served_soon(self, kind: type[Resource]) -> bool:
+        for pause in _DISCOVERY_PAUSES:
+            await asyncio.sleep(pause)
+            with suppress(UnknownKind):
+                await self._client.is_namespaced(kind)
+                return True
+        return False
+
+
+def _may_define(crd: str, kind: type[Resource]) -> bool:
+    """A class need not know its plural, so `Policy` takes any `polic…` of its group."""
+    plural, _, group = crd.partition(".")
+    is_alike = group == group_of(kind.api_version) and plural.startswith(kind.kind.lower()[:-1])
+    return is_alike or crd == crd_name(kind)
 
 
 class Cache:

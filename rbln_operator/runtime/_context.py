@@ -14,6 +14,7 @@ from ..telemetry import Logger, Metrics, get_logger
 from ._cache import Cache, Informers
 from ._events import Recorder
 from ._queue import WorkQueue
+from ._store import Store
 from ._tasks import Tasks
 
 
@@ -50,18 +51,19 @@ class Context:
         kind, manifest = kind_and_manifest(owned_by(obj, owner) if owner else obj)
         key, stores = key_of(manifest), self._informers.stores_of(kind.api_version, kind.kind)
         wanted = hashlib.sha256(orjson.dumps(manifest, option=orjson.OPT_SORT_KEYS)).digest()
-        for store in stores:
-            cached = store.objects.get(key)
-            if cached is not None and store.applied.get(key) == (wanted, _fingerprint(cached)):
-                return
+        # Every view that held it must agree: the one that woke us may be ahead of the others.
+        holders = _holders(stores, key)
+        if holders and all(
+            store.applied.get(key) == (wanted, len(holders), _fingerprint(cached))
+            for store, cached in holders
+        ):
+            return
         applied = await self.client.apply(manifest)
-        for store in stores:
-            if (cached := store.objects.get(key)) is not None:
-                # A dry run stores nothing, and would otherwise repeat itself on every pass.
-                store.applied[key] = (
-                    wanted,
-                    _fingerprint(cached if self.client.dry_run else applied),
-                )
+        holders = _holders(stores, key)
+        for store, cached in holders:
+            # A dry run stores nothing, and would otherwise repeat itself on every pass.
+            is_ours = self.client.dry_run or cached.resource_version == applied.resource_version
+            store.applied[key] = wanted, len(holders), _fingerprint(cached if is_ours else applied)
 
     async def set_status(self, obj: R, status: object) -> R:
         """Write `status` if it differs from the object's. Raises `Conflict` if `obj` is stale."""
@@ -81,8 +83,13 @@ class Context:
         self._tasks.start(work, f"task of {self._name}")
 
 
+def _holders(stores: list[Store[Any]], key: Key) -> list[tuple[Store[Any], Resource]]:
+    """The stores that know the object's present state, each with its copy."""
+    return [(s, s.objects[key]) for s in stores if key in s.objects and key not in s.unreadable]
+
+
 def _fingerprint(obj: Resource) -> object:
     """What changes when someone edits the object, but not when its status is reported."""
     if obj.generation:
-        return obj.uid, obj.generation, obj.labels, obj.annotations, obj.owners
+        return obj.uid, obj.generation, obj.labels, obj.annotations, obj.owners, obj.finalizers
     return obj.resource_version

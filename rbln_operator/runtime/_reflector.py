@@ -79,6 +79,8 @@ class Reflector(Generic[R]):
             await self._list_pages()
         except (Expired, VersionTooLarge):
             await self._list_pages()
+        if not self._version:  # an aggregated API may have no versions to watch from
+            await asyncio.sleep(self._next_pause())
 
     async def _list_pages(self) -> None:
         self._store.begin_list()
@@ -105,7 +107,9 @@ class Reflector(Generic[R]):
             except (Unreachable, TooManyRequests, UnknownKind, ConfigError):
                 raise
             except KubeError as error:
-                if self._version:
+                # A list would make a view that cannot be watched look healthy until it fails again.
+                is_needed = self.synced.is_set() and not self.await_kind
+                if self._version or (isinstance(error, Forbidden) and not is_needed):
                     raise
                 if not isinstance(error, Expired | VersionTooLarge):
                     break

@@ -18,6 +18,9 @@ from ..telemetry import get_logger
 
 log = get_logger("cache")
 
+# Our deletions come without a version, so the watch cannot be seen to pass them.
+_DELETIONS_REMEMBERED = 4096
+
 
 @frozen
 class Change(Generic[R]):
@@ -35,7 +38,10 @@ class Change(Generic[R]):
 
 @frozen(eq=False)
 class Index(Generic[R]):
-    """Finds the objects of a view by the strings that `values` gives for each of them."""
+    """Finds the objects of a view by the strings that `values` gives for each of them.
+
+    `values` must depend on nothing but the object.
+    """
 
     view: ViewLike[R]
     values: Callable[[R], Iterable[str]] = field(repr=False)
@@ -52,7 +58,9 @@ class Store(Generic[R]):
         self._handlers: list[Callable[[Change[R]], None]] = []
         self._position = 0
         self._written: dict[Key, int] = {}
-        self._deleted: set[str] = set()
+        self._deleted: dict[str, None] = {}
+        """UIDs, oldest first."""
+        self._before_list: tuple[dict[Key, int], set[str]] = {}, set()
 
     def add_index(self, index: Index[R]) -> None:
         assert as_view(index.view) == self.view
@@ -81,14 +89,13 @@ class Store(Generic[R]):
 
     def begin_list(self) -> None:
         """A consistent list starts, and will hold every write of ours so far."""
-        # Versions start lower after a restore from backup, so nothing is compared across this.
-        self._position = 0
-        self._written.clear()
-        self._deleted.clear()
+        self._before_list = dict(self._written), set(self._deleted)
 
     def project(self, raw: Manifest) -> R | None:
         """The object as we keep it. One that cannot be read keeps its last readable state."""
         key, metadata = key_of(raw), raw["metadata"]
+        if metadata.get("uid") in self._deleted:
+            return None
         known = self.objects.get(key)
         if known is not None and known.uid != metadata.get("uid"):
             known = None
@@ -106,14 +113,17 @@ class Store(Generic[R]):
 
     def replace(self, listed: Mapping[Key, R | None], version: str) -> None:
         """Swap in a whole list, and only then tell the handlers how it differs."""
+        # The list overrules earlier writes whatever their versions: a restore may have undone them.
+        (written, deleted), self._before_list = self._before_list, ({}, set())
+        self._written = {key: at for key, at in self._written.items() if written.get(key) != at}
+        self._deleted = {uid: None for uid in self._deleted if uid not in deleted}
         self.advance(version)
         self.unreadable = {key: why for key, why in self.unreadable.items() if key in listed}
-        self._deleted &= {obj.uid for obj in listed.values() if obj is not None}
         changes = []
         for key in [*(self.objects.keys() - listed.keys()), *listed]:
             obj = listed.get(key)
-            if key not in self._written and not (obj is not None and obj.uid in self._deleted):
-                changes += self._swap(key, obj)
+            if key not in self._written:
+                changes += self._swap(key, None if obj and obj.uid in self._deleted else obj)
         for change in changes:
             self._notify(change)
 
@@ -126,32 +136,33 @@ class Store(Generic[R]):
         key, metadata = key_of(raw), raw["metadata"]
         self._position = _number(metadata["resourceVersion"])
         written = self._written.get(key, -1)
-        if written <= self._position:
-            self._written.pop(key, None)
-        if (uid := metadata.get("uid")) in self._deleted:
-            if deleted:
-                self._deleted.remove(uid)
-        elif written < self._position:
-            self._set(key, None if deleted else self.project(raw))
-            if deleted:
-                self.unreadable.pop(key, None)
+        if written > self._position:
+            return
+        self._written.pop(key, None)
+        if deleted:
+            self.unreadable.pop(key, None)
+        obj = None if deleted else self.project(raw)
+        # The echo of our own write is news only if we misjudged whether the view holds it.
+        if written < self._position or obj is not self.objects.get(key):
+            self._set(key, obj)
 
     # What our own client reports.
 
     def wrote(self, raw: Manifest) -> None:
         key, metadata = key_of(raw), raw["metadata"]
         version = _number(metadata["resourceVersion"])
-        is_news = version > max(self._position, self._written.get(key, 0))
-        if is_news and metadata.get("uid") not in self._deleted:
+        if version > max(self._position, self._written.get(key, 0)):
             self._written[key] = version
             obj = self.project(raw) if self.view.contains(raw) else None
             if obj is not self.objects.get(key):
                 self._set(key, obj)
 
     def removed(self, key: Key, uid: str) -> None:
+        self._deleted[uid] = None
+        if len(self._deleted) > _DELETIONS_REMEMBERED:
+            del self._deleted[next(iter(self._deleted))]
         known = self.objects.get(key)
         if known is not None and known.uid == uid:
-            self._deleted.add(uid)
             self._set(key, None)
 
     def _set(self, key: Key, obj: R | None) -> None:
@@ -178,9 +189,10 @@ class Store(Generic[R]):
         entries = self._indexes[index]
         before, after = self._values(index, old), self._values(index, new)
         for value in before - after:
-            entries[value].discard(key)
-            if not entries[value]:
-                del entries[value]
+            keys = entries.get(value, set())
+            keys.discard(key)
+            if not keys:
+                entries.pop(value, None)
         for value in after - before:
             entries.setdefault(value, set()).add(key)
 
