@@ -23,6 +23,10 @@ class Requeue:
     priority: int | None = None
     """Default: the priority that the key had."""
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.after, int | float | None):
+            raise TypeError(f"`after` is a number of seconds, not {self.after!r}")
+
 
 Outcome: TypeAlias = Awaitable[Requeue | None]
 Mapper: TypeAlias = Callable[[R, Cache], Iterable[Key]]
@@ -128,7 +132,9 @@ class Controller(KeyedController):
         async def reconcile_key(key: Key, ctx: Context) -> Requeue | None:
             if (obj := ctx.cache._informers[subject].store.objects.get(key)) is not None:
                 return await reconcile(obj, ctx)
-            return await gone(key, ctx) if gone else None
+            if gone is None or key in ctx.cache.unreadable(subject):
+                return None
+            return await gone(key, ctx)
 
         super().__init__(
             name or subject.kind.kind.lower(),

@@ -15,6 +15,7 @@ from ..kube import (
     Client,
     Conflict,
     Forbidden,
+    Invalid,
     Key,
     KubeError,
     NotFound,
@@ -27,6 +28,9 @@ from ._reflector import Reflector
 from ._store import Change, Store
 
 log = get_logger("election")
+
+# A timer may fire a hair early, and waiting for just that hair would spin.
+_SHORTEST_WAIT = 0.001
 
 
 @frozen
@@ -76,7 +80,7 @@ class Elector:
         self._leading = metrics.leading.labels(election.name)
         self._slow_renewals = metrics.slow_renewals.labels(election.name)
         self._lease: Lease | None = None
-        self._first_seen = 0.0
+        self._free_at = -math.inf
         self._changed = asyncio.Event()
         self._safe_until = -math.inf
         self._has_claimed = False
@@ -98,7 +102,7 @@ class Elector:
                 await reflector.synced.wait()
                 lease = await self._campaign()
                 watching.cancel()
-        except* ManagerError as failures:
+        except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         self._leading.set(1)
         log.info("Leading", lease=str(self._key), identity=self.identity)
@@ -108,7 +112,8 @@ class Elector:
         """Renew the Lease for as long as that works, then raise `LeadershipLost`."""
         try:
             while True:
-                await asyncio.sleep(min(self._election.retry_period, self._safe_until - _now()))
+                left = max(self._safe_until - _now(), _SHORTEST_WAIT)
+                await asyncio.sleep(min(self._election.retry_period, left))
                 self.check()
                 try:
                     async with asyncio.timeout_at(self._safe_until):
@@ -121,71 +126,90 @@ class Elector:
     async def release(self) -> None:
         """Let a standby take over at once. Call it only when nothing will write any more."""
         self._safe_until = -math.inf
+        self._leading.set(0)
         if not self._has_claimed:
             return
         try:
-            # Read first: a renewal that was cancelled may have been stored all the same.
-            for _ in range(2):
-                lease = await self._client.get(Lease, self._key)
-                if lease is None or lease.spec.holder_identity != self.identity:
-                    return
-                now = _micro_time()
-                spec = evolve(
-                    lease.spec,
-                    holder_identity="",
-                    lease_duration_seconds=1,
-                    acquire_time=now,
-                    renew_time=now,
-                )
-                with suppress(Conflict):
-                    await self._client.update(lease.replace(spec=spec))
-                    return
-        except KubeError as error:
-            log.info("Could not release the Lease; it will expire", error=str(error))
+            async with asyncio.timeout(self._election.renew_deadline / 2):
+                try:
+                    await self._vacate()
+                except Conflict:
+                    await self._vacate()
+        except (KubeError, TimeoutError) as error:
+            log.info("Could not release the Lease; it will expire", error=str(error) or "timed out")
+
+    async def _vacate(self) -> None:
+        # Read first: a claim that was cancelled may have been stored all the same.
+        lease, now = await self._client.get(Lease, self._key), _micro_time()
+        if lease is not None and lease.spec.holder_identity == self.identity:
+            spec = evolve(
+                lease.spec,
+                holder_identity="",
+                lease_duration_seconds=1,
+                acquire_time=now,
+                renew_time=now,
+            )
+            await self._client.update(lease.replace(spec=spec))
 
     async def _campaign(self) -> Lease:
         announced = None
         while True:
             self._changed.clear()
-            if (wait := self._time_to_wait()) > 0:
+            if (wait := self._free_at - _now()) > 0:
                 if self._lease and announced != (holder := self._lease.spec.holder_identity):
                     log.info("Standing by", lease=str(self._key), leader=holder)
                     announced = holder
+                # Not `wait_for`, which before Python 3.12 can swallow a cancellation.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), wait)
+                    async with asyncio.timeout(max(wait, _SHORTEST_WAIT)):
+                        await self._changed.wait()
                 continue
             try:
-                with suppress(Conflict, AlreadyExists):
+                try:
                     return await self._claim()
-                # A rival was quicker, or our watch is behind.
-                self._observe(await self._client.get(Lease, self._key))
+                except (Conflict, AlreadyExists):
+                    if not await self._catch_up():
+                        raise
             except KubeError as error:
                 self._refuse_if_hopeless(error)
                 log.info("Could not take the Lease", error=str(error))
                 await asyncio.sleep(self._election.retry_period * self._random.uniform(1, 2.2))
+
+    async def _catch_up(self) -> bool:
+        """A rival was quicker, or our watch is behind. Whether there is anything new to go by."""
+        known, lease = self._lease, await self._client.get(Lease, self._key)
+        if self._changed.is_set():
+            return True  # the watch spoke meanwhile, and may be ahead of this answer
+        self._observe(lease)
+        return (known and known.resource_version) != (lease and lease.resource_version)
 
     def _refuse_if_hopeless(self, error: KubeError) -> None:
         if isinstance(error, Forbidden):
             cure = "grant get, list, watch, create and update on leases there"
         elif isinstance(error, NotFound) and error.details.get("kind") == "namespaces":
             cure = "create the namespace"
+        elif isinstance(error, Invalid):
+            cure = "choose another name"
         else:
             return
+        self._has_claimed = False
         raise ManagerError(f"cannot take the Lease {self._key}: {error}; {cure}")
-
-    def _time_to_wait(self) -> float:
-        """By our own clock, from when we first saw the record: the holder's clock is no use."""
-        if self._lease is None or self._lease.spec.holder_identity in (None, "", self.identity):
-            return 0
-        return self._first_seen + self._lease.spec.lease_duration_seconds - _now()
 
     def _on_change(self, change: Change[Lease]) -> None:
         self._observe(change.new)
 
     def _observe(self, lease: Lease | None) -> None:
-        if lease is None or self._lease is None or lease.spec != self._lease.spec:
-            self._first_seen = _now()
-        self._lease = lease
+        """A record is timed by our own clock, from first sight: the holder's clock is no use."""
+        known, self._lease = self._lease, lease
+        if lease is None:
+            if known is not None:
+                # Deleting the Lease does not stop its holder, whoever that was in the end.
+                duration = max(known.spec.lease_duration_seconds, self._election.duration)
+                self._free_at = _now() + duration
+        elif lease.spec.holder_identity in (None, "", self.identity):
+            self._free_at = -math.inf
+        elif known is None or lease.spec != known.spec:
+            self._free_at = _now() + lease.spec.lease_duration_seconds
         self._changed.set()
 
     async def _renew(self) -> None:

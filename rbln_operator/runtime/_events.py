@@ -101,9 +101,8 @@ class Recorder:
 
     def _record(self, obj: Resource, severity: str, reason: str, message: str) -> None:
         topic = _Topic(obj.api_version, obj.kind, obj.key, obj.uid, severity, reason)
-        message = message.encode(errors="replace")[:LONGEST_MESSAGE_BYTES].decode(errors="ignore")
         try:
-            self._queue.put_nowait((topic, message, datetime.now(UTC)))
+            self._queue.put_nowait((topic, _cut(message), datetime.now(UTC)))
         except asyncio.QueueFull:
             log.info("Dropping an event: too many are waiting", reason=reason, key=str(obj.key))
 
@@ -137,7 +136,8 @@ class Recorder:
         series.count += 1
         if history.tokens >= 1:
             history.tokens -= 1
-            await self._deliver(topic, series, _COMBINED + message if combined else message, when)
+            text = _cut(_COMBINED + message) if combined else message
+            await self._deliver(topic, series, text, when)
 
     async def _deliver(self, topic: _Topic, series: _Series, message: str, when: datetime) -> None:
         latest = {"message": message, "count": series.count, "lastTimestamp": when}
@@ -177,6 +177,10 @@ class Recorder:
         with suppress(AlreadyExists):  # an earlier try arrived after all
             await self._client.create(event | latest)
         series.stored = True
+
+
+def _cut(message: str) -> str:
+    return message.encode(errors="replace")[:LONGEST_MESSAGE_BYTES].decode(errors="ignore")
 
 
 def _event_key(subject: Key) -> Key:

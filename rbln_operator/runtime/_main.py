@@ -33,7 +33,10 @@ def run(
 
 
 async def run_until_signalled(manager: Manager) -> None:
-    """Run the manager. The first SIGTERM or SIGINT stops it; a second exits with status 1."""
+    """Run the manager. The first SIGTERM or SIGINT stops it; a second exits with status 1.
+
+    So does a task that outlasts the manager's `stop_timeout`.
+    """
     loop = asyncio.get_running_loop()
     signalled = False
 
@@ -48,6 +51,13 @@ async def run_until_signalled(manager: Manager) -> None:
     previous = {n: signal.signal(n, on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
     try:
         await manager.run()
+    except Exception as error:
+        if manager._left_tasks_behind:
+            # `asyncio.run` would wait for them for ever.
+            log.error("Cannot go on", error=str(error) or repr(error))
+            logging.shutdown()
+            os._exit(1)
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -73,6 +73,7 @@ class Manager:
         self._started = False
         self._stopping = asyncio.Event()
         self._failure: BaseException | None = None
+        self._left_tasks_behind = False
         self._runners: list[Runner] = []
         self._startup, self._watches, self._background = (Tasks(self._fail) for _ in range(3))
         self._workers, self._renewal, self._recording = (Tasks(self._fail) for _ in range(3))
@@ -107,6 +108,7 @@ class Manager:
             for client in self._clients:
                 await stack.enter_async_context(client)
             await self._serve(stack)
+            stack.callback(self._cancel_all)  # in case the shutdown is itself cancelled
             self._startup.start(self._start(), "start-up")
             try:
                 await self._stopping.wait()
@@ -169,6 +171,8 @@ class Manager:
         def left() -> float:
             return _FINISH_SECONDS if self._deposed else deadline - loop.time()
 
+        if not self._failure:
+            log.info("Stopping")
         self._stopping.set()
         for runner in self._runners:
             runner.close()
@@ -179,13 +183,23 @@ class Manager:
         await self._watches.stop(left())
         if self.leading.is_set() and not self._deposed:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._events._flushed(), _FLUSH_SECONDS)
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    await self._events._flushed()
         await self._recording.stop(_FINISH_SECONDS)
         await self._renewal.stop(_FINISH_SECONDS)
         if not stopped:
-            self._fail(ManagerError("a reconcile ignored its cancellation, so the Lease is kept"))
+            self._left_tasks_behind = True
+            names = ", ".join(sorted({*self._workers.names(), *self._background.names()}))
+            lease = ", so the Lease is left to expire" if self._elector else ""
+            self._fail(ManagerError(f"{names} did not stop when cancelled{lease}"))
         elif self._elector and not self._deposed:
             await self._elector.release()
+
+    def _cancel_all(self) -> None:
+        for tasks in (self._startup, self._watches, self._background):
+            tasks.cancel()
+        for tasks in (self._workers, self._renewal, self._recording):
+            tasks.cancel()
 
     @property
     def _deposed(self) -> bool:
@@ -207,7 +221,9 @@ class Manager:
         return [str(self._failure) or repr(self._failure)] if self._failure else []
 
     def _readiness(self) -> list[str]:
-        return ["stopping"] if self._stopping.is_set() else self._informers.problems()
+        if self._stopping.is_set():
+            return ["stopping"]
+        return self._informers.problems() or ([] if self.synced.is_set() else ["starting"])
 
 
 class _Counting(Hooks):

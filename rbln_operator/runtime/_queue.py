@@ -86,8 +86,12 @@ class WorkQueue(Generic[K]):
         else:
             due = self._loop.time() + after
             if delay := self._delayed.pop(key, None):
+                priority = max(priority, delay.priority)
+                if after > 0 and delay.timer.when() <= due:
+                    # A timer set afresh at each add would never fire during a burst.
+                    self._delayed[key] = _Delay(delay.timer, priority)
+                    return
                 delay.timer.cancel()
-                due, priority = min(due, delay.timer.when()), max(priority, delay.priority)
             if after > 0:
                 self._delayed[key] = _Delay(self._loop.call_at(due, self._fire, key), priority)
             else:

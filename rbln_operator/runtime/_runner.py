@@ -1,16 +1,17 @@
 """A controller at work: changes become keys, and workers reconcile them."""
 
 import asyncio
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from ..kube import Conflict, Key, KubeError
+from ..kube import Conflict, Key, KubeError, Resource
 from ..kube._view import as_view
 from ..telemetry import log_context
 from ._cache import Informers
 from ._context import Context
-from ._controller import KeyedController, Requeue, Watch
+from ._controller import KeyedController, Requeue, Watch, own_key
 from ._errors import LeadershipLost, TerminalError
 from ._queue import LOW_PRIORITY
 from ._store import Change
@@ -61,10 +62,23 @@ class Runner:
         self._queue.close()
 
     def _enqueue(self, watch: Watch[Any], change: Change[Any]) -> None:
+        if change.old and not change.new and watch.keys is own_key:
+            self._queue.forget(change.old.key)  # a namesake does not inherit the back-off
         if watch.when is None or watch.when(change):
-            cache, priority = self._ctx.cache, LOW_PRIORITY if change.replayed else 0
-            for key in dict.fromkeys(k for obj in change.objects for k in watch.keys(obj, cache)):
+            priority = LOW_PRIORITY if change.replayed else 0
+            for key in dict.fromkeys(k for obj in change.objects for k in self._keys(watch, obj)):
                 self._queue.add(key, priority=priority, after=watch.after)
+
+    def _keys(self, watch: Watch[Any], obj: Resource) -> Iterable[Key]:
+        """A mapper that fails on one side of an update still maps the other."""
+        try:
+            keys = tuple(watch.keys(obj, self._ctx.cache))
+            if not all(isinstance(key, Key) for key in keys):
+                raise TypeError(f"a mapper returns a list of Key, not {keys!r}")
+        except Exception:
+            self._ctx.log.exception("A mapper failed", kind=obj.kind, key=str(obj.key))
+            return ()
+        return keys
 
     async def _work(self) -> None:
         while item := await self._queue.get():
@@ -88,13 +102,15 @@ class Runner:
         try:
             async with limit:
                 requeue = await self._controller._reconcile(key, self._ctx)
+            if limit.expired():
+                raise TimeoutError  # the reconciler swallowed its cancellation
             if not isinstance(requeue, Requeue | None):
                 raise TypeError(f"a reconciler returns None or Requeue, not {requeue!r}")
         except LeadershipLost:
             raise
         except Exception as error:
             self._report(error, timed_out=limit.expired())
-            if not isinstance(error, TerminalError):
+            if limit.expired() or not isinstance(error, TerminalError):
                 self._queue.retry(key, priority=priority)
             return "error"
 

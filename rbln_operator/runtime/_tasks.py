@@ -18,6 +18,9 @@ class Tasks:
     def __len__(self) -> int:
         return len(self._running)
 
+    def names(self) -> list[str]:
+        return [task.get_name() for task in self._running]
+
     def start(self, work: Coroutine[Any, Any, object], name: str) -> None:
         task = asyncio.create_task(work, name=name)
         self._running.add(task)
