@@ -67,7 +67,7 @@ class Client:
     ) -> None:
         self.connection = connection
         self.dry_run = dry_run
-        self._field_manager = field_manager
+        self.field_manager = field_manager
         self._hooks = _hooks or Hooks()
         self._transport = Transport(connection, timeout=timeout, on_response=self._hooks.answered)
         self._discovery = Discovery(self._transport)
@@ -287,7 +287,7 @@ class Client:
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
     ) -> R:
-        query = {"fieldManager": self._field_manager, **(query or {})}
+        query = {"fieldManager": self.field_manager, **(query or {})}
         answer = await self._write(method, path, body, content_type, query)
         if not self.dry_run:
             self._report(answer)
