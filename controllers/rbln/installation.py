@@ -1,14 +1,17 @@
 """What the four reconcilers share: settings, the views that they cache, and the active policy."""
 
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from attrs import field, frozen
 
-from rbln_operator import Index, View
+from rbln_operator import Index, Resource, View
 from rbln_operator.kinds import DaemonSet, Pod
 from rbln_operator.runtime import Cache
 
 from .api import RBLNClusterPolicy
+
+_Policy = TypeVar("_Policy", bound=Resource)
 
 
 @frozen(kw_only=True)
@@ -38,7 +41,7 @@ class Installation:
         return Index(self.pods, lambda pod: [pod.node])
 
 
-def oldest(policies: list[RBLNClusterPolicy]) -> RBLNClusterPolicy | None:
+def oldest(policies: list[_Policy]) -> _Policy | None:
     """The policy that counts: the oldest, then by name, so the same after every restart."""
     living = (policy for policy in policies if not policy.terminating)
     return min(living, key=lambda p: (p.creation_time or datetime.now(UTC), p.name), default=None)
