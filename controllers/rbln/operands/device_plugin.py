@@ -1,0 +1,36 @@
+"""The device plugin advertises `rebellions.ai/npu` to the kubelet."""
+
+from .. import pods
+from .operand import Container, HostPath, Operand, Pod, Site
+from .parts import DEVICE_SOCKETS, HOST_DEV, HOST_SYS, HOST_USR_BIN, logging_env, wait_for_toolkit
+
+_DEVICE_INFO = HostPath("device-info", "/var/run/k8s.cni.cncf.io/devinfo/dp", "DirectoryOrCreate")
+_DRIVER_BIN = HostPath("host-driver-usr-bin", "/run/rbln/driver/usr/bin", "DirectoryOrCreate")
+
+
+def _pod(site: Site) -> Pod:
+    plugin = site.spec.device_plugin
+    main = Container(
+        image=plugin,
+        resources=pods.with_default_requests(plugin.resources),
+        env=[
+            *pods.literal_env(USE_GENERIC_RESOURCE_NAME=plugin.use_generic_resource_name),
+            pods.NODE_NAME,
+            *pods.literal_env(OTEL_EXPORTER_OTLP_ENDPOINT=plugin.otlp_endpoint or None),
+            *logging_env("RBLN_DEVICE_PLUGIN", plugin.logging),
+        ],
+        mounts=[
+            DEVICE_SOCKETS.mount(),
+            HostPath("plugins-registry", "/var/lib/kubelet/plugins_registry").mount(),
+            HostPath("log", "/var/log").mount(),
+            _DEVICE_INFO.mount(),
+            HOST_SYS.mount(),
+            HOST_DEV.mount(),
+            HOST_USR_BIN.mount("/host/usr/bin", read_only=True),
+            _DRIVER_BIN.mount("/host/driver/usr/bin", read_only=True),
+        ],
+    )
+    return Pod(init=[wait_for_toolkit(site)], main=main)
+
+
+OPERAND = Operand(id="device-plugin", settings=lambda spec: spec.device_plugin, pod=_pod)

@@ -1,0 +1,23 @@
+"""NPU feature discovery writes a file from which Node Feature Discovery makes node labels."""
+
+from .. import pods
+from .operand import Container, HostPath, Operand, Pod, Site
+from .parts import logging_env, wait_for_toolkit
+
+_FEATURES = "/etc/kubernetes/node-feature-discovery/features.d"
+
+
+def _pod(site: Site) -> Pod:
+    discovery = site.spec.npu_feature_discovery
+    main = Container(
+        image=discovery,
+        resources=pods.with_default_requests(discovery.resources),
+        env=logging_env("RBLN_NPU_FEATURE_DISCOVERY", discovery.logging),
+        mounts=[HostPath("features-dir", _FEATURES, "DirectoryOrCreate").mount()],
+    )
+    return Pod(init=[wait_for_toolkit(site)], main=main, more={"terminationGracePeriodSeconds": 0})
+
+
+OPERAND = Operand(
+    id="npu-feature-discovery", settings=lambda spec: spec.npu_feature_discovery, pod=_pod
+)

@@ -1,0 +1,54 @@
+"""The metrics exporter serves to Prometheus what RSMD, on its node, knows of the NPUs."""
+
+from rbln_operator.kube import Manifest
+
+from .. import pods
+from .operand import Container, HostPath, Operand, Pod, Site
+from .parts import logging_env, wait_for_toolkit
+
+_ID, _PORT = "metrics-exporter", 9090
+
+
+def _pod(site: Site) -> Pod:
+    exporter = site.spec.metrics_exporter
+    main = Container(
+        image=exporter,
+        resources=pods.with_default_requests(exporter.resources),
+        security=pods.privileged() | {"runAsGroup": 0, "readOnlyRootFilesystem": False},
+        env=[
+            pods.NODE_IP,  # before the variable that refers to it
+            pods.NODE_NAME,
+            *pods.literal_env(
+                RBLN_METRICS_EXPORTER_RBLN_DAEMON_URL="http://$(NODE_IP):50051",
+                PROMETHEUS_METRIC_NAMES=True,
+            ),
+            *logging_env("RBLN_METRICS_EXPORTER", exporter.logging),
+        ],
+        mounts=[
+            HostPath("pod-resources", "/var/lib/kubelet/pod-resources").mount(read_only=True),
+            HostPath("sysfs", "/sys").mount(read_only=True),
+        ],
+    )
+    return Pod(init=[wait_for_toolkit(site)], main=main, more={"terminationGracePeriodSeconds": 0})
+
+
+def _service(site: Site) -> list[Manifest]:
+    metadata = {
+        "namespace": site.namespace,
+        "name": "rbln-metrics-exporter-service",
+        "labels": pods.labels(_ID),
+        "annotations": {
+            "prometheus.io/scrape": "true",
+            "prometheus.io/path": "/metrics",
+            "prometheus.io/port": str(_PORT),
+        },
+    }
+    spec = {
+        "type": "ClusterIP",
+        "selector": pods.labels(_ID),
+        "ports": [{"name": "http", "protocol": "TCP", "port": _PORT, "targetPort": _PORT}],
+    }
+    return [{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}]
+
+
+OPERAND = Operand(id=_ID, settings=lambda spec: spec.metrics_exporter, pod=_pod, extras=_service)

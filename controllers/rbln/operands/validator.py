@@ -1,0 +1,62 @@
+"""The validator's pod is Ready where driver and toolkit work. Upgrades take that as their proof."""
+
+from .. import names, pods
+from ..api.components import Check, Component, Validator
+from ..api.policy import VM_PASSTHROUGH
+from ..rbac import rule
+from .operand import Container, Mount, Operand, Pod, Site
+from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, HOST_DEV, HOST_SYS, VALIDATIONS, check, inline
+
+_RESULTS = VALIDATIONS.mount(propagation="Bidirectional")
+_CHROOT_TMP = Mount({"name": "chroot-tmp", "emptyDir": {}}, pods.mount("chroot-tmp", "/host/tmp"))
+
+
+def _pod(site: Site) -> Pod:
+    validator = site.validator
+    env = [*pods.literal_env(TMPDIR=VALIDATIONS.path), *validator.env]
+    binding = check(
+        site,
+        "rbln-binding-validation",
+        "vfio-pci",
+        "assert-rbln",
+        mounts=[VALIDATIONS.mount(), HOST_SYS.mount()],
+    )
+    driver = check(
+        site,
+        "driver-validation",
+        "driver",
+        env=[*env, *(validator.driver or Check()).env],
+        mounts=[*DRIVER_CHECK_MOUNTS, HOST_DEV.mount("/host/dev"), _CHROOT_TMP],
+    )
+    toolkit = check(
+        site,
+        "toolkit-validation",
+        "toolkit",
+        env=[*env, *(validator.toolkit or Check()).env],
+        mounts=[_RESULTS, CDI_ROOT.mount()],
+    )
+    withdraw = {"exec": {"command": ["sh", "-c", inline("validator-stop.sh")]}}
+    main = Container(
+        image=validator,
+        command=["sh", "-c"],
+        args=[inline("validator-idle.sh")],
+        env=env,
+        resources=validator.resources and pods.with_default_requests(validator.resources),
+        mounts=[_RESULTS],
+        more={"lifecycle": {"preStop": withdraw}},
+    )
+    first = [] if site.spec.workload_type == VM_PASSTHROUGH else [binding]
+    return Pod(init=[*first, driver, toolkit], main=main, more={"hostPID": True})
+
+
+OPERAND = Operand(
+    id=names.VALIDATOR,
+    # Always on, and placed by `podDefaults` alone.
+    settings=lambda _: Component(image=Validator().image),
+    pod=_pod,
+    rules=[
+        rule("", "pods", "get list watch create update patch delete"),
+        rule("apps", "daemonsets", "get list watch"),
+    ],
+    cluster_rules=[rule("", "nodes", "get list watch")],
+)

@@ -1,0 +1,68 @@
+"""The VFIO manager binds a node's NPUs to vfio-pci, for virtual machines."""
+
+from .. import names, pods
+from ..api.components import VfioDriverManager
+from ..api.policy import VM_PASSTHROUGH
+from ..rbac import rule
+from .operand import Container, Operand, Pod, Site
+from .parts import HOST_ROOT, HOST_SYS, MountedScript, inline
+
+_SCRIPT = MountedScript(
+    source="vfio-manage.sh",
+    config_map="rbln-vfio-manager-config",
+    volume="rbln-vfio-manager",
+    key="vfio-manage.sh",
+    mode=0o700,
+)
+
+
+def _pod(site: Site) -> Pod:
+    vfio, eviction = site.spec.vfio_manager, site.spec.upgrades.eviction
+    manager = vfio.driver_manager or VfioDriverManager()
+    clear_node = Container(
+        name=names.MANAGER_CONTAINER,
+        image=manager,
+        command=["driver-manager"],
+        args=["reconcile-vfio-state"],
+        env=[
+            pods.NODE_NAME,
+            pods.OPERATOR_NAMESPACE,
+            *pods.literal_env(
+                ENABLE_NPU_POD_EVICTION=True,
+                NPU_POD_EVICTION_FORCE=eviction.force,
+                NPU_POD_EVICTION_DELETE_EMPTYDIR_DATA=eviction.delete_empty_dir_data,
+                NPU_POD_EVICTION_DEVICE_CLASS=site.spec.device_class,
+                PROC_ROOT="/host/proc",
+            ),
+            *manager.env,
+        ],
+        mounts=[
+            HOST_SYS.mount(),
+            HOST_ROOT.mount("/host", read_only=True, propagation="HostToContainer"),
+        ],
+    )
+    main = Container(
+        image=vfio,
+        command=["/bin/bash", "-c"],
+        args=[inline("vfio-start.sh")],
+        resources=pods.with_default_requests(vfio.resources, cpu="100m", memory="200Mi"),
+        security=pods.privileged(selinux_level="s0"),
+        mounts=[_SCRIPT.mount(), HOST_SYS.mount(), HOST_ROOT.mount("/host")],
+    )
+    return Pod(init=[clear_node], main=main, more={"terminationGracePeriodSeconds": 30})
+
+
+OPERAND = Operand(
+    id="vfio-manager",
+    workload=VM_PASSTHROUGH,
+    settings=lambda spec: spec.vfio_manager,
+    pod=_pod,
+    rules=[rule("apps", "daemonsets", "get list watch")],
+    cluster_rules=[
+        rule("", "nodes", "get list watch patch update"),
+        rule("", "pods", "get list watch"),
+        rule("", "pods/eviction", "create"),
+        rule("resource.k8s.io", "resourceclaims", "get"),
+    ],
+    extras=_SCRIPT.objects,
+)

@@ -1,0 +1,12 @@
+"""The policy reconciler: labels NPU nodes, runs the operands on them, and reports how they are."""
+
+from rbln_operator.runtime import KeyedController
+
+from ..installation import Installation
+from . import nodes, reconciler
+
+__all__ = ["controllers"]
+
+
+def controllers(installation: Installation) -> list[KeyedController]:
+    return [reconciler.controller(installation), nodes.controller(installation)]

@@ -1,0 +1,112 @@
+"""Taking over fields that others wrote into our objects.
+
+Server-side apply removes only what its own field manager set. A variable that the previous
+operator left, or a node selector added by hand, would stay for ever. So such fields are first
+recorded as ours, and the next apply drops those that we do not want.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from types import new_class
+from typing import Any
+
+import orjson
+
+from rbln_operator import Client, Resource
+from rbln_operator.kube import Manifest
+
+
+class Written(Resource, metadata_only=True):
+    """An object's metadata, and who wrote the fields that are ours to decide."""
+
+    writers: frozenset[tuple[str, str]] = frozenset()
+    """Field managers, each with its operation."""
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        entries = raw["metadata"].get("managedFields") or ()
+        return {"writers": frozenset(_writer(entry) for entry in entries if _split(entry)[0])}
+
+
+class _Ledger(Resource, metadata_only=True):
+    entries: bytes
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        return {"entries": orjson.dumps(raw["metadata"].get("managedFields") or [])}
+
+
+@cache
+def written(api_version: str, kind: str) -> type[Written]:
+    return new_class(kind, (Written,), {"api_version": api_version})
+
+
+@cache
+def _ledger(api_version: str, kind: str) -> type[_Ledger]:
+    return new_class(kind, (_Ledger,), {"api_version": api_version})
+
+
+async def adopt(client: Client, obj: Written) -> bool:
+    """Whether there were fields to take over. If so, apply the object next."""
+    ours = (client.field_manager, "Apply")
+
+    def change(ledger: _Ledger) -> Manifest:
+        entries = _handed_over(orjson.loads(ledger.entries), ours, obj.api_version)
+        return {"metadata": {"managedFields": entries}}
+
+    if obj.writers <= {ours}:
+        return False
+    if ledger := await client.get(_ledger(obj.api_version, obj.kind), obj.key):
+        await client.modify(ledger, change)
+    return True
+
+
+def _writer(entry: Manifest) -> tuple[str, str]:
+    return entry.get("manager", ""), entry.get("operation", "")
+
+
+def _split(entry: Manifest) -> tuple[Manifest, Manifest]:
+    """An entry's fields: those to take, and those to leave.
+
+    All is taken from an earlier operator, which shows by having set the owner. From others it is
+    the pod's spec, so that their labels, `kubectl rollout restart` and an update strategy stay.
+    """
+    fields = entry.get("fieldsV1") or {}
+    if entry.get("subresource"):
+        return {}, fields
+    if "f:ownerReferences" in fields.get("f:metadata", {}):
+        return fields, {}
+    return _cut(fields, ("f:spec", "f:template", "f:spec"))
+
+
+def _cut(fields: Manifest, path: Sequence[str]) -> tuple[Manifest, Manifest]:
+    step, rest = path[0], path[1:]
+    if step not in fields:
+        return {}, fields
+    taken, left = _cut(fields[step], rest) if rest else (fields[step], {})
+    others = {name: value for name, value in fields.items() if name != step}
+    return ({step: taken} if taken else {}), (others | {step: left} if left else others)
+
+
+def _union(first: Manifest, second: Manifest) -> Manifest:
+    merged = {**first, **second}
+    for name in first.keys() & second.keys():
+        # An empty set of children stands for the field itself, which among children is a dot.
+        both = _union(first[name] or {".": {}}, second[name] or {".": {}})
+        merged[name] = {} if both.keys() == {"."} else both
+    return merged
+
+
+def _handed_over(
+    entries: Sequence[Manifest], ours: tuple[str, str], api_version: str
+) -> list[Manifest]:
+    fields: Manifest = {}
+    others: list[Manifest] = []
+    for entry in entries:
+        taken, left = (entry["fieldsV1"], {}) if _writer(entry) == ours else _split(entry)
+        fields = _union(fields, taken)
+        if left:
+            others.append({**entry, "fieldsV1": left})
+    manager, operation = ours
+    own = {"manager": manager, "operation": operation, "apiVersion": api_version}
+    return [{**own, "fieldsType": "FieldsV1", "fieldsV1": fields}, *others]

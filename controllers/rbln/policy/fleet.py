@@ -1,0 +1,93 @@
+"""What the policy needs to know of all nodes together, counted by an index as they change."""
+
+from collections.abc import Mapping
+
+from attrs import frozen
+
+from rbln_operator import Index
+from rbln_operator.kinds import Node
+from rbln_operator.runtime import Cache, Change
+
+from ..api.policy import WORKLOADS
+from . import labels
+
+_NAMED = 3
+# By the name that the kubelet reports, in order of preference.
+_RUNTIMES = {"containerd": "containerd", "cri-o": "crio", "docker": "docker"}
+
+
+@frozen
+class Some:
+    """A number of nodes, and the first few by name."""
+
+    count: int = 0
+    names: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        others = self.count - len(self.names)
+        return ", ".join(self.names) + (f" and {others} more" if others else "")
+
+
+@frozen(kw_only=True)
+class Group:
+    """The nodes of one workload."""
+
+    count: int = 0
+    paused: Some = Some()
+    unlabelled: Some = Some()
+
+
+@frozen(kw_only=True)
+class Fleet:
+    discovered: bool
+    """Whether NFD shows a card on any node."""
+    groups: Mapping[str, Group]
+    runtime: str = "containerd"
+
+    @property
+    def count(self) -> int:
+        return sum(group.count for group in self.groups.values())
+
+
+def _facts(node: Node) -> set[str]:
+    facts = {"discovered"} if labels.shows_card(node.labels) else set()
+    # An index cannot see the policy, so the node is filed for each default that it might have.
+    for default in WORKLOADS:
+        if workload := labels.workload_of(node.labels, default):
+            group = f"{default}/{workload}"
+            facts |= {group, f"runtime/{node.container_runtime.partition(':')[0]}"}
+            if labels.paused(node.labels, default):
+                facts.add(f"{group}/paused")
+            if labels.changes(node.labels, default):
+                facts.add(f"{group}/unlabelled")
+    return facts
+
+
+FACTS = Index(Node, _facts)
+
+
+def facts_changed(change: Change[Node]) -> bool:
+    old, new = change.old, change.new
+    if old and new and (old.labels, old.container_runtime) == (new.labels, new.container_runtime):
+        return False
+    return (_facts(old) if old else set()) != (_facts(new) if new else set())
+
+
+def observe(cache: Cache, default: str) -> Fleet:
+    def some(fact: str) -> Some:
+        first = cache.first(FACTS, fact, _NAMED)
+        return Some(cache.count(FACTS, fact), tuple(node.name for node in first))
+
+    def group(fact: str) -> Group:
+        return Group(
+            count=cache.count(FACTS, fact),
+            paused=some(f"{fact}/paused"),
+            unlabelled=some(f"{fact}/unlabelled"),
+        )
+
+    in_use = (ours for name, ours in _RUNTIMES.items() if cache.count(FACTS, f"runtime/{name}"))
+    return Fleet(
+        discovered=cache.count(FACTS, "discovered") > 0,
+        groups={workload: group(f"{default}/{workload}") for workload in WORKLOADS},
+        runtime=next(in_use, "containerd"),
+    )

@@ -1,0 +1,85 @@
+"""Keeps each NPU node's deploy labels and upgrade annotation. The key is the node."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from rbln_operator import Context, Controller, Index, Key, View, Watch
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.runtime import Cache, changed
+
+from .. import names
+from ..installation import Installation
+from . import labels
+from .stored import StoredPolicy, active
+
+_EXAMINED = Index(Node, lambda node: ["yes"] if labels.is_examined(node.labels) else [])
+
+
+def controller(installation: Installation) -> Controller:
+    return Controller(
+        Node,
+        partial(_reconcile, installation),
+        name="rblnclusterpolicy-nodes",
+        when=changed(lambda node: (node.labels, node.annotations.get(names.UPGRADE_ENABLED))),
+        watches=[
+            Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
+            Watch(installation.pods, _managed_node, when=changed(_manager_state)),
+        ],
+        reads=[_EXAMINED, installation.pods_by_node],
+        workers=8,
+    )
+
+
+def _what_nodes_follow(policy: StoredPolicy) -> object:
+    spec = policy.spec
+    return policy.terminating, spec and (spec.workload_type, spec.upgrades.auto_upgrade)
+
+
+def _examined_nodes(_: StoredPolicy, cache: Cache) -> Iterable[Key]:
+    return (node.key for node in cache.find(_EXAMINED, "yes"))
+
+
+def _manager_state(pod: Pod) -> list[bool]:
+    return [c.terminated for c in pod.init_containers if c.name == names.MANAGER_CONTAINER]
+
+
+def _managed_node(pod: Pod, _: Cache) -> Iterable[Key]:
+    return [Key("", pod.node)] if pod.node and _manager_state(pod) else []
+
+
+def _managers_have_ended(pods: Iterable[Pod]) -> bool:
+    """False if there are none: the next one may be about to start."""
+    ended = [terminated for pod in pods for terminated in _manager_state(pod)]
+    return bool(ended) and all(ended)
+
+
+async def _reconcile(installation: Installation, node: Node, ctx: Context) -> None:
+    policy = active(ctx.cache)
+    if policy is None or policy.spec is None:
+        return
+    default, auto_upgrade = policy.spec.workload_type, policy.spec.upgrades.auto_upgrade
+    if change := labels.patch(node, default, auto_upgrade=auto_upgrade):
+        ctx.log.info("Labelling a node", node=node.name, **change["metadata"])
+    current = await ctx.client.modify(
+        node, lambda fresh: labels.patch(fresh, default, auto_upgrade=auto_upgrade)
+    )
+    if current is None:
+        return
+    if empty := sorted(k for k in labels.wanted(current.labels, default) if not current.labels[k]):
+        ctx.log.info("Deploy labels are empty", node=node.name, labels=empty, effect="no pod")
+    if paused := labels.paused(current.labels, default):
+        await _end_abandoned_pause(installation, current, paused, ctx)
+
+
+async def _end_abandoned_pause(
+    installation: Installation, node: Node, paused: list[str], ctx: Context
+) -> None:
+    """The driver manager restores the labels that it paused, unless it is killed first."""
+    if not _managers_have_ended(ctx.cache.find(installation.pods_by_node, node.name)):
+        return
+    live = View(Pod, namespace=installation.namespace, fields=f"spec.nodeName={node.name}")
+    if _managers_have_ended(await ctx.client.list(live)):
+        # After a conflict the pods must be read again too, as the pause may be a new one.
+        resume = {"metadata": {"labels": dict.fromkeys(paused, "true")}}
+        await ctx.client.patch(node, resume, if_unchanged=True)
+        ctx.log.info("Ended a pause that the driver manager left behind", node=node.name)

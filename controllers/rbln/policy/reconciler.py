@@ -1,0 +1,148 @@
+"""Runs the active policy's operands, and writes every policy's status."""
+
+from collections.abc import Awaitable, Iterable
+from functools import partial
+
+from rbln_operator import Context, Controller, Key, Requeue, Resource, Watch
+from rbln_operator.kinds import Node
+from rbln_operator.kube import Conflict, KubeError, find_condition
+from rbln_operator.runtime import Backoff, Cache, Change, changed, content_changed
+
+from ..api.policy import PolicySpec
+from ..installation import Installation
+from ..operands import OPERANDS, Operand, Site
+from . import family_rule, fleet, status
+from .adoption import Written
+from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
+from .status import Verdict
+from .stored import StoredPolicy, active
+
+# Counts change with every pod and node; one status write serves all changes in this time.
+_COALESCE_SECONDS = 0.5
+_LONGEST_FAILURE = 1000
+_DAEMON_SETS = {operand.name for operand in OPERANDS}
+
+
+def controller(installation: Installation) -> Controller:
+    owned = views(installation.namespace).items()
+    return Controller(
+        StoredPolicy,
+        partial(_reconcile, installation),
+        name="rblnclusterpolicy",
+        when=changed(lambda p: (p.generation, p.status.state, p.status.observed_generation)),
+        watches=[
+            Watch(StoredPolicy, _all_policies, when=changed(lambda p: p.terminating)),
+            Watch(Node, _active_policy, when=fleet.facts_changed, after=_COALESCE_SECONDS),
+            Watch(
+                installation.daemon_sets,
+                _active_policy,
+                when=lambda c: c.objects[0].name in _DAEMON_SETS and content_changed(c),
+                after=_COALESCE_SECONDS,
+            ),
+            *(
+                Watch(view, _active_policy, when=_may_be_drift, optional=kind == OPTIONAL_KIND)
+                for kind, view in owned
+            ),
+            *(Watch(view, _active_policy, optional=True) for view in family_rule.RULES.values()),
+            *(Watch(v, _active_policy, optional=True) for v in family_rule.DEFINITIONS.values()),
+        ],
+        reads=[fleet.FACTS],
+        backoff=Backoff(first=0.1, longest=30),
+    )
+
+
+def _all_policies(_: Resource, cache: Cache) -> Iterable[Key]:
+    return [policy.key for policy in cache.all(StoredPolicy)]
+
+
+def _active_policy(_: Resource, cache: Cache) -> Iterable[Key]:
+    policy = active(cache)
+    return [policy.key] if policy else []
+
+
+def _may_be_drift(change: Change[Written]) -> bool:
+    if not any(obj.name.startswith("rbln-") or is_of_a_policy(obj) for obj in change.objects):
+        return False
+    # Without a generation, metadata does not show whether the content changed.
+    return not change.objects[0].generation or content_changed(change)
+
+
+async def _reconcile(
+    installation: Installation, policy: StoredPolicy, ctx: Context
+) -> Requeue | None:
+    chosen, again = active(ctx.cache), False
+    if policy.terminating or chosen is None:
+        return None
+    if chosen.uid != policy.uid:
+        message = f"only the oldest policy, {chosen.name}, is active; edit that one, or delete it"
+        verdict = Verdict(status.IGNORED, message)
+    elif policy.spec is None:
+        verdict = Verdict("InvalidSpec", policy.problem[:_LONGEST_FAILURE])
+    else:
+        verdict, again = await _serve(installation, policy, policy.spec, ctx)
+    await _report(policy, verdict, installation.namespace, ctx)
+    return Requeue() if again else None
+
+
+async def _serve(
+    installation: Installation, policy: StoredPolicy, spec: PolicySpec, ctx: Context
+) -> tuple[Verdict, bool]:
+    """Bring the operands into line. Returns the verdict, and whether to try again."""
+    nodes, namespace = fleet.observe(ctx.cache, spec.workload_type), installation.namespace
+    if verdict := status.nothing_to_serve(nodes):
+        return verdict, False
+    runtime = "crio" if installation.openshift else nodes.runtime
+    site = Site(spec=spec, namespace=namespace, openshift=installation.openshift, runtime=runtime)
+    objects = Objects(ctx, policy, site)
+    family, again = await family_rule.keep(objects)
+    failures = await _apply_operands(objects)
+
+    nodes, components = fleet.observe(ctx.cache, spec.workload_type), [family]
+    for operand in OPERANDS:
+        if operand.enabled(spec):
+            daemon_set = ctx.cache.get(installation.daemon_sets, Key(namespace, operand.name))
+            failure = failures.get(operand.name, "")
+            components.append(status.of_operand(operand, daemon_set, nodes, namespace, failure))
+    verdict = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
+    return verdict, again or bool(failures)
+
+
+async def _apply_operands(objects: Objects) -> dict[str, str]:
+    """Why each component failed, of those that did. None stops another."""
+    failures: dict[str, str] = {}
+
+    async def attempt(component: str, work: Awaitable[None]) -> None:
+        try:
+            await work
+        except Conflict:
+            raise  # a race, which is nothing to tell the user of
+        except (KubeError, ValueError) as error:
+            objects.ctx.log.error("Cannot apply a component", component=component, error=str(error))
+            failures.setdefault(component, str(error)[:_LONGEST_FAILURE])
+
+    async def apply(operand: Operand) -> None:
+        await objects.apply_all(operand.objects(objects.site))
+
+    # Removal comes first, so that a plugin is on its way out before its replacement starts.
+    await attempt("obsolete objects", objects.remove(OBSOLETE))
+    for operand in OPERANDS:
+        await attempt(operand.name, objects.prune(operand))
+    for operand in OPERANDS:
+        await attempt(operand.name, apply(operand))
+    return failures
+
+
+async def _report(policy: StoredPolicy, verdict: Verdict, namespace: str, ctx: Context) -> None:
+    # The upgrade reconciler may have written its part of the status meanwhile.
+    fresh = ctx.cache.get(StoredPolicy, policy.key)
+    if fresh is None or (fresh.uid, fresh.generation) != (policy.uid, policy.generation):
+        return
+    await ctx.set_status(fresh, verdict.written_over(fresh.status, policy.generation, namespace))
+    before = find_condition(fresh.status.conditions, "Ready")
+    if before and before.reason == verdict.reason:
+        return
+    ctx.log.info("Policy changed state", state=verdict.state, reason=verdict.reason)
+    if verdict.reason == status.APPLY_FAILED:
+        ctx.events.warning(fresh, verdict.reason, verdict.message)
+    elif verdict.state != "notReady":
+        ctx.events.normal(fresh, verdict.reason, verdict.message)

@@ -1,0 +1,149 @@
+"""What the policy's status says. These are pure functions of what was observed."""
+
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve, frozen
+
+from rbln_operator.kinds import DaemonSet
+from rbln_operator.kube import Condition, with_conditions
+
+from .. import names
+from ..api.common import State
+from ..api.policy import ComponentStatus, PolicyStatus, WorkloadStatus
+from ..operands import ALL_WORKLOADS, Operand
+from .fleet import Fleet, Group
+
+READY, IGNORED, APPLY_FAILED = "AllActiveWorkloadsReady", "PolicyIgnored", "ComponentApplyFailed"
+_STATES: Mapping[str, State] = {READY: "ready", IGNORED: "ignored"}
+
+
+@frozen
+class Verdict:
+    """The Ready condition's reason and message, and the details if operands were looked at."""
+
+    reason: str
+    message: str
+    components: tuple[ComponentStatus, ...] = ()
+    workloads: tuple[WorkloadStatus, ...] = ()
+
+    @property
+    def state(self) -> State:
+        return _STATES.get(self.reason, "notReady")
+
+    def written_over(self, status: PolicyStatus, generation: int, namespace: str) -> PolicyStatus:
+        """The upgrade's fields stay as they are, and so do details that were not looked at."""
+        ready = Condition.of(
+            "Ready", self.reason == READY, self.reason, self.message, generation=generation
+        )
+        if self.components:
+            status = evolve(
+                status, namespace=namespace, components=self.components, workloads=self.workloads
+            )
+        return evolve(
+            status,
+            state=self.state,
+            observed_generation=generation,
+            conditions=with_conditions(status.conditions, ready),
+        )
+
+
+def nothing_to_serve(fleet: Fleet) -> Verdict | None:
+    if not fleet.discovered:
+        return Verdict(
+            "NodeFeatureDiscoveryNotFound",
+            f"no node has the label {' or '.join(names.PCI_LABELS)}; "
+            "install Node Feature Discovery, and check that it runs on the NPU nodes",
+        )
+    if not fleet.count:
+        return Verdict(
+            "NoRBLNNodesDiscovered",
+            f"no NPU was found to serve: every NPU node is labelled {names.DEPLOY_SKIP}=true",
+        )
+    return None
+
+
+def of_operand(
+    operand: Operand, daemon_set: DaemonSet | None, fleet: Fleet, namespace: str, failure: str = ""
+) -> ComponentStatus:
+    nodes = (
+        fleet.count if operand.workload == ALL_WORKLOADS else fleet.groups[operand.workload].count
+    )
+    lack = _lack(operand, daemon_set, nodes)
+    message = failure or (lack and f"DaemonSet {namespace}/{operand.name} {lack}")
+    return ComponentStatus(
+        name=operand.name,
+        namespace=namespace,
+        state="notReady" if message else "ready",
+        workload_type=operand.workload,
+        desired=daemon_set.desired if daemon_set else 0,
+        ready=daemon_set.ready if daemon_set else 0,
+        message=message,
+    )
+
+
+def _lack(operand: Operand, pods: DaemonSet | None, nodes: int) -> str:
+    if pods is None or pods.terminating:
+        return "is being deleted" if pods else "does not exist"
+    if not nodes:
+        return ""
+    if not pods.observed:
+        return "has changed, and Kubernetes has yet to act on that"
+    if not pods.desired:
+        return (
+            f"selects none of the {nodes} node(s) of workload {operand.workload}; check their "
+            f"label {names.DEPLOY}{operand.id} and their taints, and the component's affinity"
+        )
+    if pods.ready != pods.desired or pods.unavailable:
+        return f"has {pods.ready}/{pods.desired} pods ready, {pods.unavailable} unavailable"
+    if pods.updated < pods.desired:
+        return f"has {pods.updated}/{pods.desired} pods updated"
+    return ""
+
+
+def of_workload(name: str, nodes: Group, components: Sequence[ComponentStatus]) -> WorkloadStatus:
+    types = (name, ALL_WORKLOADS) if nodes.count else (name,)
+    own = [component for component in components if component.workload_type in types]
+    lagging = [component.name for component in own if component.state != "ready"]
+    ready = len(own) - len(lagging)
+    status = WorkloadStatus(
+        type=name,
+        node_count=nodes.count,
+        component_count=len(own),
+        ready_count=ready,
+        state="ready",
+    )
+    if not nodes.count:
+        idle = f"{len(own)} component(s) are configured, but no node has this workload"
+        return evolve(status, state="empty", message=idle if own else "")
+    if not own:
+        message = f"{nodes.count} node(s) have workload {name}, but none of its components is on"
+        return evolve(status, state="uncovered", message=message)
+    waits = []
+    if lagging:
+        waits.append(
+            f"{ready}/{len(own)} components ready on {nodes.count} node(s), "
+            f"waiting for {', '.join(lagging)}"
+        )
+    for some, what in (
+        (nodes.paused, "paused by the driver manager"),
+        (nodes.unlabelled, "yet to be labelled"),
+    ):
+        if some.count:
+            waits.append(f"{some.count}/{nodes.count} node(s) {what}: {some}")
+    return evolve(status, state="progressing", message="; ".join(waits)) if waits else status
+
+
+def judge(
+    fleet: Fleet, components: Sequence[ComponentStatus], failures: Mapping[str, str]
+) -> Verdict:
+    """`failures` says, by component, why applying or removing it failed."""
+    workloads = tuple(of_workload(name, nodes, components) for name, nodes in fleet.groups.items())
+    for reason, problems in (
+        (APPLY_FAILED, failures),
+        ("WorkloadUncovered", {w.type: w.message for w in workloads if w.state == "uncovered"}),
+        ("WorkloadProgressing", {w.type: w.message for w in workloads if w.state == "progressing"}),
+    ):
+        if problems:
+            message = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
+            return Verdict(reason, message, tuple(components), workloads)
+    return Verdict(READY, "every workload that has nodes is ready", tuple(components), workloads)
