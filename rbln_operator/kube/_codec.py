@@ -133,6 +133,8 @@ def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
 
 
 def _decode_scalar(raw: Any, expected: type) -> Any:
+    if expected not in (str, int, bool):
+        return expected(raw)  # an enum that derives from one of them
     # cattrs would coerce, and read the string "false" as true.
     if type(raw) is not expected:
         raise TypeError(f"expected {expected.__name__}, found {type(raw).__name__}")
@@ -168,7 +170,8 @@ def _decode_sequence(raw: Any, hint: Any) -> tuple[Any, ...]:
 
 _converter = cattrs.Converter(detailed_validation=False)
 configure_union_passthrough(str | int | None, _converter)
-_converter.register_structure_hook_func(lambda t: t in (str, int, bool), _decode_scalar)
+_converter.register_structure_hook(str, _decode_scalar)
+_converter.register_structure_hook(int, _decode_scalar)
 _converter.register_structure_hook_func(lambda t: t is Any, lambda raw, _: freeze(raw))
 _converter.register_structure_hook(datetime, lambda raw, _: datetime.fromisoformat(raw))
 _converter.register_structure_hook_func(_is_mapping, _decode_mapping)

@@ -134,9 +134,10 @@ def _object_schema(cls: type, fields: tuple[Field, ...]) -> dict[str, Any]:
         if field.name in descriptions:
             schema["description"] = descriptions[field.name]
         if field.default is not REQUIRED and not is_blank(field.default):
-            # The server fills in an object's own defaults.
+            # The server fills in an object's own defaults, but checks its rules before that.
             filled = attrs.has(type(field.default)) and _has_only_defaults(field.default)
-            schema["default"] = {} if filled else encode(field.default)
+            has_rules = "x-kubernetes-validations" in schema
+            schema["default"] = {} if filled and not has_rules else encode(field.default)
     schema = {"type": "object"}
     if cls.__doc__:
         schema["description"] = _one_line(cls.__doc__)

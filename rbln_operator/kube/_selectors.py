@@ -122,6 +122,10 @@ def _parse_requirement(term: str) -> _Requirement:
         requirement = _Requirement(found[2], "DoesNotExist" if found[1] else "Exists")
     elif found := _COMPARISON.fullmatch(term) or _SET.fullmatch(term):
         values = tuple(value.strip() for value in found[3].split(","))
+        # The server reads commas in pairs, and then wants a value or one more.
+        commas = found[3][len(found[3].rstrip(", \t\r\n")) :].count(",")
+        if commas and commas % 2 == 0:
+            raise SelectorError(f"{term!r} ends in too many commas")
         requirement = _Requirement(found[1], _OPERATORS[found[2]], values)
     else:
         raise SelectorError(

@@ -94,8 +94,6 @@ class Store(Generic[R]):
     def project(self, raw: Manifest) -> R | None:
         """The object as we keep it. One that cannot be read keeps its last readable state."""
         key, metadata = key_of(raw), raw["metadata"]
-        if metadata.get("uid") in self._deleted:
-            return None
         known = self.objects.get(key)
         if known is not None and known.uid != metadata.get("uid"):
             known = None
@@ -121,9 +119,8 @@ class Store(Generic[R]):
         self.unreadable = {key: why for key, why in self.unreadable.items() if key in listed}
         changes = []
         for key in [*(self.objects.keys() - listed.keys()), *listed]:
-            obj = listed.get(key)
             if key not in self._written:
-                changes += self._swap(key, None if obj and obj.uid in self._deleted else obj)
+                changes += self._swap(key, listed.get(key))
         for change in changes:
             self._notify(change)
 
@@ -158,6 +155,8 @@ class Store(Generic[R]):
                 self._set(key, obj)
 
     def removed(self, key: Key, uid: str) -> None:
+        if not uid:
+            return
         self._deleted[uid] = None
         if len(self._deleted) > _DELETIONS_REMEMBERED:
             del self._deleted[next(iter(self._deleted))]
@@ -170,6 +169,8 @@ class Store(Generic[R]):
             self._notify(change)
 
     def _swap(self, key: Key, new: R | None) -> list[Change[R]]:
+        if new is not None and new.uid in self._deleted:
+            new = None
         old = self.objects.get(key)
         if old is new:
             return [] if new is None else [Change(old, new, replayed=True)]
