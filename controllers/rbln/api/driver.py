@@ -83,6 +83,8 @@ class DriverStatus:
     node_pools: tuple[PoolStatus, ...] | None = None
     smd: SmdStatus | None = None
     conditions: Conditions = ()
+    warned_of: tuple[str, ...] = ()
+    """The Ready reasons that have had their one Warning event for the present generation."""
 
 
 class RBLNDriver(

@@ -1,0 +1,13 @@
+"""RBLNDriver at work: nodes are routed to an owner and a pool, and each pool gets a DaemonSet."""
+
+from rbln_operator.runtime import KeyedController
+
+from ..installation import Installation
+from .reconciler import Reconciler
+from .router import Router, announce_move
+
+__all__ = ["announce_move", "controllers"]
+
+
+def controllers(installation: Installation) -> list[KeyedController]:
+    return [Router(installation).controller(), Reconciler(installation).controller()]

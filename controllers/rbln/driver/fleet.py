@@ -1,0 +1,100 @@
+"""What routing has left on the nodes, read through indexes, at a cost that ignores their number."""
+
+from collections.abc import Iterator
+
+from rbln_operator import Index
+from rbln_operator.kinds import DaemonSet, Node, Pod
+from rbln_operator.runtime import Cache
+
+from .. import names, placement
+from ..installation import Installation, active_policy
+from .instance import driver_sets, living
+from .pools import PLATFORM, POOL_OF_POD, Platform, Pool, lacks_family
+from .routing import Route, Rules, in_scope, route
+
+
+def _pools(node: Node) -> Iterator[str]:
+    now = Route.of(node)
+    for place in (now.placement, now.pending):
+        if place and place.pool and now.platform:
+            yield f"{place}/{now.platform}"
+
+
+def _places(node: Node) -> Iterator[str]:
+    if (place := placement.present(node)).owner and in_scope(node):
+        yield from (place.owner, str(place))
+
+
+def _arrivals(node: Node) -> Iterator[str]:
+    if (place := placement.pending(node)) and place.owner != node.labels.get(names.OWNER):
+        yield place.owner
+
+
+def _without_family(node: Node) -> Iterator[str]:
+    if names.OWNER in node.labels and lacks_family(node.labels):
+        yield node.labels[names.OWNER]
+
+
+def _without_pool(node: Node) -> Iterator[str]:
+    if names.OWNER in node.labels and Platform.of(node.labels) not in (
+        None,
+        Route.of(node).platform,
+    ):
+        yield node.labels[names.OWNER]
+
+
+POOLS = Index(Node, _pools)
+PLACED = Index(Node, _places)
+"""By owner, and by `str(Placement)`."""
+ARRIVING = Index(Node, _arrivals)
+"""By the owner that a node will get when the rollout reaches it."""
+TIED = Index(Node, lambda node: Route.of(node).tie)
+WITHOUT_FAMILY = Index(Node, _without_family)
+WITHOUT_POOL = Index(Node, _without_pool)
+"""By owner: the nodes that routing has yet to label with the pool of their platform."""
+INDEXES = (POOLS, PLACED, ARRIVING, TIED, WITHOUT_FAMILY, WITHOUT_POOL)
+
+
+def wanted_pools(cache: Cache, owner: str) -> list[Pool]:
+    """The pools that nodes are in, or wait to move to."""
+    pools = []
+    for value in cache.values(POOLS):
+        of_owner, name, text = value.split("/", 2)
+        if of_owner == owner and (platform := Platform.parse(text)):
+            pools.append(Pool(name, platform))
+    return pools
+
+
+def pool_of(daemon_set: DaemonSet) -> Pool | None:
+    noted = daemon_set.annotations.get(PLATFORM, "")
+    platform = Platform.of(daemon_set.node_selector) or Platform.parse(noted)
+    name = daemon_set.labels.get(POOL_OF_POD)
+    return Pool(name, platform) if name and platform else None
+
+
+def is_driver(pod: Pod) -> bool:
+    return pod.labels.get(names.COMPONENT) == names.DRIVER
+
+
+def rules_of(cache: Cache, installation: Installation) -> Rules:
+    instances, policy = living(cache), active_policy(cache)
+
+    def existing_pools(owner: str) -> list[Pool]:
+        running = filter(None, map(pool_of, driver_sets(cache, installation, owner)))
+        return [*running, *wanted_pools(cache, owner)]
+
+    return Rules(
+        selectors={each.name: each.spec.node_selector for each in instances if not each.problem},
+        unusable={each.name for each in instances if each.problem},
+        pools={each.name: existing_pools(each.name) for each in instances},
+        has_policy=policy is not None,
+        rds=bool(policy and policy.spec.rds and policy.spec.rds.enabled),
+        auto_upgrade=bool(policy and policy.spec.upgrades.auto_upgrade),
+    )
+
+
+def route_of(node: Node, rules: Rules, cache: Cache, installation: Installation) -> Route:
+    owner = node.labels.get(names.OWNER)
+    drivers = filter(is_driver, cache.find(installation.pods_by_node, node.name))
+    own = [pod for pod in drivers if pod.labels.get(names.INSTANCE) == owner]
+    return route(node, min(own, key=lambda pod: pod.terminating, default=None), rules)

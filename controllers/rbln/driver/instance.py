@@ -1,0 +1,88 @@
+"""An RBLNDriver as its reconcilers read it: also one that cannot be used, and why not."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from rbln_operator import Key
+from rbln_operator.kinds import DaemonSet
+from rbln_operator.kube import DecodeError, Manifest, decode
+from rbln_operator.runtime import Cache
+
+from .. import names
+from ..api.driver import DriverSpec, DriverStatus, RBLNDriver
+from ..installation import Installation
+
+INVALID_SPEC, ERROR = "InvalidSpec", "Error"
+LONGEST_LABEL = 63
+
+_RESERVED = (names.OWNER, names.DEPLOY_DRIVER, names.POOL)
+_TAG = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+class Problem(NamedTuple):
+    reason: str
+    message: str
+
+
+class Instance(RBLNDriver):
+    """The cache would leave out an unreadable RBLNDriver, which would then pass for deleted."""
+
+    problem: Problem | None = None
+    """While it has one, it keeps its nodes and DaemonSets as they are, and gains no node."""
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        with suppress(DecodeError):  # an unreadable status is simply written anew
+            fields["status"] = decode(raw.get("status") or {}, DriverStatus)
+        try:
+            spec = decode(raw.get("spec") or {}, DriverSpec)
+        except DecodeError as error:
+            return {**fields, "problem": Problem(INVALID_SPEC, f"cannot read spec.{error}")}
+        return {**fields, "spec": spec, "problem": _problem(raw["metadata"]["name"], spec)}
+
+
+def _problem(name: str, spec: DriverSpec) -> Problem | None:
+    if len(name) > LONGEST_LABEL:
+        advice = f"it becomes a label value, so use at most {LONGEST_LABEL} characters"
+        return Problem(INVALID_SPEC, f"the name {name} is too long: {advice}")
+    if key := next((key for key in _RESERVED if key in spec.node_selector), ""):
+        return Problem(INVALID_SPEC, f"the operator routes by {key}; remove it from nodeSelector")
+    image, version = spec.image.strip().strip("/"), spec.version.strip()
+    if not version:
+        return Problem(ERROR, 'spec.version is empty; set it to a driver version, as in "3.4.1"')
+    if not _TAG.fullmatch(version):
+        advice = "each pool's tag is made from it, so give a plain version and no digest"
+        return Problem(ERROR, f"spec.version cannot start an image tag: {advice}")
+    if not image or ":" in image.rpartition("/")[2]:
+        advice = "with no tag or digest, as in rebellions/rbln-driver"
+        return Problem(ERROR, f"spec.image must name a repository, {advice}")
+    return None
+
+
+def living(cache: Cache) -> list[Instance]:
+    """The RBLNDrivers that are not being deleted, by name."""
+    instances = (each for each in cache.all(Instance) if not each.terminating)
+    return sorted(instances, key=lambda each: each.name)
+
+
+def every_instance(_: object, cache: Cache) -> Iterable[Key]:
+    return (instance.key for instance in cache.all(Instance))
+
+
+def driver_sets(cache: Cache, installation: Installation, instance: str) -> list[DaemonSet]:
+    """The instance's driver DaemonSets, by name."""
+    found = (
+        each
+        for each in cache.all(installation.daemon_sets)
+        if each.labels.get(names.COMPONENT) == names.DRIVER
+        and each.labels.get(names.INSTANCE) == instance
+    )
+    return sorted(found, key=lambda each: each.name)
+
+
+def instances_of(daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:
+    """Whom a DaemonSet concerns: its instance, and any that might want its name."""
+    return (each.key for each in cache.all(Instance) if daemon_set.name.startswith(f"{each.name}-"))

@@ -1,0 +1,306 @@
+"""The controller of RBLNDrivers: shared objects, a DaemonSet for each pool, and the status."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+
+from attrs import Factory, define, evolve
+
+from rbln_operator import Context, Controller, Index, Key, View, Watch
+from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod
+from rbln_operator.kube import Conflict, KubeError, find_condition
+from rbln_operator.runtime import Cache, Change, changed, generation_changed
+
+from .. import names
+from ..api import RBLNClusterPolicy
+from ..api.policy import PolicySpec
+from ..installation import Installation, active_policy
+from . import fleet, manifests, status
+from .images import Finding, ImageChecks
+from .instance import Instance, driver_sets, every_instance, instances_of
+from .objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
+from .pools import POOL_OF_POD, Pool
+from .revision import Revision, read_aliases
+from .router import routing_input
+from .routing import Route, matches
+from .status import Nodes, PoolReport, Snapshot
+from .takeover import Takeover, is_foreign, stamps_of
+
+_COALESCE_SECONDS = 0.2
+_PATIENCE_SECONDS = 30
+"""How long a Ready condition may stand while a step is outstanding, before it names that step."""
+
+
+@define
+class _Pass:
+    """One reconcile, and what it has learnt so far."""
+
+    ctx: Context
+    instance: Instance
+    policy: PolicySpec
+    pools: list[PoolReport] = Factory(list)
+    failures: list[Exception] = Factory(list)
+
+
+class Reconciler:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._shared = manifests.shared(installation)
+        self._rds_config = View(
+            ConfigMap,
+            namespace=installation.namespace,
+            fields=f"metadata.name={manifests.RDS_CONFIG}",
+        )
+        self._pods_by_digest = Index(installation.pods, _pool_and_digest)
+        self._images = ImageChecks(installation.namespace)
+        self._daemon_sets = DaemonSets()
+        self._takeover = Takeover()
+        self._routed: dict[Key, object] = {}
+        """For each instance, the spec and the policy that routing was seen to have served."""
+        self._waiting_since: dict[Key, float] = {}
+
+    def controller(self) -> Controller:
+        installation, after = self._installation, _COALESCE_SECONDS
+        return Controller(
+            Instance,
+            self._reconcile,
+            name="rblndriver",
+            when=changed(_what_others_write),
+            watches=[
+                Watch(RBLNClusterPolicy, every_instance, when=generation_changed),
+                Watch(Node, self._concerned_with, when=changed(routing_input), after=after),
+                Watch(installation.daemon_sets, instances_of, after=after),
+                Watch(installation.pods, _instance_of, when=_driver_came_or_went, after=after),
+                Watch(self._rds_config, every_instance),
+                *shared_watches(self._shared),
+            ],
+            reads=[*fleet.INDEXES, installation.pods_by_node, self._pods_by_digest],
+            gone=self._forget,
+        )
+
+    async def _forget(self, key: Key, _: Context) -> None:
+        self._routed.pop(key, None)
+        self._waiting_since.pop(key, None)
+
+    async def _reconcile(self, instance: Instance, ctx: Context) -> None:
+        if instance.terminating:
+            return
+        policy = active_policy(ctx.cache)
+        if policy is None or instance.problem:
+            await self._report(ctx, Snapshot(instance=instance, has_policy=policy is not None))
+            return
+        work = _Pass(ctx, instance, policy.spec)
+        try:
+            await apply_shared(ctx, *self._shared)
+            await self._keep_rds_config(work)
+            await self._keep_pools(work)
+        except KubeError as error:
+            work.failures.append(error)
+        # A lost race is no failure to report: the retry wins it.
+        if not any(isinstance(failure, Conflict) for failure in work.failures):
+            await self._report(ctx, self._observe(work, policy))
+        for failure in work.failures:
+            if isinstance(failure, KubeError):
+                raise failure
+
+    # Acting.
+
+    async def _keep_rds_config(self, work: _Pass) -> None:
+        ctx, rds, namespace = work.ctx, work.policy.rds, self._installation.namespace
+        existing = ctx.cache.get(self._rds_config, Key(namespace, manifests.RDS_CONFIG))
+        if rds and rds.enabled:
+            wanted = manifests.rds_config(rds, namespace)
+            # An apply would keep another writer's keys, and the disks in them get formatted.
+            if existing and (extra := existing.data.keys() - wanted["data"].keys()):
+                await ctx.client.patch(existing, {"data": dict.fromkeys(extra)})
+            await apply_shared(ctx, wanted)
+        elif existing:
+            # Without it, an RDS pod that restarts would choose disks by itself.
+            pools = map(fleet.pool_of, ctx.cache.all(self._installation.daemon_sets))
+            if not any(pool and pool.rds for pool in pools):
+                await ctx.client.delete(existing)
+
+    async def _keep_pools(self, work: _Pass) -> None:
+        ctx, instance = work.ctx, work.instance
+        pools = {pool.name: pool for pool in fleet.wanted_pools(ctx.cache, instance.name)}
+        revisions = {name: Revision.of(instance.spec, work.policy, p) for name, p in pools.items()}
+        untaken = {}
+        for each in driver_sets(ctx.cache, self._installation, instance.name):
+            if is_foreign(each) and not each.terminating:
+                revision = revisions.get(each.labels.get(POOL_OF_POD, ""))
+                try:
+                    wait = await self._takeover.adopt(ctx, instance, each, revision)
+                except KubeError as error:
+                    work.failures.append(error)
+                    wait = "it could not be taken over"
+                if wait:
+                    untaken[each.name] = wait
+
+        for name, pool in pools.items():
+            try:
+                work.pools.append(await self._keep_pool(work, pool, revisions[name], untaken))
+            except (KubeError, NameTaken) as error:
+                work.failures.append(error)
+
+        is_troubled = ctx.cache.count(fleet.WITHOUT_FAMILY, instance.name)
+        if not is_troubled and not any(pool.missing for pool in work.pools):
+            for each in driver_sets(ctx.cache, self._installation, instance.name):
+                if self._is_stale(ctx.cache, instance.name, each):
+                    await self._daemon_sets.delete(ctx, each)
+
+    def _is_stale(self, cache: Cache, owner: str, daemon_set: DaemonSet) -> bool:
+        name = daemon_set.labels.get(POOL_OF_POD, "")
+        return not (
+            is_foreign(daemon_set)
+            or cache.count(fleet.PLACED, f"{owner}/{name}")
+            or any(pool.name == name for pool in fleet.wanted_pools(cache, owner))
+        )
+
+    async def _keep_pool(
+        self, work: _Pass, pool: Pool, revision: Revision, untaken: dict[str, str]
+    ) -> PoolReport:
+        ctx, instance, installation = work.ctx, work.instance, self._installation
+        name = f"{instance.name}-{pool.name}"
+        existing = ctx.cache.get(installation.daemon_sets, Key(installation.namespace, name))
+        check_name(existing, instance.name, names.DRIVER)
+        carried = bool(existing and any(c.image == revision.image for c in existing.containers))
+        finding: Finding | None = Finding("found")
+        if installation.image_check:
+            proven = carried and existing is not None and status.state_of(existing) == "ready"
+            finding = self._images.look_up(
+                ctx, instance.key, revision.image, revision.pull_secrets, proven=proven
+            )
+        report = PoolReport(
+            name=name,
+            nodes=ctx.cache.count(fleet.PLACED, f"{instance.name}/{pool.name}"),
+            image=revision.image,
+            checking=finding is None,
+        )
+
+        if finding and finding.state == "missing":
+            return evolve(report, missing=True, unreadable_secrets=finding.unreadable_secrets)
+        if finding is None and not carried:
+            return evolve(report, waiting="the registry is being asked for its image")
+        if name in untaken:
+            return evolve(report, waiting=untaken[name])
+        if existing is None and untaken:  # which may still select this pool's nodes
+            return evolve(report, waiting=f"it waits for the takeover of {min(untaken)}")
+        if existing and existing.terminating:
+            return evolve(report, waiting="its former DaemonSet is still being deleted")
+        aliases = read_aliases(existing.annotations) if existing else {}
+        manifest = manifests.daemon_set(instance, pool, revision, aliases, installation)
+        await self._daemon_sets.write(ctx, manifest, instance, existing)
+        return report
+
+    # Observing and reporting.
+
+    def _observe(self, work: _Pass, policy: RBLNClusterPolicy) -> Snapshot:
+        cache, name, installation = work.ctx.cache, work.instance.name, self._installation
+        daemon_sets = driver_sets(cache, installation, name)
+        left_behind = sum(self._count_outdated(cache, name, each) for each in daemon_sets)
+
+        def nodes(index: Index[Node]) -> Nodes:
+            first = cache.first(index, name, status.MOST_NODES)
+            return Nodes(cache.count(index, name), [node.name for node in first])
+
+        return Snapshot(
+            instance=work.instance,
+            failure="; ".join(map(str, work.failures)),
+            pools=work.pools,
+            daemon_sets={each.name: each for each in daemon_sets},
+            smd=cache.get(installation.daemon_sets, Key(installation.namespace, f"{name}-smd")),
+            owned=cache.count(fleet.PLACED, name),
+            arriving=cache.count(fleet.ARRIVING, name),
+            without_family=nodes(fleet.WITHOUT_FAMILY),
+            tied=nodes(fleet.TIED),
+            unrouted=self._find_unrouted(work, policy),
+            left_behind=0 if work.policy.upgrades.auto_upgrade else left_behind,
+        )
+
+    def _count_outdated(self, cache: Cache, owner: str, daemon_set: DaemonSet) -> int:
+        pool = f"{owner}/{daemon_set.labels.get(POOL_OF_POD)}"
+        current = cache.count(self._pods_by_digest, f"{pool}/{stamps_of(daemon_set).digest}")
+        return cache.count(self._pods_by_digest, pool) - current
+
+    def _find_unrouted(self, work: _Pass, policy: RBLNClusterPolicy) -> str:
+        """Without this, a new RBLNDriver would be ready for owning no node yet.
+
+        It looks at every node, but only until routing has caught up with an edit.
+        """
+        cache, instance = work.ctx.cache, work.instance
+        known = {
+            f"{instance.name}-{pool.name}" for pool in fleet.wanted_pools(cache, instance.name)
+        }
+        if known != {pool.name for pool in work.pools}:  # routing went on during this pass
+            return next((node.name for node in cache.first(fleet.PLACED, instance.name, 1)), "")
+        edit = instance.uid, instance.spec.node_selector, policy.uid, policy.generation
+        if self._routed.get(instance.key) == edit:
+            return ""
+        self._routed.pop(instance.key, None)
+        rules = fleet.rules_of(cache, self._installation)
+        for node in cache.all(Node):
+            if _awaits_policy(node) and matches(instance.spec.node_selector, node.labels):
+                return node.name
+            route = fleet.route_of(node, rules, cache, self._installation)
+            if instance.name in _instances_in(route) and route.patch(node):
+                return node.name
+        self._routed[instance.key] = edit
+        return ""
+
+    def _concerned_with(self, node: Node, cache: Cache) -> Iterable[Key]:
+        awaiting = (key for key in every_instance(node, cache) if key not in self._routed)
+        return {*(Key("", name) for name in _instances_in(Route.of(node))), *awaiting}
+
+    async def _report(self, ctx: Context, seen: Snapshot) -> None:
+        key, fresh = seen.instance.key, ctx.cache.get(Instance, seen.instance.key)
+        if not fresh or (fresh.uid, fresh.generation) != (
+            seen.instance.uid,
+            seen.instance.generation,
+        ):
+            return  # the pass for the new spec is queued
+        seen = evolve(seen, instance=fresh)
+        verdict, now = status.judge(seen), asyncio.get_running_loop().time()
+        left = 0.0
+        if status.may_wait(seen, verdict):
+            left = self._waiting_since.setdefault(key, now) + _PATIENCE_SECONDS - now
+        else:
+            self._waiting_since.pop(key, None)
+        if left > 0:
+            ctx.enqueue(key, after=left)
+        new = status.next_status(seen, None if left > 0 else verdict, self._installation.namespace)
+        await ctx.set_status(fresh, new)
+        if event := status.news(fresh.status, new):
+            record = ctx.events.normal if new.state == "ready" else ctx.events.warning
+            record(fresh, *event)
+            ctx.log.info("An RBLNDriver changed state", driver=key.name, reason=verdict.reason)
+
+
+def _what_others_write(instance: Instance) -> object:
+    stored = instance.status
+    smd_error = stored and find_condition(stored.conditions, status.SMD_ERROR)
+    return instance.generation, stored and stored.smd, smd_error
+
+
+def _instances_in(route: Route) -> set[str]:
+    return {route.placement.owner, route.pending.owner if route.pending else "", *route.tie} - {""}
+
+
+def _awaits_policy(node: Node) -> bool:
+    """Whether the node has an NPU that the policy's reconciler has not dealt with yet."""
+    has_npu = any(node.labels.get(label) == "true" for label in names.PCI_LABELS)
+    marks = (names.NPU_PRESENT, names.DEPLOY_DRIVER, names.DEPLOY_SKIP)
+    return has_npu and not any(label in node.labels for label in marks)
+
+
+def _pool_and_digest(pod: Pod) -> Iterator[str]:
+    if fleet.is_driver(pod):
+        pool = f"{pod.labels.get(names.INSTANCE)}/{pod.labels.get(POOL_OF_POD)}"
+        yield pool
+        yield from (f"{pool}/{c.env.get(names.DIGEST_VARIABLE)}" for c in pod.init_containers)
+
+
+def _driver_came_or_went(change: Change[Pod]) -> bool:
+    return len(change.objects) == 1 and fleet.is_driver(change.objects[0])
+
+
+def _instance_of(pod: Pod, _: Cache) -> Iterable[Key]:
+    return [Key("", pod.labels.get(names.INSTANCE, ""))]

@@ -1,0 +1,124 @@
+"""The routing controller. Its key is the node."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import nullcontext
+
+from rbln_operator import Context, Controller, Key, Watch
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.kube import Manifest
+from rbln_operator.runtime import Cache, Change, Recorder, changed
+
+from .. import names, placement
+from ..api import RBLNClusterPolicy
+from ..installation import Installation
+from ..placement import Placement
+from . import fleet
+from .instance import Instance
+from .routing import ANNOTATIONS, Route, in_scope
+
+# A deleted driver pod is replaced at once, and the gap must not look like a node without one.
+_REPLACEMENT_SECONDS = 5
+
+
+def announce_move(events: Recorder, node: Node, old: Placement, new: Placement) -> None:
+    """Record a change of owner. Whoever wrote the labels calls it once, after the write."""
+    if new.owner == old.owner:
+        return
+    if new.owner:
+        before = f", in place of {old.owner}" if old.owner else ""
+        events.normal(node, "DriverOwnerChanged", f"RBLNDriver {new.owner} owns this node{before}")
+    else:
+        events.warning(
+            node,
+            "DriverNodeUncovered",
+            f"RBLNDriver {old.owner} no longer owns this node, and no other does: "
+            "no nodeSelector matches it, or several tie",
+        )
+
+
+def routing_input(node: Node) -> object:
+    return node.labels, [node.annotations.get(key) for key in ANNOTATIONS]
+
+
+class Router:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._naming = asyncio.Lock()
+
+    def controller(self) -> Controller:
+        installation = self._installation
+        return Controller(
+            Node,
+            self._reconcile,
+            name="rblndriver-routing",
+            when=changed(routing_input),
+            watches=[
+                Watch(Instance, _concerned_nodes, when=changed(_of_instance)),
+                Watch(RBLNClusterPolicy, _concerned_nodes, when=changed(_of_policy)),
+                Watch(installation.pods, _waiting_node, when=_is_gone, after=_REPLACEMENT_SECONDS),
+            ],
+            reads=[fleet.POOLS, installation.pods_by_node, installation.daemon_sets],
+            workers=4,
+        )
+
+    async def _reconcile(self, node: Node, ctx: Context) -> None:
+        if not _is_concerned(node):
+            return
+        rules = fleet.rules_of(ctx.cache, self._installation)
+        route = fleet.route_of(node, rules, ctx.cache, self._installation)
+        if route.placement.owner and not route.placement.pool:
+            ctx.log.info(
+                "A node lacks a usable family, OS or kernel label",
+                node=node.name,
+                family=node.labels.get(names.FAMILY),
+                effect="it gets no driver",
+            )
+        if route.patch(node):
+            # Two platforms can shorten to one name, so new pools are named one at a time.
+            place = route.pending or route.placement
+            is_known = any(pool.name == place.pool for pool in rules.pools.get(place.owner, ()))
+            async with self._naming if place.pool and not is_known else nullcontext():
+                await self._write(node, ctx)
+
+    async def _write(self, node: Node, ctx: Context) -> None:
+        old = Placement()
+
+        def change(latest: Node) -> Manifest | None:
+            nonlocal old
+            old = placement.present(latest)
+            rules = fleet.rules_of(ctx.cache, self._installation)
+            return fleet.route_of(latest, rules, ctx.cache, self._installation).patch(latest)
+
+        if written := await ctx.client.modify(node, change):
+            new, _, pending, _ = Route.of(written)
+            waits = {"next": str(pending)} if pending else {}
+            ctx.log.info("Routed a node", node=node.name, driver=new.owner, pool=new.pool, **waits)
+            if in_scope(written):
+                announce_move(ctx.events, written, old, new)
+
+
+def _is_concerned(node: Node) -> bool:
+    return in_scope(node) or Route().patch(node) is not None
+
+
+def _concerned_nodes(_: object, cache: Cache) -> Iterable[Key]:
+    return (node.key for node in cache.all(Node) if _is_concerned(node))
+
+
+def _of_instance(instance: Instance) -> object:
+    return instance.spec.node_selector, instance.problem is None, instance.terminating
+
+
+def _of_policy(policy: RBLNClusterPolicy) -> object:
+    spec = policy.spec
+    return spec.rds and spec.rds.enabled, spec.upgrades.auto_upgrade, policy.terminating
+
+
+def _is_gone(change: Change[Pod]) -> bool:
+    return change.new is None and fleet.is_driver(change.objects[0])
+
+
+def _waiting_node(pod: Pod, cache: Cache) -> Iterable[Key]:
+    node = cache.get(Node, pod.node)
+    return [node.key] if node and placement.pending(node) else []

@@ -1,0 +1,132 @@
+"""Which RBLNDriver and pool a node should have, and whether it may go there now. No I/O."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from attrs import frozen
+
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.kube import EMPTY, Manifest
+
+from .. import names, placement
+from ..placement import Placement
+from .pools import PLATFORM, POOL_OF_POD, Platform, Pool, pool_for
+
+TIE = "rebellions.ai/npu.driver.tie"
+"""On a node: the RBLNDrivers whose selectors tie for it."""
+ANNOTATIONS = (placement.NEXT, PLATFORM, TIE)
+
+Labels = Mapping[str, str]
+
+
+@frozen(kw_only=True)
+class Rules:
+    """All that routing knows besides the node."""
+
+    selectors: Mapping[str, Labels]
+    """Of the usable RBLNDrivers, by name."""
+    unusable: Collection[str] = ()
+    pools: Mapping[str, Sequence[Pool]] = EMPTY
+    """The pools that exist, by owner."""
+    has_policy: bool = True
+    rds: bool = False
+    auto_upgrade: bool = False
+
+
+class Route(NamedTuple):
+    """What routing keeps on a node."""
+
+    placement: Placement = Placement()
+    platform: Platform | None = None
+    pending: Placement | None = None
+    tie: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(node: Node) -> "Route":
+        now = placement.present(node)
+        noted = node.annotations.get(PLATFORM, "")
+        platform = (Platform.parse(noted) or Platform.of(node.labels)) if now.pool else None
+        tie = tuple(filter(None, node.annotations.get(TIE, "").split(",")))
+        return Route(now, platform, placement.pending(node), tie)
+
+    def patch(self, node: Node) -> Manifest | None:
+        """What to write so that the node has this route; None if it has."""
+        notes = {
+            placement.NEXT: None if self.pending is None else str(self.pending),
+            PLATFORM: None if self.platform is None else str(self.platform),
+            TIE: ",".join(self.tie) or None,
+        }
+        labels = {k: v for k, v in self.placement.labels.items() if node.labels.get(k) != v}
+        notes = {k: v for k, v in notes.items() if node.annotations.get(k) != v}
+        return {"metadata": {"labels": labels, "annotations": notes}} if labels or notes else None
+
+
+def in_scope(node: Node) -> bool:
+    return node.labels.get(names.DEPLOY_DRIVER) == "true"
+
+
+def matches(selector: Labels, labels: Labels) -> bool:
+    return all(labels.get(key) == value for key, value in selector.items())
+
+
+def choose_owner(
+    labels: Labels, selectors: Mapping[str, Labels], current: str
+) -> tuple[str, tuple[str, ...]]:
+    """The owner (empty for none), and those that tie. The most specific selector wins."""
+    matching = {name: set(s.items()) for name, s in selectors.items() if matches(s, labels)}
+    best = sorted(
+        name
+        for name, pairs in matching.items()
+        if not any(pairs < other for other in matching.values())
+    )
+    if len(best) == 1:
+        return best[0], ()
+    return current if current in matching else "", tuple(best)
+
+
+def route(node: Node, driver_pod: Pod | None, rules: Rules) -> Route:
+    """The node's next route. `driver_pod` is the one that its present owner runs there."""
+    if not in_scope(node):
+        return Route()
+    now, live = Route.of(node), Platform.of(node.labels)
+    owner = now.placement.owner
+    has_owner = owner in rules.selectors or owner in rules.unusable
+    if not rules.has_policy:
+        return now if has_owner else Route()
+    if has_owner and not now.placement.pool and driver_pod:
+        now = _inherit(now, driver_pod, live)
+    is_placed = has_owner and bool(now.placement.pool)
+
+    if is_placed and live is None:
+        # Selectors rest on NFD's labels as well, so nothing can be judged until they are back.
+        is_wanted = now.pending is not None and now.pending.owner in ("", *rules.selectors)
+        return now if is_wanted else now._replace(pending=None)
+    stays_alike = is_placed and live == now.platform
+    if owner in rules.unusable and stays_alike:
+        return Route(now.placement, live)
+
+    wanted = _destination(node, live or now.platform, rules)
+    if wanted.placement != now.placement and stays_alike and rules.auto_upgrade and driver_pod:
+        return Route(now.placement, live, wanted.placement, wanted.tie)
+    return wanted
+
+
+def _inherit(now: Route, pod: Pod, live: Platform | None) -> Route:
+    """The vendor's operator writes no pool label, but its pod tells the pool."""
+    platform, pool = Platform.of(pod.node_selector) or live, pod.labels.get(POOL_OF_POD)
+    if not (platform and pool):
+        return now
+    return now._replace(placement=Placement(now.placement.owner, pool), platform=platform)
+
+
+def _destination(node: Node, platform: Platform | None, rules: Rules) -> Route:
+    owner = node.labels.get(names.OWNER, "")
+    tie: tuple[str, ...] = ()
+    if owner not in rules.unusable:
+        labels = {**platform.labels, **node.labels} if platform else node.labels
+        owner, tie = choose_owner(labels, rules.selectors, owner)
+    if not (owner and platform):
+        return Route(Placement(owner), tie=tie)
+    rds = rules.rds and node.labels.get(names.RDS_PRESENT) == "true"
+    pool = pool_for(platform, rds, rules.pools.get(owner, ()))
+    return Route(Placement(owner, pool.name), platform, tie=tie)

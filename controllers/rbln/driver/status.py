@@ -1,0 +1,255 @@
+"""An RBLNDriver's status, from a snapshot. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from rbln_operator.kinds import DaemonSet
+from rbln_operator.kube import EMPTY, Condition, find_condition, with_conditions
+
+from .. import names
+from ..api.driver import DriverStatus, PoolState, PoolStatus, SmdStatus
+from .instance import ERROR, INVALID_SPEC, Instance
+
+READY = "AllDriverPoolsReady"
+NO_POLICY = "MissingClusterPolicy"
+NO_FAMILY = "DriverFamilyLabelMissing"
+NO_IMAGE = "DriverImageNotFound"
+POOL_NOT_READY = "DriverPoolNotReady"
+SMD_NOT_READY = "SmdNotReady"
+TIE = "ConflictingNodeSelector"
+
+SMD_ERROR = "SmdError"
+"""A condition that the RSMD reconciler keeps for as long as it fails."""
+MOST_NODES, _MOST_IMAGES, _MOST_POOLS, LONGEST_ERROR = 5, 3, 20, 1000
+
+_WARNED_ONCE = (INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY)
+
+
+class Nodes(NamedTuple):
+    total: int = 0
+    first: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"{_nodes(self.total)} ({_some(self.first, MOST_NODES, self.total)})"
+
+
+@frozen(kw_only=True)
+class PoolReport:
+    """A pool that nodes are in, or wait to move to."""
+
+    name: str
+    """Its DaemonSet's."""
+    nodes: int
+    """How many are in it now."""
+    image: str
+    missing: bool = False
+    checking: bool = False
+    unreadable_secrets: Mapping[str, str] = EMPTY
+    waiting: str = ""
+    """Why its DaemonSet is not as wanted yet."""
+
+
+@frozen(kw_only=True)
+class Snapshot:
+    instance: Instance
+    has_policy: bool = True
+    failure: str = ""
+    pools: Sequence[PoolReport] = ()
+    daemon_sets: Mapping[str, DaemonSet] = EMPTY
+    smd: DaemonSet | None = None
+    owned: int = 0
+    arriving: int = 0
+    without_family: Nodes = Nodes()
+    tied: Nodes = Nodes()
+    unrouted: str = ""
+    """A node that is the instance's to serve and has not been routed yet."""
+    left_behind: int = 0
+    """How many nodes run an older driver that no rollout will replace."""
+
+
+class Verdict(NamedTuple):
+    reason: str
+    message: str = ""
+    passing: bool = False
+    """Nothing is wrong, and a step of ours or of Kubernetes is moments away."""
+
+
+def state_of(daemon_set: DaemonSet) -> PoolState:
+    is_ready = 0 < daemon_set.desired == daemon_set.ready and not daemon_set.unavailable
+    return "ready" if is_ready else "progressing"
+
+
+def smd_status(daemon_set: DaemonSet | None) -> SmdStatus | None:
+    if daemon_set is None:
+        return None
+    return SmdStatus(desired=daemon_set.desired, ready=daemon_set.ready, state=state_of(daemon_set))
+
+
+def judge(seen: Snapshot) -> Verdict:
+    """The reason of the Ready condition. The first that applies wins."""
+    stored = seen.instance.status or DriverStatus()
+    if not seen.has_policy:
+        return Verdict(NO_POLICY, "There is no RBLNClusterPolicy; create one")
+    if problem := seen.instance.problem:
+        return Verdict(problem.reason, f"{problem.message}. What is running is left as it is")
+    smd_error = find_condition(stored.conditions, SMD_ERROR)
+    if failure := seen.failure or (smd_error and smd_error.message):
+        return Verdict(ERROR, failure[:LONGEST_ERROR])
+    missing = _missing_images(seen.pools)
+    if seen.without_family.total:
+        message = f"No usable {names.FAMILY} label on {seen.without_family}"
+        return Verdict(NO_FAMILY, ". ".join(filter(None, (message, missing))))
+    if missing:
+        return Verdict(NO_IMAGE, missing)
+    if verdict := _pools_not_ready(seen) or _smd_not_ready(seen) or _still_settling(seen, stored):
+        return verdict
+    if seen.tied.total:
+        advice = "make one selector a superset of the others"
+        return Verdict(TIE, f"nodeSelector ties with another RBLNDriver's on {seen.tied}; {advice}")
+    return Verdict(READY, _all_is_well(seen))
+
+
+def _missing_images(pools: Sequence[PoolReport]) -> str:
+    if not (missing := [pool for pool in pools if pool.missing]):
+        return ""
+    images = _some([f"{pool.name} needs {pool.image}" for pool in missing], _MOST_IMAGES)
+    message = f"The registry lacks the image of {len(missing)} of {len(pools)} pools: {images}"
+    if secrets := [f"{name} ({why})" for name, why in missing[0].unreadable_secrets.items()]:
+        message += f". Unusable pull Secrets: {_some(secrets, _MOST_IMAGES)}"
+    return message
+
+
+def _pools_not_ready(seen: Snapshot) -> Verdict | None:
+    lagging = []
+    for pool in (pool for pool in seen.pools if pool.nodes):
+        if (daemon_set := seen.daemon_sets.get(pool.name)) is None:
+            lagging.append(f"{pool.name}(0/{pool.nodes}): {pool.waiting or 'it is being created'}")
+        elif state_of(daemon_set) != "ready":
+            lagging.append(f"{pool.name}({daemon_set.ready}/{daemon_set.desired})")
+    return Verdict(POOL_NOT_READY, f"Not ready: {_some(lagging, _MOST_POOLS)}") if lagging else None
+
+
+def _smd_not_ready(seen: Snapshot) -> Verdict | None:
+    smd = seen.smd
+    if not any(pool.nodes for pool in seen.pools):
+        return None
+    if smd is None or smd.terminating:
+        return Verdict(SMD_NOT_READY, f"DaemonSet {seen.instance.name}-smd is being created")
+    if not smd.desired:
+        return Verdict(SMD_NOT_READY, f"No node is eligible for RSMD; see {names.DEPLOY_SMD}")
+    if state_of(smd) != "ready":
+        return Verdict(SMD_NOT_READY, f"Not ready: {smd.name}({smd.ready}/{smd.desired})")
+    return None
+
+
+def _still_settling(seen: Snapshot, stored: DriverStatus) -> Verdict | None:
+    """All pods are ready, but not everything reflects the present spec yet."""
+    if seen.unrouted:
+        return Verdict(POOL_NOT_READY, f"Node {seen.unrouted} is being routed", passing=True)
+    for pool in seen.pools:
+        daemon_set = seen.daemon_sets.get(pool.name)
+        if pool.waiting or not (daemon_set and daemon_set.observed):
+            why = pool.waiting or "the DaemonSet controller has yet to see it"
+            return Verdict(POOL_NOT_READY, f"{pool.name} is not up to date: {why}", passing=True)
+    smd, version = seen.smd, seen.instance.spec.version
+    is_current = smd and smd.observed and smd.annotations.get(names.VERSION) == version
+    if (seen.pools and not is_current) or stored.smd != smd_status(smd):
+        return Verdict(SMD_NOT_READY, f"RSMD is being brought to version {version}", passing=True)
+    return None
+
+
+def _all_is_well(seen: Snapshot) -> str:
+    ready = sum(each.ready for each in seen.daemon_sets.values())
+    desired = sum(each.desired for each in seen.daemon_sets.values())
+    parts = [f"The driver is ready on {ready} of {_nodes(desired)}"]
+    if not seen.owned:
+        parts = ["This RBLNDriver owns no node"]
+    if seen.arriving:
+        parts.append(f"The rollout has yet to move {_nodes(seen.arriving)} here")
+    if seen.left_behind:
+        parts.append(
+            f"An older driver still runs on {_nodes(seen.left_behind)}, because autoUpgrade is "
+            "off; turn it on in the RBLNClusterPolicy, or delete their driver pods"
+        )
+    return ". ".join(parts)
+
+
+def may_wait(seen: Snapshot, verdict: Verdict) -> bool:
+    """Whether the stored Ready condition should stand a moment longer, rather than flap.
+
+    It keeps its `observedGeneration`, so it claims nothing about a newer spec.
+    """
+    stored = ready_condition(seen.instance.status)
+    if stored is None or verdict.reason in (NO_POLICY, INVALID_SPEC, ERROR):
+        return False
+    return verdict.passing or (stored.reason == NO_IMAGE and any(p.checking for p in seen.pools))
+
+
+def ready_condition(status: DriverStatus | None) -> Condition | None:
+    return find_condition(status.conditions, "Ready") if status else None
+
+
+def next_status(seen: Snapshot, verdict: Verdict | None, namespace: str) -> DriverStatus:
+    """Without a verdict the conditions stay. `smd` is the RSMD reconciler's, and always does."""
+    status = evolve(seen.instance.status or DriverStatus(), namespace=namespace)
+    if verdict is None or verdict.reason not in (NO_POLICY, INVALID_SPEC, ERROR):
+        pools = tuple(
+            PoolStatus(name=name, desired=each.desired, ready=each.ready, state=state_of(each))
+            for name, each in sorted(seen.daemon_sets.items())
+        )
+        desired, ready = sum(p.desired for p in pools), sum(p.ready for p in pools)
+        status = evolve(status, node_pools=pools, desired_nodes=desired, ready_nodes=ready)
+    if verdict is None:
+        return status
+
+    (reason, message, _), generation = verdict, seen.instance.generation
+    updates = [Condition.of("Ready", reason == READY, reason, message, generation=generation)]
+    if reason == ERROR:
+        updates.append(Condition.of(ERROR, True, "ReconcileFailed", message, generation=generation))
+    elif reason == READY:
+        updates.append(Condition.of(ERROR, False, READY, generation=generation))
+    return evolve(
+        status,
+        state="ready" if reason == READY else "notReady",
+        conditions=with_conditions(status.conditions, *updates),
+        warned_of=tuple(sorted(_warned(status, generation) | {reason} & set(_WARNED_ONCE))),
+        desired_nodes=status.desired_nodes or 0,
+        ready_nodes=status.ready_nodes or 0,
+    )
+
+
+def news(old: DriverStatus | None, new: DriverStatus) -> tuple[str, str] | None:
+    """The reason and message of the event that this change of status deserves, if any."""
+    before, now = ready_condition(old), ready_condition(new)
+    if now is None or now == before:
+        return None
+    if now.reason == READY:
+        return None if old and old.state == "ready" else ("DriverReady", now.message)
+    if now.reason == ERROR:
+        if before and (before.reason, before.observed_generation) == (
+            ERROR,
+            now.observed_generation,
+        ):
+            return None
+        return "DriverInstallFailed", now.message
+    if now.reason in _WARNED_ONCE and now.reason not in _warned(old, now.observed_generation):
+        return now.reason, now.message
+    return None
+
+
+def _warned(status: DriverStatus | None, generation: int | None) -> set[str]:
+    ready = ready_condition(status)
+    if not (status and ready and ready.observed_generation == generation):
+        return set()
+    return {*status.warned_of, ready.reason} & set(_WARNED_ONCE)
+
+
+def _nodes(count: int) -> str:
+    return "1 node" if count == 1 else f"{count} nodes"
+
+
+def _some(items: Sequence[str], most: int, total: int = 0) -> str:
+    more = (total or len(items)) - len(items[:most])
+    return ", ".join(items[:most]) + (f" and {more} more" if more else "")

@@ -1,0 +1,181 @@
+"""RSMD, the system management daemon: one DaemonSet for each RBLNDriver, at the driver's version.
+
+Its pods are never deleted here. Each start of a driver pod pauses the node's deploy label, and
+the pod then comes back from the present template.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from attrs import evolve
+
+from rbln_operator import Context, Controller, Key, Watch
+from rbln_operator.kinds import DaemonSet
+from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_conditions
+from rbln_operator.runtime import Cache, KeyedController, generation_changed
+
+from . import names, pods, rbac
+from .api import RBLNClusterPolicy, RBLNDriver
+from .api.driver import DriverStatus
+from .driver.instance import Instance, driver_sets, every_instance, instances_of
+from .driver.manifests import VALIDATIONS, script
+from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
+from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
+from .installation import Installation, active_policy
+
+_LEGACY = "rbln-daemon"
+"""The DaemonSet that did this job in older releases, on the same port."""
+_COALESCE_SECONDS = 0.1
+_HOST_PATHS: Sequence[tuple[str, str, pods.HostPathType]] = (
+    ("host-var-run", "/var/run", "Directory"),
+    ("host-sys", "/sys", "Directory"),
+    ("host-debug", "/sys/kernel/debug", "Directory"),
+    ("host-log-rebellions", "/var/log/rebellions", "DirectoryOrCreate"),
+)
+
+
+def controllers(installation: Installation) -> list[KeyedController]:
+    return [_Reconciler(installation).controller()]
+
+
+def target_version(wanted: str, drivers: Sequence[DaemonSet], smd: DaemonSet | None) -> str | None:
+    """The wanted version once a driver DaemonSet carries it, so that RSMD never runs ahead.
+
+    None while there is nothing to go by, as in the midst of a takeover.
+    """
+    carried = [each.annotations.get(names.VERSION) for each in drivers]
+    if wanted in carried:
+        return wanted
+    return smd.annotations.get(names.VERSION) if smd else next(filter(None, carried), None)
+
+
+def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
+    spec, manager = driver.spec, driver.spec.manager
+    labels = {**pods.labels(names.SMD), names.INSTANCE: driver.name}
+    wait = {
+        "name": "driver-validation",
+        "image": pods.image_reference(manager.registry, manager.image, manager.version),
+        "imagePullPolicy": pods.pull_policy(manager.version, manager.image_pull_policy),
+        "command": ["sh", "-c", script("wait-for-driver.sh")],
+        "securityContext": pods.privileged(as_root=False),
+        "volumeMounts": [
+            pods.mount(VALIDATIONS["name"], "/run/rbln/validations", propagation="HostToContainer")
+        ],
+    }
+    daemon = {
+        "name": names.SMD,
+        "image": pods.image_reference(spec.smd.registry, spec.smd.image, version),
+        "imagePullPolicy": pods.pull_policy(version, spec.image_pull_policy),
+        "ports": [{"name": names.SMD, "containerPort": 50051, "protocol": "TCP"}],
+        "resources": pods.with_default_requests(None),
+        "securityContext": pods.privileged(),
+        "volumeMounts": [pods.mount(name, path) for name, path, _ in _HOST_PATHS],
+    }
+    pod = {
+        "nodeSelector": {
+            names.DEPLOY_DRIVER: "true",
+            names.OWNER: driver.name,
+            names.DEPLOY_SMD: "true",
+        },
+        "serviceAccountName": names.SMD,
+        "hostNetwork": True,
+        "terminationGracePeriodSeconds": 0,
+        "priorityClassName": spec.priority_class_name or None,
+        "tolerations": spec.tolerations or None,
+        "imagePullSecrets": pods.pull_secrets(spec.image_pull_secrets, manager.image_pull_secrets),
+        "initContainers": [wait],
+        "containers": [daemon],
+        "volumes": [*(pods.host_path(*each) for each in _HOST_PATHS), VALIDATIONS],
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {
+            "name": f"{driver.name}-smd",
+            "namespace": namespace,
+            "labels": labels,
+            "annotations": {names.VERSION: version},
+        },
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "updateStrategy": {"type": "OnDelete"},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    }
+
+
+class _Reconciler:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._daemon_sets = DaemonSets()
+        self._shared = [
+            rbac.service_account(names.SMD, installation.namespace),
+            *rbac.role(names.SMD, installation.namespace, (), openshift=installation.openshift),
+        ]
+
+    def controller(self) -> Controller:
+        return Controller(
+            Instance,
+            self._reconcile,
+            name="rsmd",
+            when=generation_changed,
+            watches=[
+                Watch(RBLNClusterPolicy, every_instance, when=generation_changed),
+                Watch(self._installation.daemon_sets, _concerned_with, after=_COALESCE_SECONDS),
+                *shared_watches(self._shared),
+            ],
+        )
+
+    async def _reconcile(self, instance: Instance, ctx: Context) -> None:
+        if instance.terminating or instance.problem or active_policy(ctx.cache) is None:
+            return
+        try:
+            await self._keep(instance, ctx)
+        except Conflict:
+            raise
+        except (KubeError, NameTaken) as error:
+            await self._report(instance.key, ctx, f"RSMD: {error}"[:LONGEST_ERROR])
+            if isinstance(error, KubeError):
+                raise
+        else:
+            await self._report(instance.key, ctx)
+
+    async def _keep(self, instance: Instance, ctx: Context) -> None:
+        await apply_shared(ctx, *self._shared)
+        own = self._own(ctx.cache, instance.name)
+        if not (drivers := driver_sets(ctx.cache, self._installation, instance.name)):
+            if own:
+                await self._daemon_sets.delete(ctx, own)
+            return
+        check_name(self._get(ctx.cache, f"{instance.name}-smd"), instance.name, names.SMD)
+        version = target_version(instance.spec.version, drivers, own)
+        if version is None or (own and own.terminating):
+            return
+        if legacy := self._get(ctx.cache, _LEGACY):
+            await self._daemon_sets.delete(ctx, legacy)
+        manifest = daemon_set(instance, version, self._installation.namespace)
+        await self._daemon_sets.write(ctx, manifest, instance, own)
+
+    async def _report(self, key: Key, ctx: Context, failure: str = "") -> None:
+        """The driver's reconciler turns a failure into the Ready and Error conditions."""
+        if (fresh := ctx.cache.get(Instance, key)) is None:
+            return
+        status = fresh.status or DriverStatus()
+        if failure:
+            error = Condition.of(SMD_ERROR, True, "ReconcileFailed", failure)
+            status = evolve(status, conditions=with_conditions(status.conditions, error))
+        else:
+            others = tuple(each for each in status.conditions if each.type != SMD_ERROR)
+            smd = smd_status(self._own(ctx.cache, key.name))
+            status = evolve(status, conditions=others, smd=smd)
+        await ctx.set_status(fresh, status)
+
+    def _get(self, cache: Cache, name: str) -> DaemonSet | None:
+        return cache.get(self._installation.daemon_sets, Key(self._installation.namespace, name))
+
+    def _own(self, cache: Cache, instance: str) -> DaemonSet | None:
+        found = self._get(cache, f"{instance}-smd")
+        return found if found and found.labels.get(names.INSTANCE) == instance else None
+
+
+def _concerned_with(changed: DaemonSet, cache: Cache) -> Iterable[Key]:
+    return (every_instance if changed.name == _LEGACY else instances_of)(changed, cache)
