@@ -1,6 +1,25 @@
-"""Rolls a new driver over a fleet, for any accelerator."""
+"""Rolls a new driver over a fleet, for any accelerator. Describe yours as an `Accelerator`."""
 
+from ._accelerator import Accelerator, Input, Settings
+from ._engine import upgrade_controller
+from ._facts import Revision
 from ._policy import PodDeletion, UpgradePolicy, WaitForCompletion
 from ._progress import Progress
+from ._report import CONDITION_TYPES, Survey
+from ._states import Keys, State
 
-__all__ = ["PodDeletion", "Progress", "UpgradePolicy", "WaitForCompletion"]
+__all__ = [
+    "CONDITION_TYPES",
+    "Accelerator",
+    "Input",
+    "Keys",
+    "PodDeletion",
+    "Progress",
+    "Revision",
+    "Settings",
+    "State",
+    "Survey",
+    "UpgradePolicy",
+    "WaitForCompletion",
+    "upgrade_controller",
+]

@@ -1,0 +1,143 @@
+"""The upgrade reconciler: the library's engine, told what is particular to Rebellions NPUs."""
+
+from attrs import evolve
+
+from rbln_operator import Context, Key, Requeue, View
+from rbln_operator.kinds import DaemonSet, Node, Pod
+from rbln_operator.kube import with_conditions
+from rbln_operator.nodes import Devices, Edit, Workload, near_miss_warner
+from rbln_operator.rollout import (
+    CONDITION_TYPES,
+    Accelerator,
+    Input,
+    Keys,
+    Revision,
+    Settings,
+    Survey,
+    UpgradePolicy,
+    upgrade_controller,
+)
+from rbln_operator.runtime import Cache, KeyedController, changed, generation_changed
+
+from . import driver, names, placement
+from .api import RBLNClusterPolicy, RBLNDriver
+from .api.policy import PolicyStatus
+from .installation import Installation, active_policy
+
+_CONVENTIONAL = Keys.with_prefix("rebellions.ai/npu-driver-upgrade")
+KEYS = evolve(
+    _CONVENTIONAL,
+    claims=evolve(_CONVENTIONAL.claims, cleared=("rebellions.ai/npu-pod-eviction-blocked",)),
+)
+_RESOURCES = ("rebellions.ai/",)
+
+
+def controllers(installation: Installation) -> list[KeyedController]:
+    return [
+        upgrade_controller(Npu(installation)),
+        near_miss_warner(
+            "ignored-npu-settings",
+            labels=[KEYS.skip, names.DEPLOY_SKIP, names.RDS_PRESENT],
+            annotations=[KEYS.requested],
+        ),
+    ]
+
+
+class Npu(Accelerator):
+    keys = KEYS
+    driver_labels = f"{names.COMPONENT}={names.DRIVER}"
+    validator_labels = f"{names.APP_LABEL}={names.APP},{names.COMPONENT}={names.VALIDATOR}"
+    reports_on = View(RBLNClusterPolicy)
+
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self.daemon_sets = installation.daemon_sets
+        self.pods_by_node = installation.pods_by_node
+        self.inputs = [
+            Input(View(RBLNClusterPolicy), changed(lambda p: (p.generation, _is_observed(p)))),
+            Input(View(RBLNDriver), generation_changed),
+            Input(installation.daemon_sets, changed(_smd_version)),
+        ]
+
+    def settings(self, cache: Cache) -> Settings | None:
+        policy = active_policy(cache)
+        if cache.unreadable(RBLNClusterPolicy) or (policy and not _is_observed(policy)):
+            return None
+        if policy is None:
+            return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
+        name = policy.spec.device_class
+        devices = Devices(
+            resource_prefixes=_RESOURCES,
+            device_classes=(name,),
+            drivers=(name,),
+            ignored_classes=(f"vfio-{name}",),
+        )
+        return Settings(policy.spec.upgrades, devices)
+
+    def revision(self, obj: Pod | DaemonSet) -> Revision:
+        annotations = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
+        digests = (each.env.get(names.DIGEST_VARIABLE) for each in obj.init_containers)
+        return Revision(next(filter(None, digests), ""), annotations.get(names.TEMPLATE_HASH, ""))
+
+    def manages(self, node: Node) -> bool:
+        return node.labels.get(names.DEPLOY_DRIVER) == "true"
+
+    def expects_driver(self, node: Node) -> bool:
+        return names.OWNER in node.labels
+
+    def is_own(self, pod: Workload) -> bool:
+        installation = self._installation
+        return pod.namespace == installation.namespace and (
+            pod.name == installation.own_pod
+            or (pod.is_daemon and pod.labels.get(names.APP_LABEL) == names.APP)
+        )
+
+    def held_back(self, node: Node, daemon_set: DaemonSet, cache: Cache) -> str:
+        if node.annotations.get(names.UPGRADE_ENABLED) != "true":
+            # Without it the driver manager would cordon and evict by itself.
+            return f"the annotation {names.UPGRADE_ENABLED}"
+        instance = daemon_set.labels.get(names.INSTANCE, "")
+        if (owner := cache.get(RBLNDriver, instance)) is None:
+            return f"RBLNDriver {instance}"
+        version = owner.spec.version
+        if daemon_set.annotations.get(names.VERSION) != version:
+            return f"RBLNDriver {instance} to put version {version} into {daemon_set.name}"
+        # RSMD returns with the driver, from whatever template its DaemonSet has by then.
+        smd = cache.get(self.daemon_sets, Key(daemon_set.namespace, f"{instance}-smd"))
+        if smd is None or _smd_version(smd) != version:
+            return f"DaemonSet {instance}-smd to carry version {version}"
+        return ""
+
+    def move(self, node: Node) -> Edit | None:
+        destination = placement.pending(node)
+        if destination is None:
+            return None
+        return Edit(labels=destination.labels, annotations={placement.NEXT: None})
+
+    def moved(self, before: Node, after: Node, ctx: Context) -> None:
+        driver.announce_move(ctx.events, after, placement.present(before), placement.present(after))
+
+    async def publish(self, survey: Survey | None, ctx: Context) -> Requeue | None:
+        active, valid_for = active_policy(ctx.cache), None
+        for policy in ctx.cache.all(RBLNClusterPolicy):
+            status = policy.status or PolicyStatus()
+            if survey and active and policy.uid == active.uid:
+                progress, ours, valid_for = survey.report(status.driver_upgrade, policy.generation)
+                conditions = with_conditions(status.conditions, *ours)
+            else:
+                progress = None
+                conditions = tuple(c for c in status.conditions if c.type not in CONDITION_TYPES)
+            await ctx.set_status(
+                policy, evolve(status, driver_upgrade=progress, conditions=conditions)
+            )
+        return None if valid_for is None else Requeue(after=valid_for)
+
+
+def _is_observed(policy: RBLNClusterPolicy) -> bool:
+    return policy.status is not None and policy.status.observed_generation == policy.generation
+
+
+def _smd_version(daemon_set: DaemonSet) -> str | None:
+    """The version that new RSMD pods get, if this is an RSMD DaemonSet and that is certain."""
+    is_smd = daemon_set.labels.get(names.COMPONENT) == names.SMD
+    return daemon_set.annotations.get(names.VERSION) if is_smd and daemon_set.observed else None

@@ -1,0 +1,64 @@
+"""A change to a node, as a value that pure code can make and tests can apply."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from attrs import frozen
+
+from ..kinds import Node
+from ..kube import EMPTY, Client
+
+
+@frozen(kw_only=True)
+class Edit:
+    """Labels and annotations to set, or with `None` to remove. `a | b` is `a`, then `b`."""
+
+    labels: Mapping[str, str | None] = EMPTY
+    annotations: Mapping[str, str | None] = EMPTY
+    unschedulable: bool | None = None
+
+    def __or__(self, later: "Edit") -> "Edit":
+        return Edit(
+            labels={**self.labels, **later.labels},
+            annotations={**self.annotations, **later.annotations},
+            unschedulable=self.unschedulable
+            if later.unschedulable is None
+            else later.unschedulable,
+        )
+
+    def changes(self, node: Node) -> bool:
+        return bool(self._patch(node))
+
+    def applied_to(self, node: Node) -> Node:
+        """What the node would look like."""
+        return node.replace(
+            labels=_merged(node.labels, self.labels),
+            annotations=_merged(node.annotations, self.annotations),
+            unschedulable=node.unschedulable if self.unschedulable is None else self.unschedulable,
+        )
+
+    async def write(self, client: Client, node: Node) -> Node:
+        """All in one write. Raises `Conflict` unless the node is still as it was read."""
+        patch = self._patch(node)
+        return await client.patch(node, patch, if_unchanged=True) if patch else node
+
+    def _patch(self, node: Node) -> dict[str, Any]:
+        metadata = {
+            "labels": _differences(node.labels, self.labels),
+            "annotations": _differences(node.annotations, self.annotations),
+        }
+        patch: dict[str, Any] = {}
+        if any(metadata.values()):
+            patch["metadata"] = {name: keys for name, keys in metadata.items() if keys}
+        if self.unschedulable not in (None, node.unschedulable):
+            patch["spec"] = {"unschedulable": self.unschedulable}
+        return patch
+
+
+def _differences(now: Mapping[str, str], wanted: Mapping[str, str | None]) -> dict[str, str | None]:
+    return {key: value for key, value in wanted.items() if now.get(key) != value}
+
+
+def _merged(now: Mapping[str, str], wanted: Mapping[str, str | None]) -> Mapping[str, str]:
+    return MappingProxyType({k: v for k, v in {**now, **wanted}.items() if v is not None})

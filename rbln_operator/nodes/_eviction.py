@@ -1,0 +1,144 @@
+"""Emptying a node through the Eviction API, and saying what stands in the way."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from ..kube import ApiError, Client, ConnectionFailed, NotFound
+from ._workloads import Budget, Workload
+
+_RETRY_SECONDS = 5
+_RETRY_SOON_SECONDS = 1
+_RETRY_SLOWLY_SECONDS = 30
+_AT_ONCE = 16
+
+
+class Block(Enum):
+    """Why a pod may not be evicted at all."""
+
+    EMPTY_DIR = "use emptyDir volumes"
+    NO_CONTROLLER = "declare no controller"
+    DAEMON_SET = "are DaemonSet-managed"
+    MIRROR = "were not evictable"
+
+
+def blocks(
+    pods: Iterable[Workload], *, force: bool, delete_empty_dir: bool
+) -> dict[Block, list[Workload]]:
+    """The pods that stop a drain before it begins. One that is on its way out does not."""
+    found: dict[Block, list[Workload]] = {block: [] for block in Block}
+    for pod in pods:
+        if pod.terminating:
+            continue
+        if pod.is_daemon:
+            found[Block.DAEMON_SET].append(pod)
+        elif pod.has_empty_dir and not delete_empty_dir:
+            found[Block.EMPTY_DIR].append(pod)
+        elif pod.controller is None and not force:
+            found[Block.NO_CONTROLLER].append(pod)
+        elif pod.is_mirror:
+            found[Block.MIRROR].append(pod)
+    return {block: blocked for block, blocked in found.items() if blocked}
+
+
+class Refusal(NamedTuple):
+    message: str
+    final: bool = False
+    """Asking again cannot help."""
+
+
+def why_present(pod: Workload, budgets: Iterable[Budget], refusal: Refusal | None) -> str:
+    """What keeps a pod that is to be evicted on its node, naming the pod and its budget."""
+    covering = [budget for budget in budgets if budget.covers(pod)]
+    if pod.terminating:
+        return f"{pod.key} is still terminating"
+    if refusal and refusal.final:
+        return f"{pod.key} was refused: {refusal.message}"
+    if len(covering) > 1:
+        names = " and ".join(str(budget.key) for budget in covering[:2])
+        return f"{pod.key} is under more than one PodDisruptionBudget: {names}"
+    if covering and (refusal or covering[0].allowed <= 0):
+        return f"{pod.key} is protected by PodDisruptionBudget {covering[0].key}"
+    return f"{pod.key} was refused: {refusal.message}" if refusal else f"{pod.key} is being evicted"
+
+
+class _Attempt(NamedTuple):
+    again_at: float
+    budgets: Sequence[Budget]
+
+
+class Evictor:
+    """Evicts the pods of one drain, each once and with its own grace period.
+
+    It never deletes a pod, so a budget always holds. What it remembers only saves requests.
+    """
+
+    def __init__(self) -> None:
+        self._refusals: dict[str, Refusal] = {}
+        self._attempts: dict[str, _Attempt] = {}
+        self._settled: set[str] = set()
+
+    @property
+    def refusals(self) -> Mapping[str, Refusal]:
+        """By pod UID, the last answer that was not a yes."""
+        return self._refusals
+
+    async def evict(
+        self, client: Client, pods: Iterable[Workload], budgets: Sequence[Budget]
+    ) -> float | None:
+        """Ask for those pods that are due. Returns the seconds until a refused one is due again.
+
+        A pod is due at once when its budget has changed.
+        """
+        now, limit = asyncio.get_running_loop().time, asyncio.Semaphore(_AT_ONCE)
+
+        async def ask_if_due(pod: Workload) -> None:
+            its_budgets = [budget for budget in budgets if budget.covers(pod)]
+            last = self._attempts.get(pod.uid)
+            if last is None or last.again_at <= now() or last.budgets != its_budgets:
+                async with limit:
+                    pause = await self._ask(client, pod)
+                if pause is None:
+                    self._settled.add(pod.uid)
+                else:
+                    self._attempts[pod.uid] = _Attempt(now() + pause, its_budgets)
+
+        open_pods = [pod for pod in pods if not pod.terminating and pod.uid not in self._settled]
+        # Every request ends before an error leaves here, so none outlives its reconcile.
+        for result in await asyncio.gather(*map(ask_if_due, open_pods), return_exceptions=True):
+            if result is not None:
+                raise result
+        due = [self._attempts[p.uid].again_at for p in open_pods if p.uid not in self._settled]
+        return max(min(due) - now(), 0) if due else None
+
+    async def _ask(self, client: Client, pod: Workload) -> float | None:
+        """The seconds to wait before asking again, or None if there is no need or no use."""
+        self._refusals.pop(pod.uid, None)
+        try:
+            await client.evict(pod)
+        except NotFound:
+            pass
+        except ConnectionFailed as error:
+            self._refusals[pod.uid] = Refusal(str(error))
+            return _RETRY_SOON_SECONDS
+        except ApiError as error:
+            if error.cause("NamespaceTerminating"):
+                return None  # the pod goes with its namespace
+            pause = _pause_after(error)
+            self._refusals[pod.uid] = Refusal(str(error), final=pause is None)
+            return pause
+        return None
+
+
+def _pause_after(error: ApiError) -> float | None:
+    if "more than one PodDisruptionBudget" in error.message:
+        return _RETRY_SLOWLY_SECONDS
+    if error.code == 403 and error.details.get("kind") == "poddisruptionbudget":
+        return _RETRY_SLOWLY_SECONDS
+    if error.code == 429:
+        return error.retry_after or _RETRY_SECONDS
+    # After a 409 the name may be another pod's; the cache will then stop offering this one.
+    if error.code in (401, 409) or error.code >= 500:
+        return error.retry_after or _RETRY_SOON_SECONDS
+    return None

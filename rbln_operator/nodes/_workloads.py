@@ -1,0 +1,95 @@
+"""The little that a drain must know of every pod in the cluster, and of their budgets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..kube import EMPTY, Client, Manifest, Resource, Selector, View
+from ..kube._frozen import shared
+from ..runtime import Index
+
+
+class Workload(Resource, api_version="v1", kind="Pod"):
+    """A pod, in a few hundred bytes. Its annotations are not kept."""
+
+    node: str = ""
+    resources: tuple[str, ...] = ()
+    """The names of all that any container asks for, init containers and sidecars included."""
+    claims: tuple[str | None, ...] = ()
+    """The names of its ResourceClaims; None for one that is not generated yet."""
+    has_empty_dir: bool = False
+    is_mirror: bool = False
+
+    @property
+    def is_daemon(self) -> bool:
+        owner = self.controller
+        return owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        spec, annotations = raw["spec"], raw["metadata"].get("annotations") or EMPTY
+        return {
+            "annotations": EMPTY,
+            "node": shared(spec.get("nodeName", "")),
+            "resources": tuple(sorted(set(_resource_names(spec)))),
+            "claims": tuple(_claim_names(spec, raw.get("status") or EMPTY)),
+            "has_empty_dir": any("emptyDir" in volume for volume in spec.get("volumes") or ()),
+            "is_mirror": "kubernetes.io/config.mirror" in annotations,
+        }
+
+
+def _resource_names(spec: Manifest) -> Iterator[str]:
+    for container in (*spec["containers"], *(spec.get("initContainers") or ())):
+        resources = container.get("resources") or EMPTY
+        for amounts in (resources.get("requests"), resources.get("limits")):
+            yield from (name for name, amount in (amounts or EMPTY).items() if amount != "0")
+
+
+def _claim_names(spec: Manifest, status: Manifest) -> Iterator[str | None]:
+    generated = {each["name"]: each for each in status.get("resourceClaimStatuses") or ()}
+    for use in spec.get("resourceClaims") or ():
+        source = use if "resourceClaimName" in use else generated.get(use["name"])
+        if source is None:
+            yield None
+        elif name := source.get("resourceClaimName"):
+            yield name
+    if extended := status.get("extendedResourceClaimStatus"):
+        yield extended["resourceClaimName"]
+
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+WORKLOADS = View(Workload, fields=f"spec.nodeName!=,{_UNFINISHED}")
+"""Every pod that may hold a device: bound to a node, and not finished."""
+WORKLOADS_BY_NODE = Index(WORKLOADS, lambda pod: [pod.node])
+
+
+async def live_workloads(client: Client, node: str) -> list[Workload]:
+    """What `WORKLOADS_BY_NODE` holds for a node, as the server has it now."""
+    return await client.list(View(Workload, fields=f"spec.nodeName={node},{_UNFINISHED}"))
+
+
+class Budget(Resource, api_version="policy/v1", kind="PodDisruptionBudget"):
+    selector: Selector | None = None
+    allowed: int = 0
+    """How many more of its pods may be evicted just now."""
+    observed: bool = True
+
+    def covers(self, pod: Workload) -> bool:
+        return (
+            pod.namespace == self.namespace
+            and self.selector is not None
+            and self.selector.matches(pod.labels)
+        )
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        selector, status = raw.get("spec", EMPTY).get("selector"), raw.get("status") or EMPTY
+        return {
+            "annotations": EMPTY,
+            "selector": None if selector is None else Selector.from_manifest(selector),
+            "allowed": status.get("disruptionsAllowed", 0),
+            "observed": status.get("observedGeneration", 0) >= raw["metadata"].get("generation", 0),
+        }
+
+
+BUDGETS_BY_NAMESPACE = Index(Budget, lambda budget: [budget.namespace])

@@ -1,0 +1,138 @@
+"""Carries out one node's decisions. Whatever is remembered here only saves requests."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from attrs import Factory, define, evolve
+
+from ..kinds import Node
+from ..kube import Conflict
+from ..nodes import WORKLOADS_BY_NODE, Evictor, live_workloads
+from ..runtime import Context
+from ._accelerator import Accelerator, Settings
+from ._decide import decide
+from ._facts import Facts
+from ._observe import Observer
+from ._states import HOLDING, Keys, State
+from ._steps import Evict, Replace, Rest, Wait, Write
+
+_REPEAT_STUCK_SECONDS = 60
+_STALE_CACHE_SECONDS = 2
+
+
+@define
+class _Memo:
+    """Kept while a node is being emptied and restarted."""
+
+    evictor: Evictor = Factory(Evictor)
+    claimed: dict[str, bool] = Factory(dict)
+    cache_is_behind: bool = False
+    stuck_told: tuple[str, float] = ("", 0)
+
+
+class Actor:
+    def __init__(
+        self, accelerator: Accelerator, observer: Observer, clock: Callable[[], float]
+    ) -> None:
+        self._accelerator = accelerator
+        self._keys = accelerator.keys
+        self._observer = observer
+        self._clock = clock
+        self._memos: dict[str, _Memo] = {}
+
+    def forget(self, node: str) -> None:
+        self._memos.pop(node, None)
+
+    async def advance(self, node: Node, settings: Settings, ctx: Context) -> Wait | None:
+        """Take the node's next step. Whatever that changes brings the node up again."""
+        if self._keys.state_of(node) in (State.EVICTION, State.RESTART):
+            memo = self._memos.setdefault(node.name, _Memo())
+        else:
+            self.forget(node.name)
+            memo = _Memo()
+
+        live = memo.cache_is_behind
+        facts = await self._facts(node, settings, memo, ctx, live=live)
+        if facts and not live and isinstance(decide(facts, self._keys), Replace):
+            # The last check: no cache is trusted with the one step that cannot be undone.
+            facts = await self._facts(node, settings, memo, ctx, live=True)
+        wait = await self._take_step(facts, memo, ctx) if facts else None
+        if memo.cache_is_behind:
+            ctx.enqueue(node.key, after=_STALE_CACHE_SECONDS)
+        return wait
+
+    async def _take_step(self, facts: Facts, memo: _Memo, ctx: Context) -> Wait | None:
+        node = facts.node
+        match decide(facts, self._keys):
+            case Rest():
+                return None
+            case Write(edit, reason):
+                announce(node, await edit.write(ctx.client, node), reason, self._keys, ctx)
+                return None
+            case Replace(pod, None):
+                ctx.log.info("Deleting the driver pod", node=node.name, pod=pod.name)
+                with suppress(Conflict):  # the name is a newer pod's
+                    await ctx.client.delete(pod)
+                return None
+            case Replace(_, move):
+                assert move is not None
+                self._accelerator.moved(node, await move.write(ctx.client, node), ctx)
+                return None
+            case Evict(pods, wait):
+                again = await memo.evictor.evict(ctx.client, pods, facts.budgets)
+                if memo.evictor.refusals != facts.refusals:
+                    again = 0  # decide again, with the answers
+                if again is not None:
+                    ctx.enqueue(node.key, after=again)
+                return wait
+            case Wait() as wait:
+                self._tell_if_stuck(node, wait.stuck, memo, ctx)
+                return wait
+
+    async def _facts(
+        self, node: Node, settings: Settings, memo: _Memo, ctx: Context, *, live: bool
+    ) -> Facts | None:
+        """None if the node is gone."""
+        workloads = None
+        if live:
+            # The node first: if it is cordoned, no pod can be scheduled behind the list's back.
+            if (fresh := await ctx.client.get(Node, node.key)) is None or fresh.uid != node.uid:
+                return None
+            node, workloads = fresh, await live_workloads(ctx.client, node.name)
+        facts = self._observer.facts(ctx.cache, node, settings, self._clock(), workloads)
+        if live:
+            cached = {pod.uid for pod in ctx.cache.find(WORKLOADS_BY_NODE, node.name)}
+            memo.cache_is_behind = any(pod.uid not in cached for pod in facts.pods)
+
+        facts = evolve(facts, claimed=dict(memo.claimed), refusals=dict(memo.evictor.refusals))
+        if (node.name in self._memos or facts.driver.cannot_prepare) and facts.suspects:
+            memo.claimed |= await settings.devices.claimed_by(ctx.client, facts.suspects)
+            facts = evolve(facts, claimed=dict(memo.claimed))
+        return facts
+
+    def _tell_if_stuck(self, node: Node, stuck: str, memo: _Memo, ctx: Context) -> None:
+        if not stuck:
+            return
+        told, told_at = memo.stuck_told
+        if stuck != told or self._clock() >= told_at + _REPEAT_STUCK_SECONDS:
+            ctx.events.warning(node, "DriverUpgradePodStuck", f"The driver is stuck: {stuck}")
+            memo.stuck_told = stuck, self._clock()
+        ctx.enqueue(node.key, after=memo.stuck_told[1] + _REPEAT_STUCK_SECONDS - self._clock())
+
+
+def announce(before: Node, after: Node, reason: str, keys: Keys, ctx: Context) -> None:
+    """Log a change of state that has been written, and record its event."""
+    old, new = keys.state_of(before), keys.state_of(after)
+    if old is new:
+        return
+    why = reason or (after.annotations.get(keys.cause, "") if new is State.QUEUED else "")
+    details = {"reason": why} if why else {}
+    ctx.log.info("Node changed state", node=after.name, previousState=old, state=new, **details)
+    if new is State.CORDON:
+        ctx.events.normal(after, "DriverUpgradeStarted", "The driver upgrade has started")
+    elif new is State.DONE and old in HOLDING:
+        ctx.events.normal(after, "DriverUpgradeCompleted", "The driver upgrade is complete")
+    elif new is State.SKIPPED:
+        ctx.events.warning(after, "DriverUpgradeSkipped", f"Skipped in {old}: {reason}")
+    elif new is State.FAILED:
+        ctx.events.warning(after, "DriverUpgradeFailed", f"Failed in {old}: {reason}")

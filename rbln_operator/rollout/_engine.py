@@ -1,0 +1,213 @@
+"""The upgrade controller. Its keys are the nodes, and two more: admission and the status."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from ..kinds import DaemonSet, Node, Pod
+from ..kube import AlreadyExists, Conflict, Key, NotFound, encode
+from ..nodes import BUDGETS_BY_NAMESPACE, WORKLOADS, WORKLOADS_BY_NODE, Budget, Ledger, Workload
+from ..runtime import (
+    Backoff,
+    Cache,
+    Context,
+    KeyedController,
+    Requeue,
+    Watch,
+    changed,
+    content_changed,
+)
+from ._accelerator import Accelerator, Settings
+from ._act import Actor, announce
+from ._admission import admit
+from ._board import Board
+from ._decide import admission, decide
+from ._observe import Observer
+from ._report import MOST_NAMED, Remark, Survey
+from ._states import HOLDER, IN_FLIGHT, State
+from ._steps import AWAIT_SLOT
+
+_ADMISSION = Key("fleet", "admission")
+_STATUS = Key("fleet", "status")
+_STATUS_PAUSE = 0.5
+_WORKERS = 16
+_EMPTYING = (State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART)
+
+
+def upgrade_controller(
+    accelerator: Accelerator, *, name: str = "upgrade-controller"
+) -> KeyedController:
+    """The controller that rolls the accelerator's driver over its nodes. Use it in one manager."""
+    return _Engine(accelerator, time.time).controller(name)
+
+
+class _Engine:
+    def __init__(self, accelerator: Accelerator, clock: Callable[[], float]) -> None:
+        self._accelerator = accelerator
+        self._keys = accelerator.keys
+        self._namespace = accelerator.daemon_sets.namespace
+        self._clock = clock
+        self._observer = Observer(accelerator)
+        self._actor = Actor(accelerator, self._observer, clock)
+        self._board = Board()
+
+    def controller(self, name: str) -> KeyedController:
+        accelerator, observer = self._accelerator, self._observer
+        return KeyedController(
+            name,
+            self._reconcile,
+            watches=[
+                Watch(Node, self._if_involved, when=content_changed),
+                Watch(Node, _to(_ADMISSION), when=changed(self._standing)),
+                Watch(Node, _to(_STATUS), when=changed(self._keys.state_of), after=_STATUS_PAUSE),
+                Watch(accelerator.pods_by_node.view, self._node_of_operand, when=content_changed),
+                Watch(WORKLOADS, self._node_being_emptied, when=content_changed),
+                Watch(Budget, self._nodes_evicting, when=content_changed),
+                Watch(accelerator.daemon_sets, self._nodes_of_set, when=changed(self._template)),
+                Watch(Ledger.view(self._namespace), _to(_ADMISSION)),
+                Watch(accelerator.reports_on, _to(_STATUS), after=_STATUS_PAUSE),
+                *(Watch(view, self._everything, when=when) for view, when in accelerator.inputs),
+            ],
+            reads=[
+                observer.nodes,
+                observer.driver_sets,
+                accelerator.pods_by_node,
+                WORKLOADS_BY_NODE,
+                BUDGETS_BY_NAMESPACE,
+            ],
+            workers=_WORKERS,
+            backoff=Backoff(longest=5),
+        )
+
+    async def _reconcile(self, key: Key, ctx: Context) -> Requeue | None:
+        if (settings := self._accelerator.settings(ctx.cache)) is None:
+            return None
+        if key == _ADMISSION:
+            return await self._admit(settings, ctx)
+        if key == _STATUS:
+            survey = self._survey(settings, ctx.cache) if settings.policy.auto_upgrade else None
+            return await self._accelerator.publish(survey, ctx)
+        return await self._advance(key.name, settings, ctx)
+
+    async def _advance(self, name: str, settings: Settings, ctx: Context) -> Requeue | None:
+        if (node := ctx.cache.get(Node, name)) is None:
+            self._actor.forget(name)
+            self._board.note(name, None)
+            return None
+        wait = await self._actor.advance(node, settings, ctx)
+        if self._board.note(name, wait, queued=self._keys.state_of(node) is State.QUEUED):
+            ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+        if wait == AWAIT_SLOT:
+            ctx.enqueue(_ADMISSION)
+        if wait is None or wait.until is None:
+            return None
+        return Requeue(after=wait.until - self._clock(), priority=0)
+
+    async def _admit(self, settings: Settings, ctx: Context) -> Requeue | None:
+        ledger, policy = Ledger.read(ctx.cache, self._namespace), settings.policy
+        deleted = [slot.uid async for slot in ledger.slots_of_deleted_nodes(ctx.cache, ctx.client)]
+        with_down = policy.max_unavailable is not None
+        fleet = self._observer.fleet(ctx.cache, with_down=with_down, deleted=deleted)
+        candidates = self._candidates(settings, ctx.cache)
+        outcome = admit(ledger.slots, fleet, candidates, policy, self._keys, self._now())
+        if outcome.limit != self._board.limit:
+            self._board.limit = outcome.limit
+            ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+        try:
+            await ledger.write(ctx.client, outcome.slots)
+        except (AlreadyExists, Conflict, NotFound):
+            return Requeue()
+
+        async def start(node: Node) -> None:
+            announce(node, await admission(self._keys).write(ctx.client, node), "", self._keys, ctx)
+
+        # One node's error does not keep the others from starting.
+        for error in await asyncio.gather(*map(start, outcome.starting), return_exceptions=True):
+            if error is not None:
+                raise error
+        return None
+
+    def _candidates(self, settings: Settings, cache: Cache) -> Iterator[Node]:
+        for name in self._board.candidates():
+            if node := cache.get(Node, name):
+                facts = self._observer.facts(cache, node, settings, self._clock())
+                if decide(facts, self._keys) == AWAIT_SLOT:
+                    yield node
+
+    def _survey(self, settings: Settings, cache: Cache) -> Survey:
+        keys, ledger = self._keys, Ledger.read(cache, self._namespace)
+        since = {slot.uid: slot.since for slot in ledger.slots if slot.holder == HOLDER}
+
+        def first(*states: State) -> list[Node]:
+            nodes = (n for s in states for n in cache.first(self._observer.nodes, s, MOST_NAMED))
+            return sorted(nodes, key=lambda node: node.name)[:MOST_NAMED]
+
+        def whereabouts(node: Node) -> str:
+            wait = self._board.wait_of(node.name)
+            return (
+                keys.state_of(node)
+                + (f", started {encode(since[node.uid])}" if node.uid in since else "")
+                + (f", waits for {wait.what}" if wait else "")
+            )
+
+        def reasons(state: State, key: str) -> list[Remark]:
+            return [Remark(n.name, n.annotations.get(key, "no reason noted")) for n in first(state)]
+
+        return Survey(
+            now=self._now(),
+            counts=self._observer.counts(cache),
+            in_flight=[Remark(node.name, whereabouts(node)) for node in first(*IN_FLIGHT)],
+            queues=self._board.queues(),
+            failed=reasons(State.FAILED, keys.failure_reason),
+            skipped=reasons(State.SKIPPED, keys.skip_reason),
+            problem=settings.policy.problem,
+            request_key=keys.requested,
+        )
+
+    def _now(self) -> datetime:
+        return datetime.fromtimestamp(int(self._clock()), UTC)
+
+    # What wakes whom.
+
+    def _standing(self, node: Node) -> object:
+        """All that admission counts of a node."""
+        is_labelled = self._keys.state in node.labels
+        is_down = is_labelled and (node.unschedulable or not node.ready)
+        return self._keys.holds_slot(node), is_labelled, is_down
+
+    def _template(self, daemon_set: DaemonSet) -> object:
+        return daemon_set.generation, daemon_set.observed, daemon_set.annotations
+
+    def _if_involved(self, node: Node, _: Cache) -> Iterator[Key]:
+        keys = self._keys
+        is_marked = keys.state in node.labels or keys.claims.key in node.annotations
+        if is_marked or keys.holds_slot(node) or self._accelerator.manages(node):
+            yield node.key
+
+    def _node_of_operand(self, pod: Pod, _: Cache) -> Iterator[Key]:
+        observer = self._observer
+        if pod.node and (observer.is_driver(pod.labels) or observer.is_validator(pod.labels)):
+            yield Key("", pod.node)
+
+    def _node_being_emptied(self, pod: Workload, cache: Cache) -> Iterator[Key]:
+        node = cache.get(Node, pod.node)
+        if node and self._keys.state_of(node) in _EMPTYING and not self._accelerator.is_own(pod):
+            yield node.key
+
+    def _nodes_evicting(self, _: Budget, cache: Cache) -> Iterator[Key]:
+        return (node.key for node in cache.find(self._observer.nodes, State.EVICTION))
+
+    def _nodes_of_set(self, daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:
+        is_driver = self._observer.is_driver(daemon_set.labels)
+        return self._everything(daemon_set, cache) if is_driver else ()
+
+    def _everything(self, _: object, cache: Cache) -> Iterator[Key]:
+        for node in cache.all(Node):
+            yield from self._if_involved(node, cache)
+        yield from (_ADMISSION, _STATUS)
+
+
+def _to(key: Key) -> Callable[[Any, Cache], Iterable[Key]]:
+    return lambda _obj, _cache: (key,)

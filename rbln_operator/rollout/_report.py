@@ -1,0 +1,151 @@
+"""From a survey of the fleet to the status block and its four conditions. Pure."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from ..kube import Condition, encode
+from ._progress import Progress
+from ._states import IN_FLIGHT, State
+from ._wording import clipped, some
+
+MOST_NAMED = 5
+_STALLED_AFTER = timedelta(minutes=30)
+
+CONDITION_TYPES = (
+    "DriverUpgradeInProgress",
+    "UpgradeDegraded",
+    "UpgradeIncomplete",
+    "UpgradeStalled",
+)
+
+
+class Remark(NamedTuple):
+    node: str
+    text: str
+
+
+class Queue(NamedTuple):
+    """The queued nodes that wait for the same thing."""
+
+    what: str
+    size: int
+    first: Sequence[str]
+
+
+class Report(NamedTuple):
+    progress: Progress
+    conditions: tuple[Condition, ...]
+    valid_for: float | None
+    """Seconds until it changes though nothing else does."""
+
+
+@frozen(kw_only=True)
+class Survey:
+    """How the fleet stands. Of each list it has only the first few."""
+
+    now: datetime
+    counts: Mapping[State, int]
+    in_flight: Sequence[Remark] = ()
+    queues: Sequence[Queue] = ()
+    failed: Sequence[Remark] = ()
+    skipped: Sequence[Remark] = ()
+    problem: str = ""
+    request_key: str
+
+    def report(self, previous: Progress | None, generation: int) -> Report:
+        progress = self._progress(previous)
+        assert progress.last_transition_time is not None
+        stalls_in = (progress.last_transition_time + _STALLED_AFTER - self.now).total_seconds()
+        verdicts = (
+            self._in_progress(progress),
+            self._degraded(progress),
+            self._incomplete(progress),
+            self._stalled(progress, overdue=stalls_in < 0),
+        )
+        conditions = tuple(
+            Condition.of(name, *verdict, generation=generation)
+            for name, verdict in zip(CONDITION_TYPES, verdicts, strict=True)
+        )
+        may_stall = progress.in_progress and stalls_in >= 0
+        return Report(progress, conditions, stalls_in + 1 if may_stall else None)
+
+    def _progress(self, previous: Progress | None) -> Progress:
+        def count(*states: State) -> int:
+            return sum(self.counts.get(state, 0) for state in states)
+
+        total, done, skipped = count(*State), count(State.DONE), count(State.SKIPPED)
+        progress = Progress(
+            total=total,
+            done=done,
+            in_progress=count(*IN_FLIGHT),
+            pending=count(State.QUEUED, State.UNKNOWN),
+            skipped=skipped,
+            failed=count(State.FAILED),
+            progress=f"{done}/{total}" + (f" ({skipped} skipped)" if skipped else ""),
+            last_transition_time=previous.last_transition_time if previous else None,
+        )
+        if progress.failed:
+            progress = evolve(progress, state="Degraded")
+        elif progress.in_progress or progress.pending:
+            progress = evolve(progress, state="InProgress")
+        else:
+            progress = evolve(progress, state="PartiallyComplete" if skipped else "Complete")
+        if progress != previous or progress.last_transition_time is None:
+            return evolve(progress, last_transition_time=self.now.replace(microsecond=0))
+        return progress
+
+    def _in_progress(self, p: Progress) -> tuple[bool, str, str]:
+        sentences = [
+            f"{p.done} of {p.total} nodes done, {p.in_progress} in progress, {p.pending} pending, "
+            f"{p.skipped} skipped, {p.failed} failed."
+        ]
+        if self.in_flight:
+            sentences.append(f"In progress: {_remarks(self.in_flight, p.in_progress)}.")
+        sentences += [
+            f"Waiting for {clipped(queue.what)}: {some(queue.first, 3, total=queue.size)}."
+            for queue in self.queues[:MOST_NAMED]
+        ]
+        moving = bool(p.in_progress or p.pending)
+        return moving, "UpgradeInProgress" if moving else "NoUpgradeInProgress", " ".join(sentences)
+
+    def _degraded(self, p: Progress) -> tuple[bool, str, str]:
+        if not p.failed:
+            return False, "NoFailedNodes", "No node has failed."
+        message = (
+            f"{p.failed} node(s) failed: {_remarks(self.failed, p.failed)}. Each stays cordoned "
+            f"and holds a slot. Set a new driver version, or retry with {self._retry_command}."
+        )
+        return True, "FailedNodes", message
+
+    def _incomplete(self, p: Progress) -> tuple[bool, str, str]:
+        if not p.skipped:
+            return False, "NoSkippedNodes", "No node was skipped."
+        if p.in_progress or p.pending:
+            return False, "RolloutInProgress", f"{p.skipped} node(s) skipped so far."
+        message = (
+            f"{p.skipped} node(s) skipped: {_remarks(self.skipped, p.skipped)}. "
+            f"Remove the cause, then retry with {self._retry_command}."
+        )
+        return True, "NodesSkipped", message
+
+    def _stalled(self, p: Progress, *, overdue: bool) -> tuple[bool, str, str]:
+        if self.problem:
+            return True, "InvalidPolicy", f"No node is started, because {clipped(self.problem)}."
+        if p.in_progress and overdue:
+            since = encode(p.last_transition_time)
+            message = (
+                f"{p.in_progress} node(s) in progress, and no count has changed since {since}."
+            )
+            return True, "NoRecentTransition", message
+        return False, "Progressing", "The rollout is not stalled."
+
+    @property
+    def _retry_command(self) -> str:
+        return f"`kubectl annotate node <name> {self.request_key}=true`"
+
+
+def _remarks(remarks: Sequence[Remark], total: int) -> str:
+    return some([f"{node} ({clipped(text)})" for node, text in remarks], MOST_NAMED, total=total)

@@ -1,0 +1,69 @@
+"""What can be decided for a node."""
+
+from enum import StrEnum
+from typing import TypeAlias
+
+from attrs import frozen
+
+from ..kinds import Pod
+from ..nodes import Edit, Workload
+
+
+class Awaiting(StrEnum):
+    """The kinds of thing that a node can wait for."""
+
+    SLOT = "slot"
+    SKIP_LABEL = "skip-label"
+    POLICY = "policy"
+    NODE = "node"
+    OTHER_HOLDER = "other-holder"
+    DAEMON_SET = "daemon-set"
+    JOBS = "jobs"
+    EVICTION = "eviction"
+    DRIVER = "driver"
+    VALIDATOR = "validator"
+    REQUESTOR = "requestor"
+
+
+@frozen
+class Rest:
+    """Nothing to do, and nothing to wait for."""
+
+
+@frozen
+class Write:
+    """Edit the node, unless it has changed since the facts were read."""
+
+    edit: Edit
+    reason: str = ""
+    """Of a skip or a failure, at full length."""
+
+
+@frozen
+class Wait:
+    kind: Awaiting
+    what: str
+    """Completes the words "waits for", with names."""
+    until: float | None = None
+    """When to decide again although nothing has changed, in Unix seconds."""
+    stuck: str = ""
+    """What is wrong with the driver pod, if people should hear of it now."""
+
+
+@frozen
+class Evict:
+    pods: tuple[Workload, ...]
+    then: Wait
+
+
+@frozen
+class Replace:
+    """Remove the driver pod, by `move` if given. Only live facts may be acted on."""
+
+    pod: Pod
+    move: Edit | None
+
+
+Step: TypeAlias = Rest | Write | Wait | Evict | Replace
+
+AWAIT_SLOT = Wait(Awaiting.SLOT, "a free slot")

@@ -1,0 +1,253 @@
+"""The promises, under random edits, stale reads, lost writes, crashes and a second leader.
+
+`ROLLOUT_EXAMPLES=5000 pytest tests/rollout/test_promises.py --timeout=0` is the long mode.
+"""
+
+import os
+import sys
+
+import pytest
+from attrs import evolve
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.nodes import Cordon, Slot, Workload
+from rbln_operator.rollout import Keys, PodDeletion, State, UpgradePolicy, WaitForCompletion
+from rbln_operator.rollout._facts import Driver, Facts
+from rbln_operator.rollout._steps import Rest, Wait
+from tests.rollout.world import (
+    BROKEN,
+    KEYS,
+    KINDS,
+    UNVALIDATED,
+    Operator,
+    World,
+    is_out,
+    settle,
+    state_of,
+    with_policy,
+)
+
+NAMES = ["a", "b", "c", "d", "e"]
+names = st.sampled_from(NAMES)
+operators = st.integers(0, 1)
+sorts = st.sampled_from(["job", "job", "guarded", "bare", "scratch", "bystander"])
+policy_changes = st.one_of(
+    st.fixed_dictionaries({field: values})
+    for field, values in {
+        "auto_upgrade": st.booleans(),
+        "max_parallel_upgrades": st.integers(0, 3),
+        "max_unavailable": st.sampled_from([None, 0, 2, "50%"]),
+        "prevent_scale_down": st.booleans(),
+        "pod_deletion": st.builds(
+            PodDeletion, force=st.booleans(), delete_empty_dir_data=st.booleans()
+        ),
+        "wait_for_completion": st.builds(
+            WaitForCompletion,
+            pod_selector=st.sampled_from(["", "sort=job", "sort in (job"]),
+            timeout_seconds=st.sampled_from([0, 60]),
+        ),
+    }.items()
+)
+
+
+class Rollout(RuleBasedStateMachine):
+    world = None
+
+    @initialize(
+        size=st.integers(2, len(NAMES)),
+        limit=st.integers(1, 2),
+        pods=st.lists(st.tuples(names, sorts), max_size=6),
+        change=st.sampled_from([{"digest": "v2"}, {"digest": BROKEN}, {"template": "t2"}]),
+    )
+    def a_running_fleet(self, size, limit, pods, change):
+        self.world = world = World(UpgradePolicy(auto_upgrade=True, max_parallel_upgrades=limit))
+        self.operators = [Operator(world), Operator(world)]
+        for name in NAMES[:size]:
+            world.add_node(name)
+        settle(world, self.operators[0])
+        for name, sort in pods:
+            self.a_pod_arrives(name, sort)
+        world.set_template(**change)
+        self.operators[1].restart()
+
+    @rule(rounds=st.integers(1, 4), who=operators, kubelets=st.booleans())
+    def things_go_well(self, rounds, who, kubelets):
+        for _ in range(rounds):
+            self.operators[who].work()
+            for name in self.world[Node] if kubelets else ():
+                self.world.run_kubelet(name)
+
+    @rule(who=operators, fresh=st.sets(st.sampled_from(KINDS)), sends=st.integers(0, 8))
+    def an_operator_acts_on_what_it_last_saw(self, who, fresh, sends):
+        operator = self.operators[who]
+        operator.catch_up(fresh)
+        operator.admit()
+        for name in NAMES:
+            operator.reconcile(name)
+        while operator.unsent and (sends := sends - 1) >= 0:
+            operator.send()
+
+    @rule(fresh=st.sets(st.sampled_from(KINDS)), backwards=st.booleans())
+    def two_leaders_overlap(self, fresh, backwards):
+        first, second = self.operators
+        first.reconcile_all()
+        second.catch_up()
+        first.work()
+        second.catch_up(fresh)
+        second.admit(backwards)
+        second.send_all()
+
+    @rule(who=operators)
+    def a_frozen_operator_thaws(self, who):
+        self.operators[who].send_all()
+
+    @rule(who=operators, crash=st.booleans())
+    def a_write_fails_or_an_operator_crashes(self, who, crash):
+        operator = self.operators[who]
+        del operator.unsent[:1]
+        if crash:
+            operator.restart()
+
+    @rule(seconds=st.sampled_from([30, 400, 2000]))
+    def time_passes(self, seconds):
+        self.world.now += seconds
+
+    @rule(digest=st.sampled_from(["v1", "v2", "v3", BROKEN, UNVALIDATED, None]))
+    def the_driver_changes(self, digest):
+        change = {"digest": digest} if digest else {"template": f"t{len(self.world.past)}"}
+        self.world.set_template(**change)
+
+    @rule(changes=policy_changes, budget=st.booleans())
+    def the_policy_or_a_budget_changes(self, changes, budget):
+        with_policy(self.world, **changes)
+        self.world.set_budget(budget)
+
+    @rule(name=names, sort=sorts)
+    def a_pod_arrives(self, name, sort):
+        if name in self.world[Node]:  # by nodeName, if the node is cordoned
+            self.world.add_workload(name, sort)
+
+    @rule(name=names, cordon=st.booleans())
+    def a_person_cordons_or_uncordons(self, name, cordon):
+        if name in self.world[Node]:
+            self.world.cordon(name) if cordon else self.world.uncordon(name)
+
+    @rule(
+        name=names,
+        what=st.sampled_from(["request", "skip", "unmanage", "flap", "beat", "delete", "unload"]),
+    )
+    def something_happens_to_a_node(self, name, what):
+        world = self.world
+        if (node := world[Node].get(name)) is None:
+            world.add_node(name)
+        elif what == "request":
+            world.request(name)
+        elif what in ("skip", "unmanage"):
+            key = KEYS.skip if what == "skip" else "unmanaged"
+            world.edit(name, labels={key: None if key in node.labels else "true"})
+        elif what in ("flap", "beat"):
+            world.put(node.replace(ready=node.ready != (what == "flap")))
+        elif what == "delete":
+            world.delete_node(name)
+        else:
+            for pod in world.on(name, Pod, "driver"):
+                world.terminate(pod)
+
+    def teardown(self):
+        if self.world is not None and sys.exception() is None:
+            self.the_rollout_comes_to_rest_and_says_why()
+            self.and_finishes_once_nothing_is_in_the_way()
+
+    def the_rollout_comes_to_rest_and_says_why(self):
+        world, operator = self.world, self.operators[0]
+        operator.restart()
+        settle(world, operator)
+        for name, node in world[Node].items():
+            step, state = operator.step(name)[1], state_of(world, name)
+            if state in (State.SKIPPED, State.FAILED):
+                assert {KEYS.skip_reason, KEYS.failure_reason} & node.annotations.keys()
+            elif state in (State.DONE, State.UNKNOWN):
+                assert step == Rest()
+                assert not is_out(node), "a cordon of ours was left behind"
+            else:
+                assert isinstance(getattr(step, "then", step), Wait)
+
+    def and_finishes_once_nothing_is_in_the_way(self):
+        world, operator = self.world, self.operators[0]
+        for name in world[Node]:
+            world.put(world[Node][name].replace(ready=True))
+            world.edit(name, labels={KEYS.skip: None, "unmanaged": None})
+            for pod in world.on(name, Workload):
+                if pod.labels["sort"] not in ("job", "bystander"):
+                    world.remove(pod)
+        world.set("policy", UpgradePolicy(auto_upgrade=True))
+        world.set_template(digest="the last")
+        settle(world, operator)
+
+        for name, node in world[Node].items():
+            assert state_of(world, name) is State.DONE, "a node never finishes"
+            assert [pod.annotations["digest"] for pod in world.on(name, Pod, "driver")] == [
+                "the last"
+            ]
+            assert node.unschedulable == (name in world.cordoned_by_a_person)
+            assert not node.annotations
+        assert world["ledger"][1] == (), "a slot was never given back"
+
+
+def explore(examples, **options):
+    run_state_machine_as_test(
+        Rollout,
+        settings=settings(
+            max_examples=examples,
+            stateful_step_count=40,
+            derandomize=True,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+            report_multiple_bugs=False,
+            **options,
+        ),
+    )
+
+
+def test_the_promises_hold_and_the_rollout_ends():
+    explore(int(os.environ.get("ROLLOUT_EXAMPLES", "120")))
+
+
+def trusts_its_cache_about_slots(slot, node):
+    return True
+
+
+def frees_the_slot_of_a_failed_node(keys, node, holds_slot=Keys.holds_slot):
+    return holds_slot(keys, node) and keys.state_of(node) is not State.FAILED
+
+
+def takes_every_cordon_for_its_own(cordon, holder, held_by=Cordon.held_by, **options):
+    return held_by(evolve(cordon, closed=False), holder, **options)
+
+
+def overlooks_terminating_pods(facts, occupants=Facts.occupants.fget):
+    return [pod for pod in occupants(facts) if not pod.terminating]
+
+
+def upgrades_for_any_new_template(driver):
+    return driver.installed is not None and driver.installed == driver.target
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "complaint"),
+    [
+        (Slot, "is_past", trusts_its_cache_about_slots, "too many nodes"),
+        (Keys, "holds_slot", frees_the_slot_of_a_failed_node, "too many nodes"),
+        (Cordon, "held_by", takes_every_cordon_for_its_own, "a person's cordon"),
+        (Facts, "occupants", property(overlooks_terminating_pods), "under a pod"),
+        (Driver, "_has_digest", property(upgrades_for_any_new_template), "no driver changed"),
+    ],
+    ids=lambda value: getattr(getattr(value, "fget", value), "__name__", ""),
+)
+def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, complaint):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError, match=complaint):
+        explore(2000, phases=[Phase.generate])

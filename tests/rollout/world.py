@@ -1,0 +1,355 @@
+"""A model of a fleet and of operators that see it late, for driving the pure decisions.
+
+The world keeps every past state, so that an operator can be any distance behind. It checks the
+promises itself, from what it knows to be true, whenever an operator's write lands.
+"""
+
+from datetime import UTC, datetime
+from itertools import count
+
+from attrs import evolve
+
+from rbln_operator import Index, Key, View
+from rbln_operator.kinds import Container, DaemonSet, Node, Pod
+from rbln_operator.kube import Owner, Selector
+from rbln_operator.nodes import Budget, Devices, Edit, Workload
+from rbln_operator.rollout import Accelerator, Keys, Revision, Settings, State
+from rbln_operator.rollout._admission import admit
+from rbln_operator.rollout._decide import admission, decide
+from rbln_operator.rollout._observe import Observer
+from rbln_operator.rollout._steps import AWAIT_SLOT, Evict, Replace, Write
+
+KEYS = Keys.with_prefix("acme.example/upgrade")
+DEVICES = Devices(resource_prefixes=("acme.example/",))
+CHIP = "acme.example/chip"
+BROKEN, UNVALIDATED = "broken", "unvalidated"
+LONG_AGO = datetime(2026, 1, 1, tzinfo=UTC)
+AT_REST = (None, "upgrade-required", "upgrade-done", "upgrade-skipped")
+KINDS = (Node, Pod, DaemonSet, Workload, Budget, "policy", "ledger")
+
+DRIVER_SET = Owner("apps/v1", "DaemonSet", "driver", "driver-set", controller=True)
+REPLICA_SET = Owner("apps/v1", "ReplicaSet", "app", "app-set", controller=True)
+
+
+class Acme(Accelerator):
+    keys = KEYS
+    daemon_sets = View(DaemonSet, namespace="acme")
+    pods_by_node = Index(View(Pod), lambda pod: [pod.node])
+    driver_labels = "role=driver"
+    validator_labels = "role=validator"
+    settings = publish = None
+
+    def revision(self, obj):
+        notes = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
+        return Revision(notes["digest"], notes["template"])
+
+    def manages(self, node):
+        return "unmanaged" not in node.labels
+
+
+OBSERVER = Observer(Acme())
+
+
+class Sight:
+    """Reads like a cache. Each kind is as it was at a moment of its own."""
+
+    def __init__(self, world, moments):
+        self.state = {kind: world.past[moments[kind]][kind] for kind in KINDS}
+
+    def get(self, kind, name):
+        return self.state[kind].get(name)
+
+    def find(self, index, value):
+        kind = index.view.kind if isinstance(index.view, View) else index.view
+        return [obj for _, obj in sorted(self.state[kind].items()) if value in index.values(obj)]
+
+    def count(self, index, value):
+        return len(self.find(index, value))
+
+
+class World:
+    def __init__(self, policy):
+        self.numbers = count(1)
+        self.now = 1_800_000_000
+        self.past = [{kind: {} for kind in KINDS} | {"policy": policy, "ledger": (0, ())}]
+        self.cordoned_by_a_person = set()
+        self.upgrade_was_asked_for = False
+        self.limit_at_last_reservation = 0
+        self.set_template(digest="v1", template="t1")
+        self.upgrade_was_asked_for = False
+
+    def __getitem__(self, kind):
+        return self.past[-1][kind]
+
+    def set(self, kind, value):
+        self.past.append(self.past[-1] | {kind: value})
+
+    def put(self, obj):
+        stored = obj.replace(resource_version=str(next(self.numbers)))
+        self.set(type(obj), self[type(obj)] | {obj.name: stored})
+
+    def remove(self, obj):
+        self.set(type(obj), {name: o for name, o in self[type(obj)].items() if name != obj.name})
+
+    def present(self):
+        return dict.fromkeys(KINDS, len(self.past) - 1)
+
+    def on(self, node, kind, role=None):
+        return [
+            pod
+            for pod in self[kind].values()
+            if pod.node == node and (role is None or pod.labels["role"] == role)
+        ]
+
+    @property
+    def template(self):
+        return self[DaemonSet]["driver"].pod_annotations
+
+    # What people and other controllers do.
+
+    def set_template(self, **notes):
+        before = self.template if self[DaemonSet] else {}
+        self.upgrade_was_asked_for |= "digest" in notes
+        key, labels = Key("acme", "driver"), {"role": "driver"}
+        self.put(DaemonSet(key, uid="driver-set", labels=labels, pod_annotations=before | notes))
+
+    def add_node(self, name):
+        self.put(Node(Key("", name), uid=f"node-{next(self.numbers)}"))
+
+    def delete_node(self, name):
+        for pod in (*self.on(name, Pod), *self.on(name, Workload)):
+            self.remove(pod)
+        self.remove(self[Node][name])
+        self.cordoned_by_a_person.discard(name)
+
+    def edit(self, name, **changes):
+        self.put(Edit(**changes).applied_to(self[Node][name]))
+
+    def cordon(self, name):
+        node = self[Node][name]
+        # While our claim is still on the node, nobody could tell this cordon from ours.
+        if not node.unschedulable and KEYS.claims.key not in node.annotations:
+            self.cordoned_by_a_person.add(name)
+        self.edit(name, unschedulable=True)
+
+    def uncordon(self, name):
+        self.cordoned_by_a_person.discard(name)
+        self.edit(name, unschedulable=False)
+
+    def request(self, name):
+        self.upgrade_was_asked_for = True
+        self.edit(name, annotations={KEYS.requested: "true"})
+
+    def add_workload(self, node, sort):
+        name = f"{sort}-{next(self.numbers)}"
+        self.put(
+            Workload(
+                Key("default", name),
+                uid=name,
+                node=node,
+                labels={"sort": sort},
+                owners=() if sort == "bare" else (REPLICA_SET,),
+                resources=("cpu",) if sort == "bystander" else (CHIP,),
+                has_empty_dir=sort in ("scratch", "bystander"),
+            )
+        )
+
+    def set_budget(self, present):
+        budget = Budget(Key("default", "guard"), selector=Selector.parse("sort=guarded"))
+        self.put(budget) if present else self.remove(budget)
+
+    def terminate(self, pod):
+        self.put(pod.replace(deletion_time=LONG_AGO))
+
+    def run_kubelet(self, name):
+        """One step of the node's kubelet and of the DaemonSet controller."""
+        if not self[Node][name].ready:
+            return
+        drivers, validators = self.on(name, Pod, "driver"), self.on(name, Pod, "validator")
+        if leaving := [p for p in (*self.on(name, Workload), *drivers) if p.terminating]:
+            self.remove(leaving[0])
+        elif not drivers:
+            for validator in validators:
+                self.remove(validator)
+            self._add_operand(name, "driver", annotations=self.template, owners=(DRIVER_SET,))
+        elif not drivers[0].containers[0].ready:
+            crashing = Container("main", restarts=11, waiting="CrashLoopBackOff")
+            is_broken = drivers[0].annotations["digest"] == BROKEN
+            containers = (crashing if is_broken else Container("main", ready=True),)
+            if containers != drivers[0].containers:
+                self.put(drivers[0].replace(phase="Running", containers=containers))
+        elif not validators and drivers[0].annotations["digest"] != UNVALIDATED:
+            self._add_operand(name, "validator", ready=True)
+
+    def _add_operand(self, node, role, **fields):
+        name = f"{role}-{next(self.numbers)}"
+        labels, containers = {"role": role}, (Container("main"),)
+        self.put(
+            Pod(
+                Key("acme", name),
+                uid=name,
+                node=node,
+                labels=labels,
+                containers=containers,
+                **fields,
+            )
+        )
+
+    # An operator's requests, each answered as the API server would, and judged.
+
+    def write_node(self, read, edit):
+        before = self[Node].get(read.name)
+        if before is None or before.resource_version != read.resource_version:
+            return False
+        after = edit.applied_to(before)
+        if before.unschedulable and not after.unschedulable:
+            assert read.name not in self.cordoned_by_a_person, "lifted a person's cordon"
+        if after.unschedulable and not before.unschedulable:
+            assert self.upgrade_was_asked_for, "cordoned though no driver changed"
+        self.put(after)
+        if is_out(after) and not is_out(before):
+            out = sum(map(is_out, self[Node].values()))
+            assert out <= self.limit_at_last_reservation, "too many nodes are out of service"
+        return True
+
+    def write_ledger(self, version, slots, policy):
+        if self["ledger"][0] != version:
+            return False
+        if set(slots) - set(self["ledger"][1]):
+            self.limit_at_last_reservation = policy.max_parallel_upgrades or len(self.past)
+        if slots != self["ledger"][1]:
+            self.set("ledger", (next(self.numbers), slots))
+        return True
+
+    def evict(self, pod, rules):
+        sort = pod.labels["sort"]
+        assert sort != "bystander", "evicted a pod that the policy does not cover"
+        assert sort != "bare" or rules.force, "evicted a pod that nothing brings back"
+        assert sort != "scratch" or rules.delete_empty_dir_data, "lost an emptyDir"
+        pod = self[Workload].get(pod.name)
+        if pod and not pod.terminating and not (sort == "guarded" and self[Budget]):
+            self.terminate(pod)
+        return True
+
+    def delete_driver(self, pod):
+        if (pod := self[Pod].get(pod.name)) and not pod.terminating:
+            users = [each for each in self.on(pod.node, Workload) if CHIP in each.resources]
+            assert self[Node][pod.node].unschedulable, "deleted the driver of a schedulable node"
+            assert not users, "deleted the driver under a pod"
+            self.terminate(pod)
+        return True
+
+
+def is_out(node):
+    """In flight or failed, or kept cordoned by us for a retry."""
+    kept = node.unschedulable and KEYS.claims.key in node.annotations
+    return kept or node.labels.get(KEYS.state) not in AT_REST
+
+
+class Operator:
+    """Decides from its sight of the world, and sends its requests later, or never."""
+
+    def __init__(self, world):
+        self.world = world
+        self.restart()
+
+    def restart(self):
+        self.moments = self.world.present()
+        self.unsent = []
+
+    def catch_up(self, kinds=KINDS):
+        self.moments |= {kind: len(self.world.past) - 1 for kind in kinds}
+
+    def send(self):
+        """Send the oldest request. One that fails ends its reconcile."""
+        requests = self.unsent[0]
+        if not requests.pop(0)() or not requests:
+            self.unsent.pop(0)
+
+    def send_all(self):
+        while self.unsent:
+            self.send()
+
+    def step(self, name, moments=None):
+        sight = Sight(self.world, moments or self.moments)
+        if (node := sight.get(Node, name)) is None:
+            return None, None
+        facts = OBSERVER.facts(
+            sight, node, Settings(sight.state["policy"], DEVICES), self.world.now
+        )
+        return facts, decide(facts, KEYS)
+
+    def reconcile(self, name):
+        world, (facts, step) = self.world, self.step(name)
+        if isinstance(step, Replace):
+            live = self.moments | {kind: len(world.past) - 1 for kind in (Node, Workload)}
+            facts, step = self.step(name, live)
+        match step:
+            case Write(edit):
+                self.unsent.append([lambda: world.write_node(facts.node, edit)])
+            case Evict(pods):
+                rules = facts.policy.eviction
+                self.unsent += [[lambda pod=pod: world.evict(pod, rules)] for pod in pods]
+            case Replace(pod):
+                # Nothing can guard the moment between the last check and the deletion.
+                world.delete_driver(pod)
+
+    def admit(self, backwards=False):
+        world, sight = self.world, Sight(self.world, self.moments)
+        policy, (version, slots) = sight.state["policy"], sight.state["ledger"]
+        alive = {node.uid for node in world[Node].values()}
+        fleet = OBSERVER.fleet(sight, with_down=True, deleted={s.uid for s in slots} - alive)
+        candidates = [n for n in sight.state[Node].values() if self.step(n.name)[1] == AWAIT_SLOT]
+        if backwards:
+            candidates.reverse()
+        outcome = admit(slots, fleet, candidates, policy, KEYS, LONG_AGO)
+
+        def start(node):
+            world.write_node(node, admission(KEYS))
+            return True
+
+        # An unchanged ledger is not written, and so is not compared either.
+        unchanged = outcome.slots == slots
+        self.unsent.append(
+            [
+                lambda: unchanged or world.write_ledger(version, outcome.slots, policy),
+                *(lambda node=node: start(node) for node in outcome.starting),
+            ]
+        )
+
+    def reconcile_all(self):
+        for name in self.world[Node]:
+            self.catch_up()
+            self.reconcile(name)
+            self.send_all()
+
+    def work(self):
+        """One pass over everything, on a fresh sight."""
+        self.reconcile_all()
+        self.catch_up()
+        self.admit()
+        self.send_all()
+
+
+def settle(world, operator):
+    """Run without faults, letting time pass whenever all wait, until nothing happens any more."""
+    quiet = 0
+    for _ in range(1000):
+        before = len(world.past)
+        operator.work()
+        for name in world[Node]:
+            world.run_kubelet(name)
+        quiet = quiet + 1 if len(world.past) == before else 0
+        if quiet == 1:
+            world.now += 3600
+        elif quiet == 2:
+            return
+    raise AssertionError("the rollout never comes to rest")
+
+
+def with_policy(world, **changes):
+    world.set("policy", evolve(world["policy"], **changes))
+
+
+def state_of(world, name):
+    return State(world[Node][name].labels.get(KEYS.state, "unknown"))
