@@ -1,0 +1,39 @@
+"""The `rbln-operator` command."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from rbln_operator.kube import Forbidden, KubeError
+from rbln_operator.runtime import ManagerError
+
+from ..settings import SetupError
+from . import crds, demo, run
+from .arguments import Parser, printable
+
+_COMMANDS = {"run": run, "crds": crds, "demo": demo}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="rbln-operator", description="Operates Rebellions NPUs on Kubernetes.")
+    parser.add_argument("--version", action="version", version=version("rbln-operator"))
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        command.add_flags(commands.add_parser(name, help=command.HELP, description=command.HELP))
+    flags = parser.parse_args(sys.argv[1:] if argv is None else argv)
+    try:
+        status: int = asyncio.run(_COMMANDS[flags.command].main(flags))
+        sys.stdout.flush()
+        return status
+    except (SetupError, KubeError, ManagerError) as error:
+        cure = "; grant that permission, or use another context" * isinstance(error, Forbidden)
+        print(f"rbln-operator: {printable(str(error))}{cure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again while exiting.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -6,6 +6,7 @@ from ._cluster import Cluster
 from ._control_plane import ControlPlane
 from ._errors import ClusterError
 from ._faults import Fault
+from ._history import Happening, History
 from ._kubelets import Kubelets, Trouble
 from ._mirror import Mirror
 from ._processes import Process
@@ -21,6 +22,8 @@ __all__ = [
     "ControlPlane",
     "Fault",
     "FaultProxy",
+    "Happening",
+    "History",
     "Kubelets",
     "Mirror",
     "Process",

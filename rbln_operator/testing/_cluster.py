@@ -12,6 +12,7 @@ from ..kube._resource import R, as_key
 from ..kube._view import ViewLike
 from ..runtime import Index, KeyedController, Manager
 from ._control_plane import ControlPlane
+from ._history import History, history
 from ._mirror import PATIENCE, Mirror, mirror
 
 _Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
@@ -49,6 +50,10 @@ class Cluster(Client):
     def mirror(self, *reads: ViewLike[Any] | Index[Any]) -> AbstractAsyncContextManager[Mirror]:
         """Follow views and indexes for as long as the `async with` block lasts."""
         return mirror(self, *reads)
+
+    def history(self, *kinds: type[Resource]) -> AbstractAsyncContextManager[History]:
+        """Record all that happens to objects of these kinds during the `async with` block."""
+        return history(self, kinds)
 
     async def wait_for(
         self,

@@ -65,6 +65,9 @@ class ControlPlane:
     The programs are fetched on first use, unless RBLN_OPERATOR_BINARIES names a folder that holds
     them. No process and no file outlives `stop()`, or this process, however it ends. The
     attributes are there once it has started.
+
+    Without `watch_cache`, watches are served from etcd, and so resume with no gap after
+    `restart_api_server()`.
     """
 
     server: str
@@ -77,7 +80,8 @@ class ControlPlane:
     """Holds the data, the credentials and the logs."""
     audit: AuditLog
 
-    def __init__(self) -> None:
+    def __init__(self, *, watch_cache: bool = True) -> None:
+        self._watch_cache = watch_cache
         self._running: ProcessGroup | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -264,6 +268,7 @@ class ControlPlane:
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=1000000",  # Megabytes. Rotation would void the marks.
             "--profiling=false",
+            f"--watch-cache={str(self._watch_cache).lower()}",
             _FEATURE_GATES,
         )
         self._wait_until(lambda: self._serves("/readyz"), "kube-apiserver")

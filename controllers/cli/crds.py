@@ -1,0 +1,36 @@
+"""`rbln-operator crds`."""
+
+import argparse
+
+import yaml
+
+from rbln_operator import Client, Resource, crd_for
+
+from ..catalog import kinds_of
+from .arguments import add_connection_flags, add_controllers_flag, add_switch, connect
+
+HELP = "Print the CustomResourceDefinitions, or apply them."
+
+# The vendor's chart applies its CRDs under this name, so ours replace them field for field.
+_FIELD_MANAGER = "rbln-npu-operator-crd"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_controllers_flag(parser)
+    add_switch(parser, "--apply", "apply them to the cluster instead of printing them")
+    add_connection_flags(parser)
+
+
+async def main(flags: argparse.Namespace) -> int:
+    kinds = kinds_of(flags.controllers)
+    if not flags.apply:
+        print(*map(as_yaml, kinds), sep="", end="")
+        return 0
+    async with Client(connect(flags), field_manager=_FIELD_MANAGER) as client:
+        for kind in kinds:
+            print(f"{(await client.apply(crd_for(kind))).name} applied")
+    return 0
+
+
+def as_yaml(kind: type[Resource]) -> str:
+    return yaml.safe_dump(crd_for(kind), explicit_start=True, sort_keys=False, width=100)

@@ -1,0 +1,126 @@
+"""The demo's picture of the fleet: a live table on a terminal, and plain lines elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rbln_operator import Index
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.rollout import State
+from rbln_operator.runtime import Cache, Change
+from rbln_operator.testing import Mirror
+
+from ...rbln import names
+from ...rbln.upgrade import KEYS
+
+PODS_BY_NODE = Index(Pod, lambda pod: [pod.node])
+
+_COLOURS = {
+    State.DONE: "green",
+    State.QUEUED: "dim",
+    State.SKIPPED: "magenta",
+    State.FAILED: "red",
+}
+
+
+class Row(NamedTuple):
+    node: str
+    state: State
+    cordoned: bool
+    version: str
+    driver: str
+    validator: str
+    job: str
+
+    def is_serving(self, version: str) -> bool:
+        all_run = self.driver == self.validator == self.job == "running"
+        return self.state is State.DONE and self.version == version and all_run
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.state is State.SKIPPED
+
+
+def rows(cache: Cache) -> list[Row]:
+    return [_row(node, cache) for node in sorted(cache.all(Node), key=lambda node: node.name)]
+
+
+def _row(node: Node, cache: Cache) -> Row:
+    pods = {
+        pod.labels.get(names.COMPONENT) or pod.name.partition("-")[0]: pod
+        for pod in cache.find(PODS_BY_NODE, node.name)
+    }
+    driver = pods.get(names.DRIVER)
+    return Row(
+        node.name,
+        KEYS.state_of(node),
+        node.unschedulable,
+        driver.containers[0].image.rpartition(":")[2].partition("-")[0] if driver else "",
+        _activity(driver),
+        _activity(pods.get(names.VALIDATOR)),
+        _activity(pods.get("train")),
+    )
+
+
+def _activity(pod: Pod | None) -> str:
+    if pod is None:
+        return "-"
+    return "stopping" if pod.terminating else "running" if pod.ready else "starting"
+
+
+class Screen:
+    def __init__(self, target: str) -> None:
+        self._target = target
+        self._console = Console(highlight=False, markup=False, emoji=False)
+
+    def say(self, line: str) -> None:
+        self._console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def showing(self, seen: Mirror) -> Iterator[None]:
+        if not self._console.is_terminal:
+            seen.on_change(Node, lambda change: self._print_change(change, seen))
+            yield
+            return
+        with Live(self._picture(seen), console=self._console, refresh_per_second=8) as live:
+            for kind in (Node, Pod):
+                seen.on_change(kind, lambda _: live.update(self._picture(seen)))
+            yield
+
+    def _print_change(self, change: Change[Node], cache: Cache) -> None:
+        old, new = change.old, change.new
+        if old and new and KEYS.state_of(old) is not KEYS.state_of(new):
+            fleet = rows(cache)
+            self.say(f"[{self._done(fleet):2}/{len(fleet)}] {new.name} {KEYS.state_of(new)}")
+
+    def _picture(self, cache: Cache) -> Group:
+        fleet = rows(cache)
+        table = Table(box=None, header_style="bold", pad_edge=False)
+        widths = {"Node": 6, "State": 22, "Cordon": 8, "Driver": 14, "Validator": 9, "NPU job": 8}
+        for title, width in widths.items():
+            table.add_column(title, width=width, no_wrap=True)
+        for row in fleet:
+            is_old = row.state is State.DONE and row.version != self._target
+            table.add_row(
+                Text(row.node),
+                Text(row.state, "dim" if is_old else _COLOURS.get(row.state, "yellow")),
+                Text("cordoned" if row.cordoned else "", "yellow"),
+                Text(f"{row.version} {row.driver}".strip()),
+                Text(row.validator),
+                Text(row.job),
+            )
+        done, bar = self._done(fleet), Table.grid(padding=(0, 2))
+        bar.add_row(
+            ProgressBar(total=len(fleet), completed=done, width=50),
+            Text(f"{done}/{len(fleet)} on {self._target}"),
+        )
+        return Group(Text(), table, Text(), bar, Text())
+
+    def _done(self, fleet: list[Row]) -> int:
+        return sum(row.state is State.DONE and row.version == self._target for row in fleet)
