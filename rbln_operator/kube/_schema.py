@@ -13,6 +13,8 @@ class Schema:
     name: str | None = None
     """The JSON name, where it is not the field's name in camelCase."""
     format: str | None = None
+    nullable: bool | None = None
+    """Accept an explicit null, which server-side apply otherwise refuses."""
     enum: Sequence[str] | None = None
     """Unlike `Literal`, this still reads a stored value that is not on the list."""
     pattern: str | None = None
