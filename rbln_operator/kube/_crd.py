@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import attrs
 
-from ._codec import REQUIRED, Field, camel_case, encode, fields_of, is_blank
+from ._codec import REQUIRED, Field, camel_case, encode, fields_of, is_blank, per_class
 from ._resource import Resource, group_of, own_fields
 from ._schema import Rule, Schema
 
@@ -150,6 +150,7 @@ def _has_only_defaults(value: object) -> bool:
     return all(getattr(value, field.name) == field.default for field in fields_of(type(value)))
 
 
+@per_class
 def _field_descriptions(cls: type) -> dict[str, str]:
     descriptions = {}
     for ancestor in reversed(cls.__mro__[:-1]):
