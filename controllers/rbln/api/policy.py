@@ -11,7 +11,8 @@ from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Rule, Sche
 from rbln_operator.rollout import Progress, UpgradePolicy
 
 from . import components
-from .common import Int32, State
+from .common import Int32, State, refused
+from .components import Block
 
 WORKLOADS = CONTAINER, VM_PASSTHROUGH = ("container", "vm-passthrough")
 
@@ -23,19 +24,45 @@ class PodDefaults:
     """Settings for every component. A component's own take precedence."""
 
     labels: Mapping[str, str] = EMPTY
+    """For each component's DaemonSet and its pods."""
     annotations: Mapping[str, str] = EMPTY
+    """For each component's DaemonSet and its pods."""
     tolerations: tuple[Toleration, ...] = ()
+    """For the pods of each component that has none of its own."""
     priority_class_name: str = ""
+    """The PriorityClass of every component's pods."""
+
+
+@frozen(kw_only=True)
+class DriverUpgradePolicy(UpgradePolicy):
+    """How a new driver is rolled over the nodes."""
+
+    npu_pod_deletion: Annotated[
+        Block, refused("npuPodDeletion is the Helm chart's name; in a manifest, write podDeletion")
+    ] = None
+    drain: Annotated[
+        Block,
+        refused(
+            "drain was removed, as only NPU pods are evicted now; remove it, and set force, "
+            "deleteEmptyDirData and timeoutSeconds under podDeletion"
+        ),
+    ] = None
+    reboot: Annotated[
+        Block, refused("reboot was removed, as a driver upgrade needs none; remove it")
+    ] = None
 
 
 @frozen(kw_only=True)
 class DriverPolicy:
-    upgrade_policy: UpgradePolicy | None = None
+    """What holds for all drivers. Their versions and nodes are set in RBLNDrivers."""
+
+    upgrade_policy: DriverUpgradePolicy | None = None
 
 
 @frozen(kw_only=True)
 class DeviceSelection:
     node_name: Annotated[str, Schema(min_length=1)]
+    """The node that has these disks."""
     target_bdfs: Annotated[
         tuple[Annotated[str, Schema(pattern=_PCI_ADDRESS)], ...],
         Schema(name="targetBDFs", min_items=1),
@@ -57,8 +84,11 @@ class Rds:
 
 @frozen(kw_only=True)
 class PolicySpec:
+    """A required component may be `{}`, which turns it on with its defaults."""
+
     workload_type: Annotated[str, Schema(enum=WORKLOADS)] = CONTAINER
-    """What nodes serve, unless labelled `rebellions.ai/npu.workload.config`."""
+    """What nodes serve, unless labelled `rebellions.ai/npu.workload.config`. A node that
+    becomes `vm-passthrough` loses its driver pod at once, outside any rollout."""
     pod_defaults: PodDefaults | None = None
     device_plugin: components.DevicePlugin
     dra_kubelet_plugin: components.DraKubeletPlugin | None = None
@@ -70,6 +100,24 @@ class PolicySpec:
     validator: components.Validator | None = None
     driver: DriverPolicy
     rds: Rds | None = None
+
+    name: Annotated[
+        str | None, refused("name was removed, as the operands' names are fixed; remove it")
+    ] = None
+    namespace: Annotated[
+        str | None,
+        refused("namespace was removed, as operands run in the operator's namespace; remove it"),
+    ] = None
+    daemonsets: Annotated[Block, refused("daemonsets was renamed; write podDefaults")] = None
+    rbln_daemon: Annotated[
+        Block, refused("rblnDaemon has moved; remove it, and set spec.smd of the RBLNDriver")
+    ] = None
+    device_config_manager: Annotated[
+        Block, refused("deviceConfigManager is of the 0.7 API; remove it, and use vfioManager")
+    ] = None
+    partition_manager: Annotated[
+        Block, refused("partitionManager is of the 0.7 API; remove it, and use vfioManager")
+    ] = None
 
     @property
     def upgrades(self) -> UpgradePolicy:
@@ -89,34 +137,54 @@ _DRA = "(has(self.draKubeletPlugin) && self.draKubeletPlugin.enabled)"
 @frozen(kw_only=True)
 class ComponentStatus:
     name: str
+    """Its DaemonSet's name, or `rbln-npu-family` for the NodeFeatureRule."""
     namespace: str
+    """Where it runs."""
     state: State
+    """`ready` once all its pods are up to date and Ready, or if no node has its workload."""
     workload_type: str = ""
+    """The workload that it serves: `container`, `vm-passthrough` or `all`."""
     desired: Int32 | None = None
+    """How many pods it should have; for the rule, how many of NFD's API groups are served."""
     ready: Int32 | None = None
+    """How many of those are ready."""
     message: str = ""
+    """Why it is not ready."""
 
 
 @frozen(kw_only=True)
 class WorkloadStatus:
     type: str
+    """`container` or `vm-passthrough`."""
     node_count: Int32
+    """The NPU nodes that have this workload, without the skipped ones."""
     component_count: Int32
+    """The enabled components that serve it."""
     ready_count: Int32
+    """How many of those components are ready."""
     state: Literal["empty", "ready", "progressing", "uncovered"]
+    """`empty`: it has no nodes. `uncovered`: it has nodes, but no component."""
     message: str = ""
+    """What it waits for, with up to three nodes by name."""
 
 
 @frozen(kw_only=True)
 class PolicyStatus:
+    """What the operator last saw."""
+
     state: State | None = None
+    """`ready` when every workload that has nodes is; `ignored` if an older policy is active."""
     namespace: str = ""
     """Where the operands run."""
     observed_generation: Annotated[int | None, Schema(format="int64")] = None
+    """The `metadata.generation` that this status is about."""
     components: tuple[ComponentStatus, ...] = ()
+    """The enabled components. Drivers and RSMD are reported by their RBLNDriver."""
     workloads: tuple[WorkloadStatus, ...] = ()
+    """One entry for containers, then one for virtual machines."""
     driver_upgrade: Progress | None = None
     conditions: Conditions = ()
+    """`Ready`, and those of the driver upgrade."""
 
 
 class RBLNClusterPolicy(
