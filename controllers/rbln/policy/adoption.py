@@ -15,6 +15,10 @@ import orjson
 from rbln_operator import Client, Resource
 from rbln_operator.kube import Manifest
 
+# What nobody else may add to, if not the whole spec. So others' labels and annotations stay, and
+# on a DaemonSet `kubectl rollout restart` and an update strategy do too.
+_CONTENT = {"DaemonSet": ("f:spec", "f:template", "f:spec"), "ConfigMap": ("f:data",)}
+
 
 class Written(Resource, metadata_only=True):
     """An object's metadata, and who wrote the fields that are ours to decide."""
@@ -25,7 +29,7 @@ class Written(Resource, metadata_only=True):
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         entries = raw["metadata"].get("managedFields") or ()
-        return {"writers": frozenset(_writer(entry) for entry in entries if _split(entry)[0])}
+        return {"writers": frozenset(_writer(e) for e in entries if _split(e, cls.kind)[0])}
 
 
 class _Ledger(Resource, metadata_only=True):
@@ -51,7 +55,7 @@ async def adopt(client: Client, obj: Written) -> bool:
     ours = (client.field_manager, "Apply")
 
     def change(ledger: _Ledger) -> Manifest:
-        entries = _handed_over(orjson.loads(ledger.entries), ours, obj.api_version)
+        entries = _handed_over(orjson.loads(ledger.entries), ours, obj)
         return {"metadata": {"managedFields": entries}}
 
     if obj.writers <= {ours}:
@@ -65,18 +69,17 @@ def _writer(entry: Manifest) -> tuple[str, str]:
     return entry.get("manager", ""), entry.get("operation", "")
 
 
-def _split(entry: Manifest) -> tuple[Manifest, Manifest]:
+def _split(entry: Manifest, kind: str) -> tuple[Manifest, Manifest]:
     """An entry's fields: those to take, and those to leave.
 
-    All is taken from an earlier operator, which shows by having set the owner. From others it is
-    the pod's spec, so that their labels, `kubectl rollout restart` and an update strategy stay.
+    All is taken from an earlier operator, which shows by having set the owner.
     """
     fields = entry.get("fieldsV1") or {}
     if entry.get("subresource"):
         return {}, fields
     if "f:ownerReferences" in fields.get("f:metadata", {}):
         return fields, {}
-    return _cut(fields, ("f:spec", "f:template", "f:spec"))
+    return _cut(fields, _CONTENT.get(kind, ("f:spec",)))
 
 
 def _cut(fields: Manifest, path: Sequence[str]) -> tuple[Manifest, Manifest]:
@@ -98,15 +101,15 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
 
 
 def _handed_over(
-    entries: Sequence[Manifest], ours: tuple[str, str], api_version: str
+    entries: Sequence[Manifest], ours: tuple[str, str], obj: Resource
 ) -> list[Manifest]:
     fields: Manifest = {}
     others: list[Manifest] = []
     for entry in entries:
-        taken, left = (entry["fieldsV1"], {}) if _writer(entry) == ours else _split(entry)
+        taken, left = (entry["fieldsV1"], {}) if _writer(entry) == ours else _split(entry, obj.kind)
         fields = _union(fields, taken)
         if left:
             others.append({**entry, "fieldsV1": left})
     manager, operation = ours
-    own = {"manager": manager, "operation": operation, "apiVersion": api_version}
+    own = {"manager": manager, "operation": operation, "apiVersion": obj.api_version}
     return [{**own, "fieldsType": "FieldsV1", "fieldsV1": fields}, *others]

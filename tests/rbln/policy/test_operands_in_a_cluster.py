@@ -140,13 +140,19 @@ async def test_drift_in_any_object_is_repaired(cluster, kubelets, registry, inst
         found = await ready(cluster)
         for kind, key, part, patch in [
             (Service, own("rbln-metrics-exporter-service"), "spec", {"selector": {"app": "x"}}),
+            (
+                Service,
+                own("rbln-metrics-exporter-service"),
+                "spec",
+                {"publishNotReadyAddresses": True},
+            ),
             (Role, own(VALIDATOR), "rules", []),
             (ClusterRole, VALIDATOR, "rules", []),
             (
                 Unstructured.of("v1", "ConfigMap"),
                 own("rbln-container-toolkit-entrypoint"),
                 "data",
-                {"entrypoint.sh": "exit 1"},
+                {"entrypoint.sh": "exit 1", "added": "by hand"},
             ),
             (
                 Unstructured.of("nfd.k8s-sigs.io/v1alpha1", "NodeFeatureRule"),
