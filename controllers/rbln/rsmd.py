@@ -106,7 +106,7 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
 class _Reconciler:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
-        self._daemon_sets = DaemonSets()
+        self._daemon_sets = DaemonSets(installation.daemon_sets)
         self._shared = [
             rbac.service_account(names.SMD, installation.namespace),
             *rbac.role(names.SMD, installation.namespace, (), openshift=installation.openshift),
@@ -133,11 +133,11 @@ class _Reconciler:
         except Conflict:
             raise
         except (KubeError, NameTaken) as error:
-            await self._report(instance.key, ctx, f"RSMD: {error}"[:LONGEST_ERROR])
+            await self._report(instance, ctx, f"RSMD: {error}"[:LONGEST_ERROR])
             if isinstance(error, KubeError):
                 raise
         else:
-            await self._report(instance.key, ctx)
+            await self._report(instance, ctx)
 
     async def _keep(self, instance: Instance, ctx: Context) -> None:
         await apply_shared(ctx, *self._shared)
@@ -153,19 +153,21 @@ class _Reconciler:
         if legacy := self._get(ctx.cache, _LEGACY):
             await self._daemon_sets.delete(ctx, legacy)
         manifest = daemon_set(instance, version, self._installation.namespace)
-        await self._daemon_sets.write(ctx, manifest, instance, own)
+        await self._daemon_sets.write(ctx, manifest, instance)
 
-    async def _report(self, key: Key, ctx: Context, failure: str = "") -> None:
+    async def _report(self, instance: Instance, ctx: Context, failure: str = "") -> None:
         """The driver's reconciler turns a failure into the Ready and Error conditions."""
-        if (fresh := ctx.cache.get(Instance, key)) is None:
+        if (fresh := ctx.cache.get(Instance, instance.key)) is None:
             return
         status = fresh.status or DriverStatus()
         if failure:
-            error = Condition.of(SMD_ERROR, True, "ReconcileFailed", failure)
+            error = Condition.of(
+                SMD_ERROR, True, "ReconcileFailed", failure, generation=instance.generation
+            )
             status = evolve(status, conditions=with_conditions(status.conditions, error))
         else:
             others = tuple(each for each in status.conditions if each.type != SMD_ERROR)
-            smd = smd_status(self._own(ctx.cache, key.name))
+            smd = smd_status(self._own(ctx.cache, instance.name))
             status = evolve(status, conditions=others, smd=smd)
         await ctx.set_status(fresh, status)
 

@@ -9,80 +9,137 @@ from rbln_operator import Resource
 from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
 from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Schema
 
-from .common import ImageName, Int32, PullPolicy, State
+from .common import ImageName, Int32, PullPolicy, State, refused
+from .components import Block
 
 PoolState: TypeAlias = Literal["ready", "progressing"]
 
 
 @frozen(kw_only=True)
 class ManagerSpec:
-    """The image of the init container that prepares a node for its driver."""
+    """The image of the init container that prepares a node for its driver.
+
+    A change here starts no rollout: it reaches each node with its next driver pod.
+    """
 
     registry: str = "docker.io"
+    """The host, perhaps with a port and a path, that the image is pulled from."""
     image: ImageName = "rebellions/rbln-k8s-driver-manager"
+    """The repository within the registry."""
     version: str = "latest"
     """A tag, v0.3.0 or later, or a `sha256:` digest."""
     image_pull_policy: PullPolicy = "IfNotPresent"
+    """When the kubelet pulls the image. The version `latest` is always pulled."""
     image_pull_secrets: tuple[str, ...] = ()
+    """Further Secrets for the driver's and RSMD's pods, which both run this image."""
+
+    env: Annotated[
+        tuple[EnvVar, ...] | None,
+        refused(
+            "manager.env was removed; set eviction in the RBLNClusterPolicy, "
+            "under driver.upgradePolicy.podDeletion"
+        ),
+    ] = None
 
 
 @frozen(kw_only=True)
 class SmdSpec:
-    """The image of the system management daemon (RSMD). Its tag is the driver's version."""
+    """The image of the system management daemon (RSMD). Its tag is the driver's version.
+
+    A change here reaches each node when its driver pod next starts.
+    """
 
     registry: str = "docker.io"
+    """The host, perhaps with a port and a path, that the image is pulled from."""
     image: ImageName = "rebellions/rbln-smd"
+    """The repository within the registry."""
 
 
 @frozen(kw_only=True)
 class DriverSpec:
+    """A change to the image, its pull policy, `env` or `resources` starts a rollout."""
+
     registry: str = "repo.rebellions.ai"
+    """The host, perhaps with a port and a path, that the driver's images are pulled from."""
     image: str = "rebellions/rbln-driver"
     """The repository, without the NPU family, which goes in before its last segment."""
     version: str = ""
-    """The driver's version, in quotes. Changing it starts a rollout."""
+    """The driver's version, in quotes: YAML reads a bare 3.10 as a number, which is refused.
+    A node runs the tag `<version>-<kernel>-<os>`. Without a version nothing is deployed."""
     image_pull_policy: PullPolicy = "IfNotPresent"
+    """When the kubelet pulls the driver's and RSMD's images."""
     image_pull_secrets: tuple[str, ...] = ()
-    """Names of Secrets in the operator's namespace."""
+    """Names of Secrets in the operator's namespace, for the pods and for asking the registry
+    whether an image exists. Of two with a login for one registry, the check uses the later."""
     node_selector: Annotated[Mapping[str, str], Schema(map_type="atomic")] = EMPTY
-    """Which nodes to serve. The most specific selector wins; an empty one is the fallback."""
+    """Which nodes to serve. A selector beats those that it strictly includes, so an empty one is
+    the fallback. In a tie a node keeps its owner, if that still matches."""
     tolerations: tuple[Toleration, ...] = ()
+    """For the driver's and RSMD's pods. The operator adds none."""
     annotations: Mapping[str, str] = EMPTY
     """For the driver's DaemonSets, not their pods."""
     priority_class_name: str = "system-node-critical"
+    """For the driver's and RSMD's pods."""
     resources: ResourceRequirements | None = None
     """For the driver container. Requests default to 250m of CPU and 40Mi of memory."""
     env: tuple[EnvVar, ...] = ()
-    """For the driver container."""
+    """For the driver container. The operator's own variables win over those of the same name."""
     manager: ManagerSpec = ManagerSpec()
     smd: SmdSpec = SmdSpec()
+
+    node_affinity: Annotated[
+        Block, refused("nodeAffinity was removed; use nodeSelector to choose the nodes")
+    ] = None
+    labels: Annotated[
+        Mapping[str, str] | None,
+        refused("labels was removed, as driver pods have fixed labels; remove it"),
+    ] = None
 
 
 @frozen(kw_only=True)
 class SmdStatus:
+    """The RSMD DaemonSet. Absent while there is none."""
+
     desired: Int32
+    """How many nodes should run RSMD."""
     ready: Int32
+    """How many of them have a Ready pod."""
     state: PoolState
+    """`ready` if there are such nodes and all of them have."""
 
 
 @frozen(kw_only=True)
 class PoolStatus:
+    """The nodes that share an NPU family, an OS and a kernel."""
+
     name: str
-    """The DaemonSet of the nodes that share an NPU family, an OS and a kernel."""
+    """The name of their DaemonSet."""
     desired: Int32
+    """How many nodes should run the driver."""
     ready: Int32
+    """How many of them have a Ready pod, of whatever revision."""
     state: PoolState
+    """`ready` if there are such nodes and all of them have."""
 
 
 @frozen(kw_only=True)
 class DriverStatus:
+    """Whether the drivers run. A rollout's progress is in the RBLNClusterPolicy's status."""
+
     state: State | None = None
+    """`ready` exactly when the condition Ready is True."""
     namespace: str = ""
+    """Where the DaemonSets are."""
     desired_nodes: Int32 | None = None
+    """The sum of `desired` over the pools."""
     ready_nodes: Int32 | None = None
+    """The sum of `ready` over the pools."""
     node_pools: tuple[PoolStatus, ...] | None = None
+    """One entry for each driver DaemonSet that exists."""
     smd: SmdStatus | None = None
     conditions: Conditions = ()
+    """Ready says what is awaited or wrong. Error holds the last failure until Ready is True again,
+    and SmdError is there for as long as RSMD's objects cannot be written."""
     warned_of: tuple[str, ...] = ()
     """The Ready reasons that have had their one Warning event for the present generation."""
 

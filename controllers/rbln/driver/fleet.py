@@ -36,10 +36,8 @@ def _without_family(node: Node) -> Iterator[str]:
 
 
 def _without_pool(node: Node) -> Iterator[str]:
-    if names.OWNER in node.labels and Platform.of(node.labels) not in (
-        None,
-        Route.of(node).platform,
-    ):
+    live = Platform.of(node.labels)
+    if names.OWNER in node.labels and live and live != Route.of(node).platform:
         yield node.labels[names.OWNER]
 
 

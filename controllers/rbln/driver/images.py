@@ -66,7 +66,8 @@ class ImageChecks:
             ctx.log.info("Cannot check an image", image=image, error=str(error), effect="deployed")
         now = asyncio.get_running_loop().time()
         lifetime = FOUND_SECONDS if state == "found" else RETRY_SECONDS
-        self._findings = {q: f for q, f in self._findings.items() if f.expires > now - lifetime}
+        long_ago = now - FOUND_SECONDS
+        self._findings = {q: f for q, f in self._findings.items() if f.expires > long_ago}
         self._findings[question] = Finding(state, now + lifetime, unreadable)
         for asker in self._askers.pop(question):
             ctx.enqueue(asker)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rbln_operator import Context, Resource, View, Watch
+from rbln_operator import Context, Key, Resource, View, Watch
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Manifest, encode, metadata_of, owned_by
 
@@ -58,26 +58,32 @@ class DaemonSets:
     environment variable that the vendor's operator wrote and the user has since removed.
     """
 
-    def __init__(self) -> None:
-        self._replaced: dict[str, object] = {}
+    def __init__(self, view: View[DaemonSet]) -> None:
+        self._view = view
+        self._replaced: dict[Key, object] = {}
 
-    async def write(
-        self, ctx: Context, manifest: Manifest, owner: Resource, existing: DaemonSet | None
-    ) -> None:
+    async def write(self, ctx: Context, manifest: Manifest, owner: Resource) -> None:
+        """Makes no request while neither the manifest nor the DaemonSet has changed."""
         wanted = owned_by(manifest, owner)
-        name, template = wanted["metadata"]["name"], wanted["spec"]["template"]
-        if existing is None:
-            self._replaced.pop(name, None)
-            created = await ctx.client.apply(wanted)
-            self._replaced[name] = created.uid, created.generation, owner.uid, template
+        key = Key(self._view.namespace, wanted["metadata"]["name"])
+
+        def state(daemon_set: DaemonSet | None) -> object:
+            identity = daemon_set and (daemon_set.uid, daemon_set.generation)
+            return identity, owner.uid, wanted["spec"]
+
+        if (existing := ctx.cache.get(self._view, key)) is None:
+            await ctx.apply(wanted)
+            self._replaced = {
+                k: v for k, v in self._replaced.items() if ctx.cache.get(self._view, k)
+            }
+            self._replaced[key] = state(ctx.cache.get(self._view, key))
             return
-        if self._replaced.get(name) != (existing.uid, existing.generation, owner.uid, template):
-            written = await ctx.client.patch(existing, _replacement(existing, wanted), style="json")
-            self._replaced[name] = written.uid, written.generation, owner.uid, template
+        if self._replaced.get(key) != state(existing):
+            patch = _replacement(existing, wanted)
+            self._replaced[key] = state(await ctx.client.patch(existing, patch, style="json"))
         await ctx.apply(wanted)
 
     async def delete(self, ctx: Context, daemon_set: DaemonSet) -> None:
-        self._replaced.pop(daemon_set.name, None)
         if not daemon_set.terminating:
             await ctx.client.delete(daemon_set, propagation="Foreground")
             ctx.log.info("Deleted a DaemonSet", daemonSet=daemon_set.name)

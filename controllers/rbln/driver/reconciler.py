@@ -18,10 +18,10 @@ from . import fleet, manifests, status
 from .images import Finding, ImageChecks
 from .instance import Instance, driver_sets, every_instance, instances_of
 from .objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
-from .pools import POOL_OF_POD, Pool
+from .pools import POOL_OF_POD, Pool, driver_image
 from .revision import Revision, read_aliases
-from .router import routing_input
-from .routing import Route, matches
+from .router import Backlog, routing_input
+from .routing import Route
 from .status import Nodes, PoolReport, Snapshot
 from .takeover import Takeover, is_foreign, stamps_of
 
@@ -52,10 +52,9 @@ class Reconciler:
         )
         self._pods_by_digest = Index(installation.pods, _pool_and_digest)
         self._images = ImageChecks(installation.namespace)
-        self._daemon_sets = DaemonSets()
+        self._daemon_sets = DaemonSets(installation.daemon_sets)
         self._takeover = Takeover()
-        self._routed: dict[Key, object] = {}
-        """For each instance, the spec and the policy that routing was seen to have served."""
+        self._backlog = Backlog(installation)
         self._waiting_since: dict[Key, float] = {}
 
     def controller(self) -> Controller:
@@ -78,7 +77,7 @@ class Reconciler:
         )
 
     async def _forget(self, key: Key, _: Context) -> None:
-        self._routed.pop(key, None)
+        self._backlog.forget(key)
         self._waiting_since.pop(key, None)
 
     async def _reconcile(self, instance: Instance, ctx: Context) -> None:
@@ -97,7 +96,7 @@ class Reconciler:
             work.failures.append(error)
         # A lost race is no failure to report: the retry wins it.
         if not any(isinstance(failure, Conflict) for failure in work.failures):
-            await self._report(ctx, self._observe(work, policy))
+            await self._report(ctx, self._observe(work))
         for failure in work.failures:
             if isinstance(failure, KubeError):
                 raise failure
@@ -159,8 +158,8 @@ class Reconciler:
         self, work: _Pass, pool: Pool, revision: Revision, untaken: dict[str, str]
     ) -> PoolReport:
         ctx, instance, installation = work.ctx, work.instance, self._installation
-        name = f"{instance.name}-{pool.name}"
-        existing = ctx.cache.get(installation.daemon_sets, Key(installation.namespace, name))
+        report = _blank_report(ctx.cache, instance, pool)
+        existing = ctx.cache.get(installation.daemon_sets, Key(installation.namespace, report.name))
         check_name(existing, instance.name, names.DRIVER)
         carried = bool(existing and any(c.image == revision.image for c in existing.containers))
         finding: Finding | None = Finding("found")
@@ -169,31 +168,26 @@ class Reconciler:
             finding = self._images.look_up(
                 ctx, instance.key, revision.image, revision.pull_secrets, proven=proven
             )
-        report = PoolReport(
-            name=name,
-            nodes=ctx.cache.count(fleet.PLACED, f"{instance.name}/{pool.name}"),
-            image=revision.image,
-            checking=finding is None,
-        )
+        report = evolve(report, checking=finding is None)
 
         if finding and finding.state == "missing":
             return evolve(report, missing=True, unreadable_secrets=finding.unreadable_secrets)
         if finding is None and not carried:
             return evolve(report, waiting="the registry is being asked for its image")
-        if name in untaken:
-            return evolve(report, waiting=untaken[name])
+        if report.name in untaken:
+            return evolve(report, waiting=untaken[report.name])
         if existing is None and untaken:  # which may still select this pool's nodes
             return evolve(report, waiting=f"it waits for the takeover of {min(untaken)}")
         if existing and existing.terminating:
             return evolve(report, waiting="its former DaemonSet is still being deleted")
         aliases = read_aliases(existing.annotations) if existing else {}
         manifest = manifests.daemon_set(instance, pool, revision, aliases, installation)
-        await self._daemon_sets.write(ctx, manifest, instance, existing)
+        await self._daemon_sets.write(ctx, manifest, instance)
         return report
 
     # Observing and reporting.
 
-    def _observe(self, work: _Pass, policy: RBLNClusterPolicy) -> Snapshot:
+    def _observe(self, work: _Pass) -> Snapshot:
         cache, name, installation = work.ctx.cache, work.instance.name, self._installation
         daemon_sets = driver_sets(cache, installation, name)
         left_behind = sum(self._count_outdated(cache, name, each) for each in daemon_sets)
@@ -202,17 +196,21 @@ class Reconciler:
             first = cache.first(index, name, status.MOST_NODES)
             return Nodes(cache.count(index, name), [node.name for node in first])
 
+        # Routing goes on during a pass, and may have made pools that the next one will serve.
+        pools = {pool.name: pool for pool in work.pools}
+        for pool in fleet.wanted_pools(cache, name):
+            blank = _blank_report(cache, work.instance, pool)
+            pools.setdefault(blank.name, evolve(blank, waiting="it is being created"))
         return Snapshot(
             instance=work.instance,
             failure="; ".join(map(str, work.failures)),
-            pools=work.pools,
+            pools=list(pools.values()),
             daemon_sets={each.name: each for each in daemon_sets},
             smd=cache.get(installation.daemon_sets, Key(installation.namespace, f"{name}-smd")),
             owned=cache.count(fleet.PLACED, name),
             arriving=cache.count(fleet.ARRIVING, name),
             without_family=nodes(fleet.WITHOUT_FAMILY),
             tied=nodes(fleet.TIED),
-            unrouted=self._find_unrouted(work, policy),
             left_behind=0 if work.policy.upgrades.auto_upgrade else left_behind,
         )
 
@@ -221,43 +219,17 @@ class Reconciler:
         current = cache.count(self._pods_by_digest, f"{pool}/{stamps_of(daemon_set).digest}")
         return cache.count(self._pods_by_digest, pool) - current
 
-    def _find_unrouted(self, work: _Pass, policy: RBLNClusterPolicy) -> str:
-        """Without this, a new RBLNDriver would be ready for owning no node yet.
-
-        It looks at every node, but only until routing has caught up with an edit.
-        """
-        cache, instance = work.ctx.cache, work.instance
-        known = {
-            f"{instance.name}-{pool.name}" for pool in fleet.wanted_pools(cache, instance.name)
-        }
-        if known != {pool.name for pool in work.pools}:  # routing went on during this pass
-            return next((node.name for node in cache.first(fleet.PLACED, instance.name, 1)), "")
-        edit = instance.uid, instance.spec.node_selector, policy.uid, policy.generation
-        if self._routed.get(instance.key) == edit:
-            return ""
-        self._routed.pop(instance.key, None)
-        rules = fleet.rules_of(cache, self._installation)
-        for node in cache.all(Node):
-            if _awaits_policy(node) and matches(instance.spec.node_selector, node.labels):
-                return node.name
-            route = fleet.route_of(node, rules, cache, self._installation)
-            if instance.name in _instances_in(route) and route.patch(node):
-                return node.name
-        self._routed[instance.key] = edit
-        return ""
-
-    def _concerned_with(self, node: Node, cache: Cache) -> Iterable[Key]:
-        awaiting = (key for key in every_instance(node, cache) if key not in self._routed)
-        return {*(Key("", name) for name in _instances_in(Route.of(node))), *awaiting}
+    def _concerned_with(self, node: Node, _: Cache) -> Iterable[Key]:
+        return {*(Key("", name) for name in Route.of(node).instances), *self._backlog.waiting}
 
     async def _report(self, ctx: Context, seen: Snapshot) -> None:
-        key, fresh = seen.instance.key, ctx.cache.get(Instance, seen.instance.key)
-        if not fresh or (fresh.uid, fresh.generation) != (
-            seen.instance.uid,
-            seen.instance.generation,
-        ):
+        key, began_with = seen.instance.key, (seen.instance.uid, seen.instance.generation)
+        fresh, policy = ctx.cache.get(Instance, key), active_policy(ctx.cache)
+        if fresh is None or (fresh.uid, fresh.generation) != began_with:
             return  # the pass for the new spec is queued
         seen = evolve(seen, instance=fresh)
+        if policy and status.judge(seen).reason in (status.READY, status.TIE):
+            seen = evolve(seen, unrouted=self._backlog.unrouted(ctx.cache, fresh, policy))
         verdict, now = status.judge(seen), asyncio.get_running_loop().time()
         left = 0.0
         if status.may_wait(seen, verdict):
@@ -280,15 +252,12 @@ def _what_others_write(instance: Instance) -> object:
     return instance.generation, stored and stored.smd, smd_error
 
 
-def _instances_in(route: Route) -> set[str]:
-    return {route.placement.owner, route.pending.owner if route.pending else "", *route.tie} - {""}
-
-
-def _awaits_policy(node: Node) -> bool:
-    """Whether the node has an NPU that the policy's reconciler has not dealt with yet."""
-    has_npu = any(node.labels.get(label) == "true" for label in names.PCI_LABELS)
-    marks = (names.NPU_PRESENT, names.DEPLOY_DRIVER, names.DEPLOY_SKIP)
-    return has_npu and not any(label in node.labels for label in marks)
+def _blank_report(cache: Cache, instance: Instance, pool: Pool) -> PoolReport:
+    return PoolReport(
+        name=f"{instance.name}-{pool.name}",
+        nodes=cache.count(fleet.PLACED, f"{instance.name}/{pool.name}"),
+        image=driver_image(instance.spec, pool.platform),
+    )
 
 
 def _pool_and_digest(pod: Pod) -> Iterator[str]:

@@ -49,6 +49,11 @@ class Route(NamedTuple):
         tie = tuple(filter(None, node.annotations.get(TIE, "").split(",")))
         return Route(now, platform, placement.pending(node), tie)
 
+    @property
+    def instances(self) -> set[str]:
+        """The RBLNDrivers that it concerns."""
+        return {self.placement.owner, (self.pending or Placement()).owner, *self.tie} - {""}
+
     def patch(self, node: Node) -> Manifest | None:
         """What to write so that the node has this route; None if it has."""
         notes = {

@@ -24,7 +24,8 @@ SMD_ERROR = "SmdError"
 """A condition that the RSMD reconciler keeps for as long as it fails."""
 MOST_NODES, _MOST_IMAGES, _MOST_POOLS, LONGEST_ERROR = 5, 3, 20, 1000
 
-_WARNED_ONCE = (INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY)
+_WARNED_ONCE = {INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY}
+_WITHOUT_COUNTS = {NO_POLICY, INVALID_SPEC, ERROR}
 
 
 class Nodes(NamedTuple):
@@ -94,8 +95,7 @@ def judge(seen: Snapshot) -> Verdict:
         return Verdict(NO_POLICY, "There is no RBLNClusterPolicy; create one")
     if problem := seen.instance.problem:
         return Verdict(problem.reason, f"{problem.message}. What is running is left as it is")
-    smd_error = find_condition(stored.conditions, SMD_ERROR)
-    if failure := seen.failure or (smd_error and smd_error.message):
+    if failure := seen.failure or _smd_failure(stored, seen.instance.generation):
         return Verdict(ERROR, failure[:LONGEST_ERROR])
     missing = _missing_images(seen.pools)
     if seen.without_family.total:
@@ -109,6 +109,11 @@ def judge(seen: Snapshot) -> Verdict:
         advice = "make one selector a superset of the others"
         return Verdict(TIE, f"nodeSelector ties with another RBLNDriver's on {seen.tied}; {advice}")
     return Verdict(READY, _all_is_well(seen))
+
+
+def _smd_failure(stored: DriverStatus, generation: int) -> str:
+    error = find_condition(stored.conditions, SMD_ERROR)
+    return error.message if error and error.observed_generation == generation else ""
 
 
 def _missing_images(pools: Sequence[PoolReport]) -> str:
@@ -182,7 +187,7 @@ def may_wait(seen: Snapshot, verdict: Verdict) -> bool:
     It keeps its `observedGeneration`, so it claims nothing about a newer spec.
     """
     stored = ready_condition(seen.instance.status)
-    if stored is None or verdict.reason in (NO_POLICY, INVALID_SPEC, ERROR):
+    if stored is None or verdict.reason in _WITHOUT_COUNTS:
         return False
     return verdict.passing or (stored.reason == NO_IMAGE and any(p.checking for p in seen.pools))
 
@@ -194,7 +199,7 @@ def ready_condition(status: DriverStatus | None) -> Condition | None:
 def next_status(seen: Snapshot, verdict: Verdict | None, namespace: str) -> DriverStatus:
     """Without a verdict the conditions stay. `smd` is the RSMD reconciler's, and always does."""
     status = evolve(seen.instance.status or DriverStatus(), namespace=namespace)
-    if verdict is None or verdict.reason not in (NO_POLICY, INVALID_SPEC, ERROR):
+    if verdict is None or verdict.reason not in _WITHOUT_COUNTS:
         pools = tuple(
             PoolStatus(name=name, desired=each.desired, ready=each.ready, state=state_of(each))
             for name, each in sorted(seen.daemon_sets.items())
@@ -214,7 +219,7 @@ def next_status(seen: Snapshot, verdict: Verdict | None, namespace: str) -> Driv
         status,
         state="ready" if reason == READY else "notReady",
         conditions=with_conditions(status.conditions, *updates),
-        warned_of=tuple(sorted(_warned(status, generation) | {reason} & set(_WARNED_ONCE))),
+        warned_of=tuple(sorted(_warned(status, generation) | ({reason} & _WARNED_ONCE))),
         desired_nodes=status.desired_nodes or 0,
         ready_nodes=status.ready_nodes or 0,
     )
@@ -228,12 +233,10 @@ def news(old: DriverStatus | None, new: DriverStatus) -> tuple[str, str] | None:
     if now.reason == READY:
         return None if old and old.state == "ready" else ("DriverReady", now.message)
     if now.reason == ERROR:
-        if before and (before.reason, before.observed_generation) == (
-            ERROR,
-            now.observed_generation,
-        ):
-            return None
-        return "DriverInstallFailed", now.message
+        failed_at = before.observed_generation if before and before.reason == ERROR else None
+        return (
+            None if failed_at == now.observed_generation else ("DriverInstallFailed", now.message)
+        )
     if now.reason in _WARNED_ONCE and now.reason not in _warned(old, now.observed_generation):
         return now.reason, now.message
     return None
@@ -243,7 +246,7 @@ def _warned(status: DriverStatus | None, generation: int | None) -> set[str]:
     ready = ready_condition(status)
     if not (status and ready and ready.observed_generation == generation):
         return set()
-    return {*status.warned_of, ready.reason} & set(_WARNED_ONCE)
+    return {*status.warned_of, ready.reason} & _WARNED_ONCE
 
 
 def _nodes(count: int) -> str:

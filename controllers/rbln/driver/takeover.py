@@ -54,7 +54,8 @@ class Takeover:
         daemon_set = DaemonSet.from_manifest(raw)
         aliases = read_aliases(daemon_set.annotations)
         if wanted:
-            aliases |= _learn(raw["spec"]["template"]["spec"], stamps_of(daemon_set), wanted)
+            template = raw["spec"]["template"]["spec"]
+            aliases |= _learn(template, stamps_of(daemon_set), wanted, aliases)
         pool = fleet.pool_of(daemon_set)
         annotations = {
             # Applied again in a moment, and then ours alone, so that the user can remove them.
@@ -84,17 +85,17 @@ class Takeover:
         return ""
 
 
-def _learn(pod: Manifest, theirs: Stamps, wanted: Revision) -> dict[str, str]:
+def _learn(
+    pod: Manifest, theirs: Stamps, wanted: Revision, known: Mapping[str, str]
+) -> dict[str, str]:
     try:
         found = _inputs_of(pod, wanted)
     except (KeyError, DecodeError):
         return {}  # no driver pod as we know them, so anything of ours is a new revision
     # A template that was edited by hand still bears our hashes, which stand for other inputs.
-    return {
-        ours: foreign
-        for ours, foreign, present in zip(found.stamps(), theirs, wanted.stamps(), strict=True)
-        if foreign and foreign not in (ours, present)
-    }
+    taken = {"", *found.stamps(), *wanted.stamps(), *known.values()}
+    pairs = zip(found.stamps(), theirs, strict=True)
+    return {ours: foreign for ours, foreign in pairs if foreign not in taken}
 
 
 def _inputs_of(pod: Manifest, wanted: Revision) -> Revision:
@@ -104,8 +105,8 @@ def _inputs_of(pod: Manifest, wanted: Revision) -> Revision:
     told = {each["name"]: each.get("value", "") for each in manager.get("env", ())}
     secrets = tuple(each.get("name", "") for each in pod.get("imagePullSecrets", ()))
     # The vendor's operator leaves the manager's pull secrets out.
-    unchanged = set(secrets) - set(wanted.manager_pull_secrets) <= set(wanted.pull_secrets)
-    unchanged &= set(wanted.pull_secrets) <= set(secrets)
+    own = set(wanted.pull_secrets)
+    unchanged = own <= set(secrets) <= own | set(wanted.manager_pull_secrets)
     return evolve(
         wanted,
         image=driver["image"],
