@@ -5,6 +5,7 @@ import pytest
 from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import play_vendor_containers
+from tests.rbln.fleet import fleet_on
 
 
 @pytest.fixture
@@ -13,3 +14,10 @@ async def installation(cluster, kubelets, registry):
     await cluster.install(RBLNClusterPolicy, RBLNDriver)
     play_vendor_containers(kubelets)
     return Installation(namespace=await cluster.namespace("rbln-system"))
+
+
+@pytest.fixture
+async def fleet(cluster, kubelets, registry):
+    """The CRDs, the namespace and the driver images, with no node and no operator yet."""
+    async with fleet_on(cluster, kubelets, registry) as empty:
+        yield empty

@@ -26,13 +26,14 @@ from ._board import Board
 from ._decide import admission, decide
 from ._observe import Observer
 from ._report import MOST_NAMED, Remark, Survey
-from ._states import HOLDER, IN_FLIGHT, State
+from ._states import HOLDER, IN_FLIGHT, Cause, State
 from ._steps import AWAIT_SLOT
 
 _ADMISSION = Key("fleet", "admission")
 _STATUS = Key("fleet", "status")
 _STATUS_PAUSE = 0.5
 _WORKERS = 16
+_BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
 _EMPTYING = (State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART)
 
 
@@ -148,6 +149,7 @@ class _Engine:
             wait = self._board.wait_of(node.name)
             return (
                 keys.state_of(node)
+                + (_BECAUSE_IN_USE if node.annotations.get(keys.cause) == Cause.IN_USE else "")
                 + (f", started {encode(since[node.uid])}" if node.uid in since else "")
                 + (f", waits for {wait.what}" if wait else "")
             )

@@ -3,10 +3,20 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
-from ..kube import Client, Key, Resource, Unstructured, View, crd_for, load_connection, metadata_of
+from ..kube import (
+    Client,
+    Key,
+    Resource,
+    UnknownKind,
+    Unstructured,
+    View,
+    crd_for,
+    load_connection,
+    metadata_of,
+)
 from ..kube._crd import crd_name
 from ..kube._resource import R, as_key
 from ..kube._view import ViewLike
@@ -36,10 +46,18 @@ class Cluster(Client):
             await self.apply(crd_for(kind))
         for kind in absent:
             await self.wait_for(_Crd, crd_name(kind), _is_established)
-            async with self.mirror(kind):
-                pass  # discovery follows a moment later
+            await self._wait_for_discovery(kind)
         if absent:
             await asyncio.to_thread(self.control_plane.restart_controller_manager)
+
+    async def _wait_for_discovery(self, kind: type[Resource]) -> None:
+        """It follows the CRD's status by a moment, and cannot be watched."""
+        async with asyncio.timeout(PATIENCE):
+            while True:
+                with suppress(UnknownKind):
+                    await self.is_namespaced(kind)
+                    return
+                await asyncio.sleep(0.02)
 
     async def namespace(self, name: str) -> str:
         """Make sure that pods can be created in this namespace, and return its name."""
