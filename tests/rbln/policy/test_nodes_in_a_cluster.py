@@ -121,13 +121,14 @@ async def test_a_pause_lasts_exactly_as_long_as_a_driver_manager_may_be_at_work(
         # A manager that the operator's cache does not show yet keeps its pause too. A label that
         # comes back for the second time proves that the first pass has ended.
         killed.clear()
+        so_far = len(proxy.requests)
         with proxy.hold_watches(path="/pods"):
             await start_manager("second")
             node = await relabel(cluster, await cluster.get(Node, "a"), held)
             for _ in range(2):
                 await relabel(cluster, node, {f"{DEPLOY}rbln-smd": None})
-                node = await deploys(cluster, "a", CONTAINER_LABELS)
-            assert deployed(node.labels)["device-plugin"] == PAUSED
+                await deploys(cluster, "a", CONTAINER_LABELS)
+            assert not [r for r in proxy.requests[so_far:] if b'plugin":"true' in r.body]
 
 
 async def test_a_node_that_cannot_be_labelled_is_named_and_stops_no_other(
