@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from pathlib import Path
 
 from rbln_operator import Client, Manager
 from rbln_operator.kube import UnknownKind
@@ -43,6 +44,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="where to serve /healthz and /readyz; 0 is nowhere (default: :8081)",
     )
+    parser.add_argument(
+        "--metrics-bind-address",
+        type=_address,
+        metavar="HOST:PORT",
+        help="where to serve /metrics, over HTTPS and to authorized tokens (default: 0, nowhere)",
+    )
+    parser.add_argument(
+        "--metrics-cert-path",
+        type=Path,
+        metavar="FOLDER",
+        help="holds tls.crt and tls.key, without which the certificate is self-signed "
+        "(default: /tmp/k8s-metrics-server/serving-certs)",
+    )
     log_flags.add_flags(parser)
 
 
@@ -71,6 +85,8 @@ async def main(flags: argparse.Namespace) -> int:
         name=COMPONENT,
         lease=Election(LEASE, namespace=namespace) if elect else None,
         probes=flags.health_probe_bind_address,
+        metrics_address=flags.metrics_bind_address,
+        metrics_certificates=flags.metrics_cert_path,
         dry_run=flags.dry_run,
     )
     await run_until_signalled(manager)

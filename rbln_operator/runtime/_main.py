@@ -17,7 +17,10 @@ log = get_logger("manager")
 
 
 def run(
-    *controllers: KeyedController, lease: str | Election | None = None, probes: str | None = None
+    *controllers: KeyedController,
+    lease: str | Election | None = None,
+    probes: str | None = None,
+    metrics_address: str | None = None,
 ) -> None:
     """Be an operator until SIGTERM or SIGINT. A failure is one log line and exit status 1.
 
@@ -26,7 +29,8 @@ def run(
     if not logging.getLogger().handlers:
         configure_logging()
     try:
-        asyncio.run(run_until_signalled(Manager(*controllers, lease=lease, probes=probes)))
+        manager = Manager(*controllers, lease=lease, probes=probes, metrics_address=metrics_address)
+        asyncio.run(run_until_signalled(manager))
     except (KubeError, ManagerError) as error:
         log.error("Cannot go on", error=str(error))
         raise SystemExit(1) from None

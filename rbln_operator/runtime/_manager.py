@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from random import Random
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,7 +12,9 @@ from urllib.parse import urlsplit
 from ..kube import Client, Connection, Key, Manifest, load_connection
 from ..kube._client import Hooks
 from ..telemetry import Metrics, get_logger
-from ..telemetry._probes import Address, ListenError, serve_probes
+from ..telemetry._endpoint import CERTIFICATES, serve_metrics
+from ..telemetry._listening import Address, ListenError
+from ..telemetry._probes import serve_probes
 from ._cache import Cache, Informers
 from ._context import Context
 from ._controller import KeyedController
@@ -36,6 +39,8 @@ class Manager:
     - `name`: the field manager of its writes and the source of its events.
     - `lease`: a Lease name or an `Election`. Without one, nothing keeps a second copy out.
     - `probes`: `host:port` for `/healthz` and `/readyz`.
+    - `metrics_address`: `host:port` for `/metrics`, over HTTPS and for authorized tokens only.
+    - `metrics_certificates`: the folder of its `tls.crt` and `tls.key`. Else it self-signs.
     - `services`: run on every replica, leading or not, once the cache is synced.
     - `dry_run`: log each write instead of making it. It takes no part in the election.
     """
@@ -47,6 +52,8 @@ class Manager:
         name: str = "rbln-operator",
         lease: str | Election | None = None,
         probes: str | None = None,
+        metrics_address: str | None = None,
+        metrics_certificates: Path | None = None,
         services: Sequence[Callable[[Cache], Coroutine[Any, Any, None]]] = (),
         metrics: Metrics | None = None,
         dry_run: bool = False,
@@ -60,6 +67,7 @@ class Manager:
         connection, random = connection or load_connection(), random or Random()
         self.metrics = metrics or Metrics()
         self.probe_port: int | None = None
+        self.metrics_port: int | None = None
         self.synced = asyncio.Event()
         """Set once the cache holds the cluster."""
         self.leading = asyncio.Event()
@@ -68,6 +76,8 @@ class Manager:
         self._controllers = controllers
         self._services = services
         self._probes = Address.parse(probes) if probes else None
+        self._metrics_address = Address.parse(metrics_address) if metrics_address else None
+        self._certificates = metrics_certificates or CERTIFICATES
         self._sync_timeout = sync_timeout
         self._stop_timeout = stop_timeout
         self._started = False
@@ -80,7 +90,9 @@ class Manager:
 
         hooks = _Following(self.metrics, connection, self._check_leadership)
         self._client = Client(connection, field_manager=name, dry_run=dry_run, _hooks=hooks)
-        self._clients = [self._client]
+        # Reviews store nothing, so a standby and a dry run make them too.
+        self._reviewer = Client(connection, _hooks=_Counting(self.metrics, connection))
+        self._clients = [self._client, self._reviewer]
         self._informers = hooks.informers = Informers(self._client, random)
         self._events = Recorder(self._client, name, random)
         self.cache = Cache(self._informers)
@@ -107,7 +119,10 @@ class Manager:
         async with AsyncExitStack() as stack:
             for client in self._clients:
                 await stack.enter_async_context(client)
-            await self._serve(stack)
+            try:
+                await self._serve(stack)
+            except ListenError as error:
+                raise ManagerError(str(error)) from error
             stack.callback(self._cancel_all)  # in case the shutdown is itself cancelled
             self._startup.start(self._start(), "start-up")
             try:
@@ -124,10 +139,19 @@ class Manager:
     async def _serve(self, stack: AsyncExitStack) -> None:
         if self._probes:
             server = serve_probes(self._probes, health=self._health, readiness=self._readiness)
-            try:
-                self.probe_port = await stack.enter_async_context(server)
-            except ListenError as error:
-                raise ManagerError(str(error)) from error
+            self.probe_port = await stack.enter_async_context(server)
+        if self._metrics_address:
+            server = serve_metrics(
+                self._metrics_address,
+                certificates=self._certificates,
+                review=self._review,
+                exposition=self.metrics.exposition,
+            )
+            self.metrics_port = await stack.enter_async_context(server)
+            log.info("Serving metrics", port=self.metrics_port)
+
+    async def _review(self, review: Manifest) -> Manifest:
+        return (await self._reviewer.create(review)).to_manifest().get("status") or {}
 
     async def _start(self) -> None:
         await self._client.server_version()  # a wrong address or credential fails at once

@@ -1,6 +1,6 @@
 """The runtime's metrics, under controller-runtime's names so that dashboards keep working."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 _RECONCILE_BUCKETS = (
     *(0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8),
@@ -63,3 +63,7 @@ class Metrics:
         self.requests = counter(
             "rest_client_requests_total", "Requests to the API server", "code", "method", "host"
         )
+
+    def exposition(self) -> bytes:
+        """All series, in the text format of Prometheus."""
+        return generate_latest(self.registry)

@@ -11,7 +11,7 @@ from rbln_operator.kinds import ConfigMap, Secret
 from rbln_operator.kube import load_connection
 from rbln_operator.runtime import KeyedController, ManagerError
 from rbln_operator.runtime._reflector import Reflector
-from rbln_operator.telemetry._probes import Address
+from rbln_operator.telemetry._listening import Address
 
 MAPS = View(ConfigMap, labels="test=manager")
 ANY_PORT = "127.0.0.1:0"
