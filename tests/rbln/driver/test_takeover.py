@@ -6,6 +6,7 @@ from rbln_controllers.rbln import names
 from rbln_controllers.rbln.driver import manifests, takeover
 from rbln_controllers.rbln.driver.takeover import stamps_of
 from rbln_operator.kinds import Node
+from rbln_operator.kube import load_connection
 from tests.rbln.driver.scene import DRIVERS, POOL, READY, SMD
 from tests.rbln.vendor import Vendor
 
@@ -55,8 +56,6 @@ async def test_a_takeover_restarts_nothing_and_a_revert_finds_the_vendors_hashes
     async with scene.operator():
         await scene.reason(READY, saying="2 of 2")
         writes = scene.cluster.control_plane.audit.requests(user="operator", since=mark)
-        order = [r.resource for r in writes if r.verb == "patch" and r.code == 200]
-        assert order[order.index("daemonsets") :].count("nodes") == 0
         assert not [r for r in writes if r.verb == "delete"]
         assert [stamps_of(scene.daemon_set(name)) for name in pools] == theirs
         pod = (await scene.whole("DaemonSet", DRIVERS, "apps/v1"))["spec"]["template"]["spec"]
@@ -93,6 +92,23 @@ async def test_a_spec_edited_between_the_operators_is_a_new_revision(scene, vend
         await scene.until(lambda: stamps_of(scene.daemon_set()).digest == theirs.digest)
         assert stamps_of(scene.daemon_set()).template_hash != theirs.template_hash
     assert await running_pods(scene, "a") == pods
+
+
+async def test_a_selector_changes_only_when_each_of_its_nodes_has_our_label(scene, vendor, proxy):
+    await scene.add_node("b")
+    await scene.add_node("c")
+    await scene.add_policy()
+    await scene.add_driver()
+    await vendor.serve(["b", "c"])
+    pods = await running_pods(scene, "b", "c")
+    refusal = proxy.reject(403, method="PATCH", path="/nodes/b")
+    async with scene.operator(connection=load_connection(proxy.kubeconfig)):
+        await scene.reason("DriverPoolNotReady", saying="waits for node b to get the label")
+        await scene.until(lambda: names.POOL in scene.node("c").labels)
+        assert scene.daemon_set().generation == 1
+        refusal.remove()
+        await scene.reason(READY)
+    assert await running_pods(scene, "b", "c") == pods
 
 
 async def test_a_release_with_another_template_leaves_every_pod_current(scene, monkeypatch):
