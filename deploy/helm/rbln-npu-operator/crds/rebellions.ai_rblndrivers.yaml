@@ -44,9 +44,12 @@ spec:
             type: object
           spec:
             type: object
+            description: A change to the image, its pull policy, `env` or `resources` starts a rollout.
             properties:
               registry:
                 type: string
+                description: The host, perhaps with a port and a path, that the driver's images are pulled
+                  from.
                 default: repo.rebellions.ai
               image:
                 type: string
@@ -54,26 +57,31 @@ spec:
                 default: rebellions/rbln-driver
               version:
                 type: string
-                description: The driver's version, in quotes. Changing it starts a rollout.
+                description: 'The driver''s version, in quotes: YAML reads a bare 3.10 as a number, which
+                  is refused. A node runs the tag `<version>-<kernel>-<os>`. Without a version nothing
+                  is deployed.'
               imagePullPolicy:
                 type: string
                 enum:
                 - Always
                 - IfNotPresent
                 - Never
+                description: When the kubelet pulls the driver's and RSMD's images.
                 default: IfNotPresent
               imagePullSecrets:
                 type: array
                 items:
                   type: string
-                description: Names of Secrets in the operator's namespace.
+                description: Names of Secrets in the operator's namespace, for the pods and for asking
+                  the registry whether an image exists. Of two with a login for one registry, the check
+                  uses the later.
               nodeSelector:
                 type: object
                 additionalProperties:
                   type: string
                 x-kubernetes-map-type: atomic
-                description: Which nodes to serve. The most specific selector wins; an empty one is the
-                  fallback.
+                description: Which nodes to serve. A selector beats those that it strictly includes, so
+                  an empty one is the fallback. In a tie a node keeps its owner, if that still matches.
               tolerations:
                 type: array
                 items:
@@ -91,6 +99,7 @@ spec:
                     tolerationSeconds:
                       type: integer
                       format: int64
+                description: For the driver's and RSMD's pods. The operator adds none.
               annotations:
                 type: object
                 additionalProperties:
@@ -98,6 +107,7 @@ spec:
                 description: For the driver's DaemonSets, not their pods.
               priorityClassName:
                 type: string
+                description: For the driver's and RSMD's pods.
                 default: system-node-critical
               resources:
                 type: object
@@ -206,17 +216,21 @@ spec:
                               type: string
                             optional:
                               type: boolean
-                description: For the driver container.
+                description: For the driver container. The operator's own variables win over those of
+                  the same name.
               manager:
                 type: object
-                description: The image of the init container that prepares a node for its driver.
+                description: 'The image of the init container that prepares a node for its driver. A change
+                  here starts no rollout: it reaches each node with its next driver pod.'
                 properties:
                   registry:
                     type: string
+                    description: The host, perhaps with a port and a path, that the image is pulled from.
                     default: docker.io
                   image:
                     type: string
                     pattern: '[a-zA-Z0-9\-]+'
+                    description: The repository within the registry.
                     default: rebellions/rbln-k8s-driver-manager
                   version:
                     type: string
@@ -228,28 +242,126 @@ spec:
                     - Always
                     - IfNotPresent
                     - Never
+                    description: When the kubelet pulls the image. The version `latest` is always pulled.
                     default: IfNotPresent
                   imagePullSecrets:
                     type: array
                     items:
                       type: string
+                    description: Further Secrets for the driver's and RSMD's pods, which both run this
+                      image.
+                  env:
+                    type: array
+                    items:
+                      type: object
+                      description: An environment variable, as in a container.
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                resource:
+                                  type: string
+                                divisor:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  x-kubernetes-int-or-string: true
+                                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                            fileKeyRef:
+                              type: object
+                              required:
+                              - volumeName
+                              - path
+                              - key
+                              properties:
+                                volumeName:
+                                  type: string
+                                path:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: manager.env was removed; set eviction in the RBLNClusterPolicy, under driver.upgradePolicy.podDeletion
                 default: {}
               smd:
                 type: object
                 description: The image of the system management daemon (RSMD). Its tag is the driver's
-                  version.
+                  version. A change here reaches each node when its driver pod next starts.
                 properties:
                   registry:
                     type: string
+                    description: The host, perhaps with a port and a path, that the image is pulled from.
                     default: docker.io
                   image:
                     type: string
                     pattern: '[a-zA-Z0-9\-]+'
+                    description: The repository within the registry.
                     default: rebellions/rbln-smd
                 default: {}
+              nodeAffinity:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: nodeAffinity was removed; use nodeSelector to choose the nodes
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                x-kubernetes-validations:
+                - rule: 'false'
+                  message: labels was removed, as driver pods have fixed labels; remove it
             default: {}
           status:
             type: object
+            description: Whether the drivers run. A rollout's progress is in the RBLNClusterPolicy's status.
             properties:
               state:
                 type: string
@@ -257,18 +369,23 @@ spec:
                 - ready
                 - notReady
                 - ignored
+                description: '`ready` exactly when the condition Ready is True.'
               namespace:
                 type: string
+                description: Where the DaemonSets are.
               desiredNodes:
                 type: integer
                 format: int32
+                description: The sum of `desired` over the pools.
               readyNodes:
                 type: integer
                 format: int32
+                description: The sum of `ready` over the pools.
               nodePools:
                 type: array
                 items:
                   type: object
+                  description: The nodes that share an NPU family, an OS and a kernel.
                   required:
                   - name
                   - desired
@@ -277,20 +394,25 @@ spec:
                   properties:
                     name:
                       type: string
-                      description: The DaemonSet of the nodes that share an NPU family, an OS and a kernel.
+                      description: The name of their DaemonSet.
                     desired:
                       type: integer
                       format: int32
+                      description: How many nodes should run the driver.
                     ready:
                       type: integer
                       format: int32
+                      description: How many of them have a Ready pod, of whatever revision.
                     state:
                       type: string
                       enum:
                       - ready
                       - progressing
+                      description: '`ready` if there are such nodes and all of them have.'
+                description: One entry for each driver DaemonSet that exists.
               smd:
                 type: object
+                description: The RSMD DaemonSet. Absent while there is none.
                 required:
                 - desired
                 - ready
@@ -299,14 +421,17 @@ spec:
                   desired:
                     type: integer
                     format: int32
+                    description: How many nodes should run RSMD.
                   ready:
                     type: integer
                     format: int32
+                    description: How many of them have a Ready pod.
                   state:
                     type: string
                     enum:
                     - ready
                     - progressing
+                    description: '`ready` if there are such nodes and all of them have.'
               conditions:
                 type: array
                 items:
@@ -345,6 +470,8 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: Ready says what is awaited or wrong. Error holds the last failure until Ready
+                  is True again, and SmdError is there for as long as RSMD's objects cannot be written.
               warnedOf:
                 type: array
                 items:

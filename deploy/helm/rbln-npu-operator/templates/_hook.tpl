@@ -1,0 +1,82 @@
+{{/*
+A Job that runs `rbln-operator` as a hook, under an account that lasts only as long.
+Takes root, name, events, weight, args and rules (as YAML), and optionally retries and env.
+*/}}
+{{- define "rbln.hook" -}}
+{{- $values := .root.Values }}
+{{- /* A Job's name becomes a label value. */}}
+{{- $stem := include "rbln.fullname" .root | trunc (sub 62 (len .name) | int) | trimSuffix "-" }}
+{{- $hook := merge (dict "fullname" (printf "%s-%s" $stem .name)) . }}
+{{- $namespace := .root.Release.Namespace | quote }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "rbln.hookMetadata" (list $hook .weight) | nindent 2 }}
+  namespace: {{ $namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "rbln.hookMetadata" (list $hook .weight) | nindent 2 }}
+rules: {{- .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "rbln.hookMetadata" (list $hook .weight) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $hook.fullname }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $hook.fullname }}, namespace: {{ $namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "rbln.hookMetadata" (list $hook (add1 .weight)) | nindent 2 }}
+    helm.sh/hook-output-log-policy: hook-failed
+  namespace: {{ $namespace }}
+spec:
+  backoffLimit: {{ .retries | default 0 }}
+  template:
+    metadata:
+      labels:
+        {{- include "rbln.selectorLabels" .root | nindent 8 }}
+        app.kubernetes.io/component: {{ .name }}
+    spec:
+      serviceAccountName: {{ $hook.fullname }}
+      # A pod that has failed stays, and so does its log.
+      restartPolicy: Never
+      {{- $pod := pick $values.operator "securityContext" "nodeSelector" "priorityClassName" }}
+      {{- range $key := list "imagePullSecrets" "tolerations" }}
+      {{- $_ := set $pod $key (concat (get $values.operator $key | default list) (get $values.crds.upgrade $key | default list)) }}
+      {{- end }}
+      {{- /* In a small cluster, a rollout may have cordoned every node. */}}
+      {{- $_ := set $pod "tolerations" (append $pod.tolerations (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists")) }}
+      {{- include "rbln.podSettings" $pod | nindent 6 }}
+      containers:
+        - name: {{ .name }}
+          {{- include "rbln.container" .root | nindent 10 }}
+          command: [rbln-operator]
+          args: {{ append .args (include "rbln.controllersFlag" .root) | toJson }}
+          {{- with .env }}
+          env:
+            {{- range $name, $value := . }}
+            - name: {{ $name }}
+              {{- /* The kubelet would expand $(NAME), and halve $$. */}}
+              value: {{ replace "$" "$$" $value | toJson }}
+            {{- end }}
+          {{- end }}
+          {{- with $values.crds.upgrade.resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
+{{- end }}
+
+{{- define "rbln.hookMetadata" -}}
+{{- $hook := first . -}}
+name: {{ $hook.fullname }}
+labels:
+  {{- include "rbln.labels" $hook.root | nindent 2 }}
+  app.kubernetes.io/component: {{ $hook.name }}
+annotations:
+  helm.sh/hook: {{ $hook.events }}
+  helm.sh/hook-weight: {{ last . | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}

@@ -1,0 +1,66 @@
+{{- $name := include "rbln.fullname" . }}
+{{- $metrics := .Values.operator.metrics }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-metrics-reader
+  labels: {{- include "rbln.labels" . | nindent 4 }}
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+{{- if $metrics.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-metrics-auth
+  labels: {{- include "rbln.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+{{ include "rbln.binding" (list . "ClusterRole" (printf "%s-metrics-auth" $name) (printf "%s-metrics-auth-rolebinding" $name)) }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: rbln-operator-controller-manager-metrics-service
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rbln.labels" . | nindent 4 }}
+    control-plane: controller-manager
+spec:
+  type: ClusterIP
+  selector: {{- include "rbln.podLabels" . | nindent 4 }}
+  ports:
+    - {name: https, port: {{ $metrics.port }}, targetPort: https, protocol: TCP}
+{{- if and $metrics.serviceMonitor.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1") }}
+---
+{{- $own := merge (dict "control-plane" "controller-manager") (include "rbln.labels" . | fromYaml) }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $name }}-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge $own ($metrics.serviceMonitor.additionalLabels | default dict) | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "rbln.podLabels" . | nindent 6 }}
+  endpoints:
+    - port: https
+      scheme: https
+      path: /metrics
+      interval: {{ quote $metrics.serviceMonitor.interval }}
+      scrapeTimeout: {{ quote $metrics.serviceMonitor.scrapeTimeout }}
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      tlsConfig:
+        insecureSkipVerify: true
+      {{- with $metrics.serviceMonitor.relabelings }}
+      relabelings: {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,247 @@
+# hack/generate makes values.schema.json, rules.yaml and docs/configuration.md from this file. The
+# comment above a key describes it. A key without one is described by the field that it sets.
+
+# The name part of the chart's own objects. The resources and operands keep their names.
+nameOverride: rbln-npu-operator
+
+nfd:
+  # Must stay off. Node Feature Discovery is installed separately.
+  enabled: false
+
+preflight:
+  # Before an install or upgrade, refuse a cluster on the vendor's 0.7 API, and a switch from the
+  # vendor's operator that would also change a driver.
+  install: true
+  # Before an uninstall, refuse while the operator holds nodes.
+  uninstall: true
+
+crds:
+  upgrade:
+    # Apply the CRDs in a hook, since Helm itself never upgrades them.
+    enabled: true
+    # For the pods of all hooks, besides the operator's.
+    imagePullSecrets: []
+    # For the pods of all hooks, besides the operator's.
+    tolerations: []
+    # For the containers of all hooks.
+    resources: {}
+    # Accepted, and without effect. The hook prints one plain line for each CRD.
+    logging: {}
+
+operator:
+  image:
+    # Where you pushed the operator's image. Empty means docker.io.
+    registry: docker.io
+    # Required, since no image is published. The vendor's image is refused.
+    repository: ""
+    # A tag or a `sha256:` digest. Empty means the chart's appVersion.
+    tag: ""
+    # When the kubelet pulls the image.
+    pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace, for the operator and the hooks.
+  imagePullSecrets: []
+  # One replica leads, and the others stand by.
+  replicas: 1
+  podDisruptionBudget:
+    # With several replicas, let a drain take only one at a time.
+    enabled: true
+  # For the operator's container.
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+    limits:
+      cpu: 500m
+      memory: 256Mi
+  # For the pods of the operator and the hooks. No user is fixed, so that OpenShift can assign one.
+  securityContext:
+    runAsNonRoot: true
+    seccompProfile:
+      type: RuntimeDefault
+  # For the pods of the operator and the hooks.
+  nodeSelector: {}
+  # For the operator's pods.
+  affinity: {}
+  # For the pods of the operator and the hooks.
+  tolerations: []
+  # For the pods of the operator and the hooks.
+  priorityClassName: ""
+  # Further variables for the operator, such as `HTTPS_PROXY`.
+  extraEnv: []
+  # Further flags for `rbln-operator run`. They come last, and so win.
+  extraArgs: []
+  logging:
+    # `error`, `info`, `debug`, `panic`, or a number from 1, which is `debug`.
+    level: info
+    # How a record is written.
+    encoder: json
+    # How a record's time is written.
+    timeEncoding: rfc3339nano
+    # Passed on as `--zap-devel`. The level and the encoder above still hold.
+    develMode: false
+  metrics:
+    # Serve metrics over HTTPS, to callers that have the ClusterRole `<name>-metrics-reader`.
+    enabled: true
+    # Of the container and of the Service.
+    port: 8443
+    serviceMonitor:
+      # Rendered only where `monitoring.coreos.com/v1` is served.
+      enabled: false
+      # Between two scrapes.
+      interval: 30s
+      # For one scrape.
+      scrapeTimeout: 10s
+      # For the ServiceMonitor, so that your Prometheus selects it.
+      additionalLabels: {}
+      # For its endpoint.
+      relabelings: []
+  # Ask the registry whether a driver image exists before using it. Only a 404 blocks.
+  driverImageCheck: true
+
+# From here on, values go to the RBLNClusterPolicy, and those under driver to the RBLNDrivers.
+# Each block also takes the other fields of its part of the resource.
+
+workloadType: container
+
+podDefaults:
+  labels: {}
+  annotations: {}
+  tolerations: []
+  priorityClassName: ""
+
+rds:
+  enabled: false
+
+devicePlugin:
+  enabled: true
+  image:
+    registry: docker.io
+    repository: rebellions/k8s-device-plugin
+    tag: v0.5.0
+    pullPolicy: IfNotPresent
+  useGenericResourceName: true
+  otlpEndpoint: ""
+
+draKubeletPlugin:
+  enabled: false
+  image:
+    registry: docker.io
+    repository: rebellions/k8s-dra-driver-npu
+    tag: v0.2.1
+    pullPolicy: IfNotPresent
+  driverName: npu.rebellions.ai
+  kubeletRegistrarDirectoryPath: /var/lib/kubelet/plugins_registry
+  kubeletPluginsDirectoryPath: /var/lib/kubelet/plugins
+  healthcheckPort: 51515
+
+metricsExporter:
+  enabled: true
+  image:
+    registry: docker.io
+    repository: rebellions/rbln-metrics-exporter
+    tag: v0.4.0
+    pullPolicy: IfNotPresent
+
+npuFeatureDiscovery:
+  enabled: true
+  image:
+    registry: docker.io
+    repository: rebellions/rbln-npu-feature-discovery
+    tag: v0.2.3
+    pullPolicy: IfNotPresent
+
+containerToolkit:
+  enabled: true
+  image:
+    registry: docker.io
+    repository: rebellions/rbln-container-toolkit
+    tag: v0.2.6
+    pullPolicy: IfNotPresent
+  refreshInterval: 5s
+  imagePullSecrets: []
+  resources: {}
+  env: []
+
+sandboxDevicePlugin:
+  enabled: false
+  image:
+    registry: docker.io
+    repository: rebellions/sandbox-device-plugin
+    tag: v0.1.1
+    pullPolicy: IfNotPresent
+
+vfioManager:
+  enabled: false
+  image:
+    registry: docker.io
+    repository: rebellions/rbln-vfio-manager
+    tag: v1.0.0
+    pullPolicy: IfNotPresent
+  driverManager:
+    image:
+      registry: docker.io
+      repository: rebellions/rbln-k8s-driver-manager
+      tag: v0.3.0
+      pullPolicy: IfNotPresent
+    env: []
+
+validator:
+  image:
+    registry: docker.io
+    repository: rebellions/rbln-npu-operator-validator
+    tag: v0.6.0
+    pullPolicy: IfNotPresent
+  imagePullSecrets: []
+  resources: {}
+  env: []
+  toolkit:
+    env: []
+  driver:
+    env: []
+
+driver:
+  # If off, no RBLNDriver is rendered, and the hosts need a driver of their own.
+  enabled: false
+  # Render the RBLNDriver `rbln-driver`, for the nodes that no instance claims.
+  deployDefault: true
+  # Each key renders the RBLNDriver `rbln-driver-<key>`. It needs a `nodeSelector`, and inherits
+  # the other settings here: maps merge, and lists replace.
+  instances: {}
+  image:
+    registry: repo.rebellions.ai
+    repository: rebellions/rbln-driver
+    tag: "3.5.1"
+    pullPolicy: IfNotPresent
+  imagePullSecrets:
+    - drivercred
+  nodeSelector: {}
+  tolerations: []
+  annotations: {}
+  priorityClassName: ""
+  resources: {}
+  env: []
+  manager:
+    image:
+      registry: docker.io
+      repository: rebellions/rbln-k8s-driver-manager
+      tag: v0.3.0
+      pullPolicy: IfNotPresent
+  smd:
+    image:
+      registry: repo.rebellions.ai
+      repository: rebellions/rbln-smd
+  # Fields that the vendor's CRD lacks get no default here: Helm 3 checks the policy against the
+  # installed CRD before any hook has run.
+
+  upgradePolicy:
+    autoUpgrade: false
+    # How many nodes may be upgrading or failed at once: a number from 1, or `unlimited`.
+    maxParallelUpgrades: 1
+    podRestartTimeoutSeconds: 1800
+    waitForCompletion:
+      timeoutSeconds: 0
+      podSelector: ""
+    npuPodDeletion:
+      force: false
+      deleteEmptyDirData: false
+      timeoutSeconds: 300
