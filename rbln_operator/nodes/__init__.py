@@ -4,7 +4,8 @@ from ._cordon import Claims, Cordon, holders
 from ._devices import Devices
 from ._edit import Edit
 from ._eviction import Block, Evictor, Refusal, blocks, why_present
-from ._ledger import Ledger, Slot
+from ._ledger import MOST_SLOTS, Ledger, Slot
+from ._naming import pod_names, some
 from ._switches import near_miss_warner
 from ._workloads import (
     BUDGETS_BY_NAMESPACE,
@@ -17,6 +18,7 @@ from ._workloads import (
 
 __all__ = [
     "BUDGETS_BY_NAMESPACE",
+    "MOST_SLOTS",
     "WORKLOADS",
     "WORKLOADS_BY_NODE",
     "Block",
@@ -34,5 +36,7 @@ __all__ = [
     "holders",
     "live_workloads",
     "near_miss_warner",
+    "pod_names",
+    "some",
     "why_present",
 ]

@@ -6,7 +6,7 @@ the node still has the resource version noted in the slot. Once the node has mov
 version, the admission has either happened or never will, and its state tells which.
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime
 
 import orjson
@@ -46,6 +46,10 @@ class Slot:
     def is_past(self, node: Node) -> bool:
         """Whether this view of the node is late enough to show the admission, if there was one."""
         return self.is_for(node) and int(node.resource_version) > int(self.version)
+
+    def is_needed(self, node: Node | None, is_held: Callable[[Node], bool]) -> bool:
+        """Whether the node is held, or may be for all that this view of it shows."""
+        return node is None or not self.is_past(node) or is_held(node)
 
 
 @frozen

@@ -95,6 +95,10 @@ class Keys:
     def state_of(self, node: Node) -> State:
         return _BY_LABEL.get(node.labels.get(self.state, ""), State.UNKNOWN)
 
+    def is_mid_upgrade(self, node: Node) -> bool:
+        """A failed, skipped or queued node is not: nothing is being done to it."""
+        return self.state_of(node) in IN_FLIGHT
+
     def holds_slot(self, node: Node) -> bool:
         """From admission until the write that lifts its hold, and so through a retry as well."""
         return self.state_of(node) in HOLDING or HOLDER in holders(node)
