@@ -60,7 +60,7 @@ def configure(flags: argparse.Namespace) -> None:
 
 def _level(text: str) -> int:
     if text.isascii() and text.isdecimal() and text.strip("0"):
-        return logging.DEBUG
+        return max(logging.DEBUG + 1 - int(text), 1)
     if text.lower() not in _LEVELS:
         raise argparse.ArgumentTypeError(f"{text!r} is not {', '.join(_LEVELS)} or a number from 1")
     return _LEVELS[text.lower()]

@@ -9,8 +9,9 @@ from rbln_operator.runtime import KeyedController
 
 from ..settings import SetupError, is_on
 from .api import RBLNClusterPolicy, RBLNDriver
-from .installation import Installation, oldest
+from .installation import Installation
 from .openshift import is_openshift
+from .stored import StoredPolicy, oldest
 
 KINDS = (RBLNClusterPolicy, RBLNDriver)
 
@@ -29,11 +30,11 @@ async def set_up(client: Client, namespace: str) -> list[KeyedController]:
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
-    from . import driver, policy, rsmd, upgrade
+    from . import driver, metrics, policy, rsmd, upgrade
 
     return [
         controller
-        for reconciler in (policy, driver, rsmd, upgrade)
+        for reconciler in (policy, driver, rsmd, upgrade, metrics)
         for controller in reconciler.controllers(installation)
     ]
 
@@ -41,8 +42,8 @@ def controllers(installation: Installation) -> list[KeyedController]:
 async def _refuse_a_second_namespace(client: Client, namespace: str) -> None:
     """There it would find a free Lease, and install a second driver beside the first."""
     with suppress(UnknownKind):
-        policy = oldest(await client.list(RBLNClusterPolicy))
-        if policy and policy.status and policy.status.namespace not in ("", namespace):
+        policy = oldest(await client.list(StoredPolicy))
+        if policy and policy.status.namespace not in ("", namespace):
             theirs = policy.status.namespace
             raise SetupError(
                 f"RBLNClusterPolicy {policy.name} is operated from the namespace {theirs}, "

@@ -1,6 +1,7 @@
 """HTTP to the API server: bytes in, bytes out, and only the retries that are safe."""
 
 import asyncio
+import io
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -12,6 +13,7 @@ from attrs import define, field
 from yarl import URL
 
 from rbln_operator.telemetry import get_logger
+from rbln_operator.telemetry._traces import annotate, request_span
 
 from ._connection import Connection
 from ._credentials import Identity
@@ -29,6 +31,7 @@ MOST_RETRIES = 10
 POOL_SIZE = 100
 
 _LONGEST_ERROR_BODY = 4 * 2**20
+_LONGEST_PLAIN_BODY = 2**19
 _RETRY_CUT_AFTER = 1
 _CONNECT_TIMEOUT = 30
 # Well below the API server's 90 s and the usual load balancer's 60 s. A write sent on a
@@ -177,14 +180,15 @@ class Transport:
         return URL(f"{self._server}{path}{suffix}", encoded=True)
 
     async def _fetch(self, call: _Call) -> bytes:
-        response = await self._open(call)
-        try:
-            async with asyncio.timeout_at(call.started + call.timeout):
-                return await response.read()
-        except NETWORK_ERRORS as error:
-            raise self._failure(call, error) from None
-        finally:
-            response.release()
+        with request_span(call.method, call.url.path):
+            response = await self._open(call)
+            try:
+                async with asyncio.timeout_at(call.started + call.timeout):
+                    return await response.read()
+            except NETWORK_ERRORS as error:
+                raise self._failure(call, error) from None
+            finally:
+                response.release()
 
     async def _open(self, call: _Call) -> aiohttp.ClientResponse:
         """A 2xx answer whose body is still to be read."""
@@ -213,7 +217,7 @@ class Transport:
                 response = await self._session(call.streaming).request(
                     call.method,
                     call.url,
-                    data=call.body,
+                    data=_payload(call.body),
                     headers=call.headers | login,
                     ssl=identity.tls,
                     server_hostname=self._route.tls_server_name,
@@ -228,6 +232,7 @@ class Transport:
             self._on_response(call.method, "<error>")
             raise self._failure(call, error) from None
         self._on_response(call.method, str(response.status))
+        annotate({"http.response.status_code": response.status})
         if 200 <= response.status < 300:
             return response
         call.retry_after = _retry_after(response)
@@ -306,6 +311,11 @@ class Transport:
                 trace_configs=[trace],
             )
         return self._sessions[streaming]
+
+
+def _payload(body: bytes | None) -> bytes | io.BytesIO | None:
+    """aiohttp sends a file piece by piece, and warns of large bytes, which would hold the loop."""
+    return io.BytesIO(body) if body and len(body) > _LONGEST_PLAIN_BODY else body
 
 
 async def _about_to_send(_session: object, trace: Any, _params: object) -> None:

@@ -7,7 +7,7 @@ from attrs import Factory, define, evolve
 
 from ..kinds import Node
 from ..kube import Conflict
-from ..nodes import WORKLOADS_BY_NODE, Evictor, live_workloads
+from ..nodes import WORKLOADS_BY_NODE, Edit, Evictor, live_workloads
 from ..runtime import Context
 from ._accelerator import Accelerator, Settings
 from ._decide import decide
@@ -15,6 +15,7 @@ from ._facts import Facts
 from ._observe import Observer
 from ._states import HOLDING, Keys, State
 from ._steps import Evict, Replace, Rest, Wait, Write
+from ._telemetry import Telemetry
 
 _REPEAT_STUCK_SECONDS = 60
 _STALE_CACHE_SECONDS = 2
@@ -38,6 +39,7 @@ class Actor:
         self._keys = accelerator.keys
         self._observer = observer
         self._clock = clock
+        self.telemetry = Telemetry(self._keys, clock)
         self._memos: dict[str, _Memo] = {}
 
     def forget(self, node: str) -> None:
@@ -61,13 +63,21 @@ class Actor:
             ctx.enqueue(node.key, after=_STALE_CACHE_SECONDS)
         return wait
 
+    async def write(self, node: Node, edit: Edit, reason: str, ctx: Context) -> None:
+        """Every change of state goes through here, to be timed and announced."""
+        with self.telemetry.timing(node, edit, reason) as edit:
+            announce(node, await edit.write(ctx.client, node), reason, self._keys, ctx)
+
     async def _take_step(self, facts: Facts, memo: _Memo, ctx: Context) -> Wait | None:
         node = facts.node
         match decide(facts, self._keys):
             case Rest():
                 return None
             case Write(edit, reason):
-                announce(node, await edit.write(ctx.client, node), reason, self._keys, ctx)
+                await self.write(node, edit, reason, ctx)
+                if reason and self._keys.state_of(node) is State.EVICTION:
+                    pods = sorted(str(pod.key) for pod in (*facts.occupants, *facts.suspects))
+                    ctx.log.info("Pods kept a node from its upgrade", node=node.name, pods=pods)
                 return None
             case Replace(pod, None):
                 ctx.log.info("Deleting the driver pod", node=node.name, pod=pod.name)

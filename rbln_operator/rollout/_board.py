@@ -1,9 +1,10 @@
 """What each node waits for. It is only a memo of decisions, and is rebuilt at start-up."""
 
+from collections import Counter
 from heapq import nsmallest
 
 from ._report import MOST_NAMED, Queue
-from ._steps import AWAIT_SLOT, Wait
+from ._steps import AWAIT_SLOT, Awaiting, Wait
 
 
 class Board:
@@ -28,6 +29,9 @@ class Board:
 
     def wait_of(self, node: str) -> Wait | None:
         return self._waits.get(node)
+
+    def counts(self) -> Counter[Awaiting]:
+        return Counter(wait.kind for wait in self._waits.values())
 
     def candidates(self) -> list[str]:
         """The nodes that waited only for a slot when last looked at, in order of admission."""

@@ -4,7 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
+
+from prometheus_client import Metric
 
 from ..kinds import DaemonSet, Node, Pod
 from ..kube import AlreadyExists, Conflict, Key, NotFound, encode
@@ -15,12 +18,13 @@ from ..runtime import (
     Context,
     KeyedController,
     Requeue,
+    Scrape,
     Watch,
     changed,
     content_changed,
 )
 from ._accelerator import Accelerator, Settings
-from ._act import Actor, announce
+from ._act import Actor
 from ._admission import admit
 from ._board import Board
 from ._decide import admission, decide
@@ -80,7 +84,14 @@ class _Engine:
             ],
             workers=_WORKERS,
             backoff=Backoff(longest=5),
+            collect=partial(self._collect, name),
         )
+
+    def _collect(self, name: str, scrape: Scrape) -> Iterator[Metric]:
+        settings = self._accelerator.settings(scrape.cache)
+        is_on = scrape.leading and (settings is None or settings.policy.auto_upgrade)
+        counts = self._observer.counts(scrape.cache) if is_on else None
+        return self._actor.telemetry.collect(name, counts, self._board.counts())
 
     async def _reconcile(self, key: Key, ctx: Context) -> Requeue | None:
         if (settings := self._accelerator.settings(ctx.cache)) is None:
@@ -95,6 +106,7 @@ class _Engine:
     async def _advance(self, name: str, settings: Settings, ctx: Context) -> Requeue | None:
         if (node := ctx.cache.get(Node, name)) is None:
             self._actor.forget(name)
+            self._actor.telemetry.forget(name)
             self._board.note(name, None)
             return None
         wait = await self._actor.advance(node, settings, ctx)
@@ -122,7 +134,7 @@ class _Engine:
             return Requeue()
 
         async def start(node: Node) -> None:
-            announce(node, await admission(self._keys).write(ctx.client, node), "", self._keys, ctx)
+            await self._actor.write(node, admission(self._keys), "", ctx)
 
         # One node's error does not keep the others from starting.
         for error in await asyncio.gather(*map(start, outcome.starting), return_exceptions=True):

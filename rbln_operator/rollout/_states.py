@@ -66,6 +66,7 @@ class Keys:
     replace_pod: str
     safe_load: str
     requestor_mode: str
+    trace: str
 
     @staticmethod
     def with_prefix(prefix: str) -> "Keys":
@@ -90,6 +91,7 @@ class Keys:
             replace_pod=f"{prefix}-replace-pod",
             safe_load=f"{prefix}.driver-wait-for-safe-load",
             requestor_mode=f"{prefix}-requestor-mode",
+            trace=f"{prefix}-trace",
         )
 
     def state_of(self, node: Node) -> State:

@@ -2,10 +2,11 @@
 
 from ._cache import Cache
 from ._context import Context
-from ._controller import Controller, KeyedController, Requeue, Watch, owners
+from ._controller import Controller, KeyedController, Requeue, Scrape, Watch, owners
 from ._election import Election
 from ._errors import LeadershipLost, ManagerError, NotWatched, TerminalError
 from ._events import Recorder
+from ._exporting import Exporter
 from ._main import run, run_until_signalled
 from ._manager import Manager
 from ._predicates import (
@@ -30,6 +31,7 @@ __all__ = [
     "Context",
     "Controller",
     "Election",
+    "Exporter",
     "Index",
     "KeyedController",
     "LeadershipLost",
@@ -38,6 +40,7 @@ __all__ = [
     "NotWatched",
     "Recorder",
     "Requeue",
+    "Scrape",
     "TerminalError",
     "Watch",
     "all_of",

@@ -1,9 +1,10 @@
 """Controllers as values: what to watch, and what to call. A manager runs them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias
 
 from attrs import field, frozen
+from prometheus_client import Metric
 
 from ..kube import Key, Resource
 from ..kube._resource import R
@@ -28,6 +29,13 @@ class Requeue:
             raise TypeError(f"`after` is a number of seconds, not {self.after!r}")
 
 
+class Scrape(NamedTuple):
+    cache: Cache
+    leading: bool
+    """False on a standby, and until the cache is synced."""
+
+
+Collect: TypeAlias = Callable[[Scrape], Iterable[Metric]]
 Outcome: TypeAlias = Awaitable[Requeue | None]
 Mapper: TypeAlias = Callable[[R, Cache], Iterable[Key]]
 
@@ -73,7 +81,8 @@ class KeyedController:
 
     `reads` names further views and indexes that the reconciler reads but is not woken by.
     `start_with` keys run once at start-up. `timeout` cancels a reconcile, which then counts as
-    failed. However many `workers` there are, no key is in two of them.
+    failed. However many `workers` there are, no key is in two of them. `collect` gives metrics
+    at each scrape.
     """
 
     def __init__(
@@ -87,6 +96,7 @@ class KeyedController:
         workers: int = 1,
         timeout: float | None = None,
         backoff: Backoff | None = None,
+        collect: Collect | None = None,
     ) -> None:
         if not (watches or start_with):
             raise ValueError(f"nothing would ever run controller {name!r}; give it `watches`")
@@ -101,6 +111,7 @@ class KeyedController:
         self._workers = workers
         self._timeout = timeout
         self._backoff = backoff
+        self._collect = collect
 
 
 class Controller(KeyedController):
@@ -126,6 +137,7 @@ class Controller(KeyedController):
         workers: int = 1,
         timeout: float | None = None,
         backoff: Backoff | None = None,
+        collect: Collect | None = None,
     ) -> None:
         subject = as_view(view)
 
@@ -148,4 +160,5 @@ class Controller(KeyedController):
             workers=workers,
             timeout=timeout,
             backoff=backoff,
+            collect=collect,
         )

@@ -15,12 +15,14 @@ from ..telemetry import Metrics, get_logger
 from ..telemetry._endpoint import CERTIFICATES, serve_metrics
 from ..telemetry._listening import Address, ListenError
 from ..telemetry._probes import serve_probes
+from ..telemetry._traces import tracing
 from ._cache import Cache, Informers
 from ._context import Context
 from ._controller import KeyedController
 from ._election import Election, Elector
 from ._errors import LeadershipLost, ManagerError
 from ._events import Recorder
+from ._exporting import Exporter, ManagerCollector, measure_lag
 from ._queue import WorkQueue
 from ._runner import Runner, declare
 from ._tasks import Tasks
@@ -36,7 +38,7 @@ class Manager:
     """Runs `controllers` until `stop` is called or something fails.
 
     - `connection`: default, `load_connection()`.
-    - `name`: the field manager of its writes and the source of its events.
+    - `name`: the field manager of its writes and the source of its events and traces.
     - `lease`: a Lease name or an `Election`. Without one, nothing keeps a second copy out.
     - `probes`: `host:port` for `/healthz` and `/readyz`.
     - `metrics_address`: `host:port` for `/metrics`, over HTTPS and for authorized tokens only.
@@ -73,6 +75,7 @@ class Manager:
         self.leading = asyncio.Event()
         """Set once the controllers run."""
 
+        self._name = name
         self._controllers = controllers
         self._services = services
         self._probes = Address.parse(probes) if probes else None
@@ -116,7 +119,10 @@ class Manager:
         if self._started:
             raise ManagerError("a manager runs once; make a new one")
         self._started = True
-        async with AsyncExitStack() as stack:
+        collector = ManagerCollector(self._controllers, self._informers, self.leading)
+        self.metrics.registry.register(collector)
+        async with tracing(self._name), AsyncExitStack() as stack:
+            stack.callback(self.metrics.registry.unregister, collector)
             for client in self._clients:
                 await stack.enter_async_context(client)
             try:
@@ -148,6 +154,7 @@ class Manager:
                 exposition=self.metrics.exposition,
             )
             self.metrics_port = await stack.enter_async_context(server)
+            self._watches.start(measure_lag(self.metrics), "event-loop lag")
             log.info("Serving metrics", port=self.metrics_port)
 
     async def _review(self, review: Manifest) -> Manifest:
@@ -166,7 +173,8 @@ class Manager:
         for service in self._services:
             self._background.start(service(self.cache), "service")
 
-        self._runners = [Runner(each, self._context(each)) for each in self._controllers]
+        working = (each for each in self._controllers if not isinstance(each, Exporter))
+        self._runners = [Runner(each, self._context(each)) for each in working]
         if self._elector:
             lease = await self._elector.acquire()
             self._renewal.start(self._elector.hold(), "Lease renewal")

@@ -7,11 +7,13 @@ from typing import Any
 from uuid import uuid4
 
 from ..kube import Conflict, Key, KubeError, Resource
+from ..kube._resource import group_of
 from ..kube._view import as_view
 from ..telemetry import log_context
+from ..telemetry._traces import annotate, span
 from ._cache import Informers
 from ._context import Context
-from ._controller import KeyedController, Requeue, Watch, own_key
+from ._controller import Controller, KeyedController, Requeue, Watch, own_key
 from ._errors import LeadershipLost, TerminalError
 from ._queue import LOW_PRIORITY
 from ._store import Change
@@ -83,18 +85,31 @@ class Runner:
     async def _work(self) -> None:
         while item := await self._queue.get():
             key, priority = item
-            fields = {"namespace": key.namespace, "name": key.name, "reconcileID": str(uuid4())}
+            name, reconcile_id = self._controller.name, str(uuid4())
+            about = {"controller": name, **key._asdict(), "reconcileID": reconcile_id}
             try:
                 with (
-                    log_context(controller=self._controller.name, **fields),
+                    log_context(**about, **self._subject(key)),
+                    span(f"reconcile {name}", about),
                     self._active.track_inprogress(),
                     self._time.time(),
                 ):
-                    self._results[await self._reconcile(key, priority)].inc()
+                    result = await self._reconcile(key, priority)
+                    self._results[result].inc()
+                    annotate({"result": result})
             finally:
                 self._queue.done(key)
             # A reconcile that only reads the cache never suspends, and would starve the Lease.
             await asyncio.sleep(0)
+
+    def _subject(self, key: Key) -> dict[str, object]:
+        """The log keys by which controller-runtime names what is reconciled."""
+        reference = {field: value for field, value in key._asdict().items() if value}
+        if not isinstance(self._controller, Controller):
+            return {"object": reference}
+        kind = as_view(self._controller._watches[0].view).kind
+        group = group_of(kind.api_version)
+        return {"controllerGroup": group, "controllerKind": kind.kind, kind.kind: reference}
 
     async def _reconcile(self, key: Key, priority: int) -> str:
         """Run the reconciler, requeue the key as it asks, and name the result."""
@@ -128,6 +143,7 @@ class Runner:
     def _report(self, error: Exception, *, timed_out: bool) -> None:
         log = self._ctx.log
         self._errors.inc()
+        annotate({}, error=str(error) or repr(error))
         if timed_out:
             self._timeouts.inc()
             log.error("Reconcile timed out", seconds=self._controller._timeout)

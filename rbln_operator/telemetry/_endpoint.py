@@ -57,7 +57,7 @@ def _listen(address: Address) -> socket.socket:
 class _Connection(web.RequestHandler):
     def __init__(self, server: web.Server) -> None:
         loop = asyncio.get_running_loop()
-        super().__init__(server, loop=loop, logger=SILENT, access_log=None, lingering_time=0)
+        super().__init__(server, loop=loop, logger=SILENT, access_log=SILENT, lingering_time=0)
         self.ended = asyncio.Event()
 
     def connection_lost(self, exc: BaseException | None) -> None:

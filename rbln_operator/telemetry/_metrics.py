@@ -1,6 +1,18 @@
 """The runtime's metrics, under controller-runtime's names so that dashboards keep working."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
 
 _RECONCILE_BUCKETS = (
     *(0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8),
@@ -8,16 +20,25 @@ _RECONCILE_BUCKETS = (
     *(50, 60),
 )
 _QUEUE_BUCKETS = tuple(float(f"1e{exponent}") for exponent in range(-8, 4))
+_LAG_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+def gauges(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    """A gauge for a `collect` function. Each key is the label's value, or a tuple of them."""
+    family = GaugeMetricFamily(name, text, labels=labels)
+    for key, value in values.items():
+        family.add_metric([str(each) for each in (key if isinstance(key, tuple) else [key])], value)
+    return family
 
 
 class Metrics:
-    """One manager's metrics. An operator adds its own to `registry`."""
+    """One manager's metrics. An operator adds its own with `counter`, or to `registry`."""
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, registry=self.registry)
+        self._counters: dict[str, Counter] = {}
+        ProcessCollector(registry=self.registry)
+        counter = self.counter
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(name, text, labels, registry=self.registry)
@@ -63,7 +84,31 @@ class Metrics:
         self.requests = counter(
             "rest_client_requests_total", "Requests to the API server", "code", "method", "host"
         )
+        self.loop_lag = histogram(
+            "rbln_operator_event_loop_lag_seconds", "How late a timer fires", _LAG_BUCKETS
+        )
+
+    def counter(self, name: str, text: str, *labels: str) -> Counter:
+        """The counter of this name, which the first call makes."""
+        if name not in self._counters:
+            self._counters[name] = Counter(name, text, labels, registry=self.registry)
+        return self._counters[name]
 
     def exposition(self) -> bytes:
         """All series, in the text format of Prometheus."""
-        return generate_latest(self.registry)
+        return generate_latest(_Merged(self.registry))
+
+
+class _Merged:
+    """One family for each name, though two controllers collect it, and no `_created` series."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for family in self._registry.collect():
+            name, created = family.name, f"{family.name}_created"
+            whole = merged.setdefault(name, Metric(name, family.documentation, family.type))
+            whole.samples += [each for each in family.samples if each.name != created]
+        return [family for family in merged.values() if family.samples]

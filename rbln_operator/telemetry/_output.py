@@ -1,6 +1,8 @@
 """Log records as lines on stdout, in the formats of controller-runtime's zap logger."""
 
+import json
 import logging
+import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -8,6 +10,16 @@ from datetime import datetime
 from typing import Any, Literal
 
 import orjson
+
+# No record is meant to hold a credential. These catch one that an error or a library quotes.
+_CREDENTIALS = re.compile(
+    r"eyJ[\w-]{8,512}\.eyJ[\w.-]+"
+    r"|(?:(?<=Bearer )|(?<=Basic ))[\w.~+/=-]{16,}"
+    r'|(?<=://)[^/\s"\\]{1,512}(?=@)',
+    re.ASCII,
+)
+# Below the warning level, these log headers and bodies.
+_INDISCREET = ("kubernetes_asyncio", "urllib3")
 
 
 def _local(seconds: float) -> datetime:
@@ -40,6 +52,8 @@ def configure_logging(
     handler.setFormatter(_Formatter(encoder, TIME_ENCODINGS[time_encoding], stacktrace_level))
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    for name in _INDISCREET:
+        logging.getLogger(name).setLevel(max(level, logging.WARNING))
 
 
 class _Formatter(logging.Formatter):
@@ -72,8 +86,16 @@ class _Formatter(logging.Formatter):
 
 
 def _level_name(level: int) -> str:
+    if level < logging.DEBUG:
+        return f"Level({level - logging.DEBUG - 1})"
     return "error" if level >= logging.ERROR else "info" if level >= logging.INFO else "debug"
 
 
 def _json(value: object) -> str:
-    return orjson.dumps(value, default=str).decode()
+    try:
+        text = orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS).decode()
+    except TypeError:  # half of a surrogate pair, or a huge number
+        text = json.dumps(value, default=str, skipkeys=True, separators=(",", ":"))
+    if not text.isprintable():  # JSON allows some characters that end a line or drive a terminal
+        text = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+    return _CREDENTIALS.sub("[redacted]", text)

@@ -11,9 +11,10 @@ from rbln_operator.kube import Conflict, KubeError, find_condition
 from rbln_operator.runtime import Cache, Change, changed, generation_changed
 
 from .. import names
-from ..api import RBLNClusterPolicy
 from ..api.policy import PolicySpec
-from ..installation import Installation, active_policy
+from ..counting import counted
+from ..installation import Installation
+from ..stored import StoredPolicy, active_policy
 from . import fleet, manifests, status
 from .images import Finding, ImageChecks
 from .instance import Instance, driver_sets, every_instance, instances_of
@@ -61,11 +62,11 @@ class Reconciler:
         installation, after = self._installation, _COALESCE_SECONDS
         return Controller(
             Instance,
-            self._reconcile,
+            counted("driver", self._reconcile),
             name="rblndriver",
             when=changed(_what_others_write),
             watches=[
-                Watch(RBLNClusterPolicy, every_instance, when=generation_changed),
+                Watch(StoredPolicy, every_instance, when=generation_changed),
                 Watch(Node, self._concerned_with, when=changed(routing_input), after=after),
                 Watch(installation.daemon_sets, instances_of, after=after),
                 Watch(installation.pods, _instance_of, when=_driver_came_or_went, after=after),

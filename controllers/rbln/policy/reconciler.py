@@ -9,13 +9,14 @@ from rbln_operator.kube import Conflict, KubeError, find_condition
 from rbln_operator.runtime import Backoff, Cache, Change, changed, content_changed
 
 from ..api.policy import PolicySpec
+from ..counting import counted
 from ..installation import Installation
 from ..operands import OPERANDS, Operand, Site
+from ..stored import StoredPolicy, active
 from . import family_rule, fleet, status
 from .adoption import Written
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Verdict
-from .stored import StoredPolicy, active
 
 # Counts change with every pod and node; one status write serves all changes in this time.
 _COALESCE_SECONDS = 0.5
@@ -27,7 +28,7 @@ def controller(installation: Installation) -> Controller:
     owned = views(installation.namespace).items()
     return Controller(
         StoredPolicy,
-        partial(_reconcile, installation),
+        counted("clusterpolicy", partial(_reconcile, installation)),
         name="rblnclusterpolicy",
         when=changed(lambda p: (p.generation, p.status.state, p.status.observed_generation)),
         watches=[
