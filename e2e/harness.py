@@ -34,13 +34,15 @@ class Operator:
         records = map(json.loads, self.process.log().split("\n")[:-1])
         return [record for record in records if message in (None, record["msg"])]
 
-    async def logged(self, message):
+    async def logged(self, message, fits=lambda record: True):
         """The first record with this message. A file cannot be watched, so this one polls."""
         async with asyncio.timeout(90):
-            while not (found := self.records(message)):
-                assert self.process.poll() is None or self.records(message), self.process.log()
+            while True:
+                has_ended = self.process.poll() is not None
+                if found := list(filter(fits, self.records(message))):
+                    return found[0]
+                assert not has_ended, self.process.log()
                 await asyncio.sleep(0.02)
-        return found[0]
 
     def send(self, number):
         self.process.send_signal(number)

@@ -1,17 +1,9 @@
-"""What the four reconcilers share: settings, the views that they cache, and the active policy."""
-
-from datetime import UTC, datetime
-from typing import TypeVar
+"""What the four reconcilers share: settings, and the views that they cache."""
 
 from attrs import field, frozen
 
-from rbln_operator import Index, Resource, View
+from rbln_operator import Index, View
 from rbln_operator.kinds import DaemonSet, Pod
-from rbln_operator.runtime import Cache
-
-from .api import RBLNClusterPolicy
-
-_Policy = TypeVar("_Policy", bound=Resource)
 
 
 @frozen(kw_only=True)
@@ -39,13 +31,3 @@ class Installation:
     @pods_by_node.default
     def _pods_by_node(self) -> Index[Pod]:
         return Index(self.pods, lambda pod: [pod.node])
-
-
-def oldest(policies: list[_Policy]) -> _Policy | None:
-    """The policy that counts: the oldest, then by name, so the same after every restart."""
-    living = (policy for policy in policies if not policy.terminating)
-    return min(living, key=lambda p: (p.creation_time or datetime.now(UTC), p.name), default=None)
-
-
-def active_policy(cache: Cache) -> RBLNClusterPolicy | None:
-    return oldest(cache.all(RBLNClusterPolicy))

@@ -12,12 +12,11 @@ from rbln_operator.runtime import Cache, Exporter, KeyedController, Scrape
 from rbln_operator.telemetry import gauges
 
 from . import names
-from .api import RBLNClusterPolicy
 from .driver import fleet
 from .driver.instance import INVALID_SPEC, Instance, driver_sets, living
 from .driver.routing import in_scope
-from .installation import Installation, active_policy
-from .policy.stored import StoredPolicy, active
+from .installation import Installation
+from .stored import StoredPolicy, active
 from .upgrade import KEYS
 
 _SUCCESS, _NOT_READY, _UNAVAILABLE = range(3)
@@ -26,7 +25,7 @@ _COVERAGE = ("empty", "ready", "progressing", "uncovered")
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
-    reads = (StoredPolicy, RBLNClusterPolicy, Instance, installation.daemon_sets)
+    reads = (StoredPolicy, Instance, installation.daemon_sets)
     collect = _Gauges(installation).collect
     return [Exporter("rbln-metrics", collect, reads=[*reads, fleet.PLACED, fleet.TIED])]
 
@@ -53,7 +52,7 @@ class _Gauges:
         if scrape.leading:
             yield from _of_workloads(policy)
             yield from self._of_drivers(cache)
-            yield from _of_upgrade(cache, nodes)
+            yield from _of_upgrade(policy, nodes)
 
     def _of_drivers(self, cache: Cache) -> Iterator[Metric]:
         drivers = living(cache)
@@ -89,8 +88,8 @@ def _of_workloads(policy: StoredPolicy | None) -> Iterator[Metric]:
     yield gauges("rbln_operator_workload_coverage_state", meanings, states, "workload")
 
 
-def _of_upgrade(cache: Cache, nodes: list[Node]) -> Iterator[Metric]:
-    if (policy := active_policy(cache)) and policy.spec.upgrades.auto_upgrade:
+def _of_upgrade(policy: StoredPolicy | None, nodes: list[Node]) -> Iterator[Metric]:
+    if policy and policy.spec and policy.spec.upgrades.auto_upgrade:
         found = Counter(map(KEYS.state_of, nodes))
         counts = {state: found[state] for state in State}
         yield gauges(

@@ -14,13 +14,14 @@ from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_co
 from rbln_operator.runtime import Cache, KeyedController, generation_changed
 
 from . import names, pods, rbac
-from .api import RBLNClusterPolicy, RBLNDriver
+from .api import RBLNDriver
 from .api.driver import DriverStatus
 from .driver.instance import Instance, driver_sets, every_instance, instances_of
 from .driver.manifests import VALIDATIONS, script
 from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
-from .installation import Installation, active_policy
+from .installation import Installation
+from .stored import StoredPolicy, active_policy
 
 _LEGACY = "rbln-daemon"
 """The DaemonSet that did this job in older releases, on the same port."""
@@ -119,7 +120,7 @@ class _Reconciler:
             name="rsmd",
             when=generation_changed,
             watches=[
-                Watch(RBLNClusterPolicy, every_instance, when=generation_changed),
+                Watch(StoredPolicy, every_instance, when=generation_changed),
                 Watch(self._installation.daemon_sets, _concerned_with, after=_COALESCE_SECONDS),
                 *shared_watches(self._shared),
             ],

@@ -3,14 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rbln_operator import Resource
 from rbln_operator.kinds import Node, Pod
-from rbln_operator.kube import EMPTY, Manifest
+from rbln_operator.kube import EMPTY, Definition, Manifest
 from rbln_operator.testing import Kubelets, Registry
 
 from . import names
 
 NPU = "rebellions.ai/npu"
 KERNEL, OS_ID, OS_VERSION = "5.15.0-100-generic", "ubuntu", "22.04"
+
+
+class NodeFeatureRule(
+    Resource, api_version="nfd.k8s-sigs.io/v1alpha1", definition=Definition(scope="Cluster")
+):
+    """A stand-in for Node Feature Discovery's kind, without which no policy is ready."""
+
+    spec: Manifest = EMPTY
 
 
 async def add_npu_node(

@@ -20,9 +20,9 @@ from rbln_operator.rollout import (
 from rbln_operator.runtime import Cache, KeyedController, changed, generation_changed
 
 from . import driver, names, placement
-from .api import RBLNClusterPolicy, RBLNDriver
-from .api.policy import PolicyStatus
-from .installation import Installation, active_policy
+from .api import RBLNDriver
+from .installation import Installation
+from .stored import StoredPolicy, active
 
 _CONVENTIONAL = Keys.with_prefix("rebellions.ai/npu-driver-upgrade")
 KEYS = evolve(
@@ -47,24 +47,23 @@ class Npu(Accelerator):
     keys = KEYS
     driver_labels = f"{names.COMPONENT}={names.DRIVER}"
     validator_labels = f"{names.APP_LABEL}={names.APP},{names.COMPONENT}={names.VALIDATOR}"
-    reports_on = View(RBLNClusterPolicy)
+    reports_on = View(StoredPolicy)
 
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self.daemon_sets = installation.daemon_sets
         self.pods_by_node = installation.pods_by_node
         self.inputs = [
-            Input(View(RBLNClusterPolicy), changed(lambda p: (p.generation, _is_observed(p)))),
+            Input(View(StoredPolicy), changed(lambda p: (p.generation, _is_observed(p)))),
             Input(View(RBLNDriver), generation_changed),
             Input(installation.daemon_sets, changed(_smd_version)),
         ]
 
     def settings(self, cache: Cache) -> Settings | None:
-        policy = active_policy(cache)
-        if cache.unreadable(RBLNClusterPolicy) or (policy and not _is_observed(policy)):
-            return None
-        if policy is None:
+        if (policy := active(cache)) is None:
             return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
+        if policy.spec is None or not _is_observed(policy):
+            return None
         name = policy.spec.device_class
         devices = Devices(
             resource_prefixes=_RESOURCES,
@@ -118,10 +117,10 @@ class Npu(Accelerator):
         driver.announce_move(ctx.events, after, placement.present(before), placement.present(after))
 
     async def publish(self, survey: Survey | None, ctx: Context) -> Requeue | None:
-        active, valid_for = active_policy(ctx.cache), None
-        for policy in ctx.cache.all(RBLNClusterPolicy):
-            status = policy.status or PolicyStatus()
-            if survey and active and policy.uid == active.uid:
+        governing, valid_for = active(ctx.cache), None
+        for policy in ctx.cache.all(StoredPolicy):
+            status = policy.status
+            if survey and governing and policy.uid == governing.uid:
                 progress, ours, valid_for = survey.report(status.driver_upgrade, policy.generation)
                 conditions = with_conditions(status.conditions, *ours)
             else:
@@ -133,8 +132,8 @@ class Npu(Accelerator):
         return None if valid_for is None else Requeue(after=valid_for)
 
 
-def _is_observed(policy: RBLNClusterPolicy) -> bool:
-    return policy.status is not None and policy.status.observed_generation == policy.generation
+def _is_observed(policy: StoredPolicy) -> bool:
+    return policy.status.observed_generation == policy.generation
 
 
 def _smd_version(daemon_set: DaemonSet) -> str | None:

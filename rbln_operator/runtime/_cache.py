@@ -105,7 +105,7 @@ class Informers:
 
     async def _await_crd(self, kind: type[Resource]) -> None:
         """Return once a CRD serves the kind, or when the CRDs cannot be watched."""
-        feed, version, loop = self._client._feed(_CRDS), "", asyncio.get_running_loop()
+        feed, version, loop = self._client._feed(_CRDS), "0", asyncio.get_running_loop()
         with suppress(KubeError):
             while True:
                 started = loop.time()

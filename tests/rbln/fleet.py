@@ -206,7 +206,7 @@ class Fleet:
 
 @asynccontextmanager
 async def fleet_on(cluster, kubelets, registry):
-    await cluster.install(*KINDS)
+    await cluster.install(*KINDS, simulation.NodeFeatureRule)
     await cluster.namespace(NAMESPACE)
     simulation.play_vendor_containers(kubelets)
     for version in VERSIONS:

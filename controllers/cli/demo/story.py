@@ -49,7 +49,7 @@ async def tell(*, keep: bool) -> bool:
         kubelets = await stack.enter_async_context(
             Kubelets(control_plane, start_seconds=0.5, stop_seconds=0.4)
         )
-        await cluster.install(*KINDS)
+        await cluster.install(*KINDS, simulation.NodeFeatureRule)
         await cluster.namespace(NAMESPACE)
         seen = await stack.enter_async_context(
             cluster.mirror(Node, PODS_BY_NODE, RBLNClusterPolicy)

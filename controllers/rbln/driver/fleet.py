@@ -7,7 +7,8 @@ from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.runtime import Cache
 
 from .. import names, placement
-from ..installation import Installation, active_policy
+from ..installation import Installation
+from ..stored import active_policy
 from .instance import driver_sets, living
 from .pools import PLATFORM, POOL_OF_POD, Platform, Pool, lacks_family
 from .routing import Route, Rules, in_scope, route

@@ -13,6 +13,7 @@ from .. import names, placement
 from ..api import RBLNClusterPolicy
 from ..installation import Installation
 from ..placement import Placement
+from ..stored import StoredPolicy
 from . import fleet
 from .instance import Instance
 from .routing import ANNOTATIONS, Route, in_scope, matches
@@ -55,7 +56,7 @@ class Router:
             when=changed(routing_input),
             watches=[
                 Watch(Instance, _concerned_nodes, when=changed(_of_instance)),
-                Watch(RBLNClusterPolicy, _concerned_nodes, when=changed(_of_policy)),
+                Watch(StoredPolicy, _concerned_nodes, when=changed(_of_policy)),
                 Watch(installation.pods, _waiting_node, when=_is_gone, after=_REPLACEMENT_SECONDS),
             ],
             reads=[fleet.POOLS, installation.pods_by_node, installation.daemon_sets],
@@ -156,9 +157,9 @@ def _of_instance(instance: Instance) -> object:
     return instance.spec.node_selector, instance.problem is None, instance.terminating
 
 
-def _of_policy(policy: RBLNClusterPolicy) -> object:
+def _of_policy(policy: StoredPolicy) -> object:
     spec = policy.spec
-    return spec.rds and spec.rds.enabled, spec.upgrades.auto_upgrade, policy.terminating
+    return spec and (spec.rds and spec.rds.enabled, spec.upgrades.auto_upgrade, policy.terminating)
 
 
 def _is_gone(change: Change[Pod]) -> bool:

@@ -9,8 +9,8 @@ from rbln_operator.runtime import Cache, changed
 
 from .. import names
 from ..installation import Installation
+from ..stored import StoredPolicy, active
 from . import labels
-from .stored import StoredPolicy, active
 
 _EXAMINED = Index(Node, lambda node: ["yes"] if labels.is_examined(node.labels) else [])
 

@@ -1,6 +1,7 @@
 """Policies as they are stored, those that cannot be used included."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from attrs import evolve
@@ -9,9 +10,8 @@ from rbln_operator import Resource
 from rbln_operator.kube import DecodeError, Manifest, decode
 from rbln_operator.runtime import Cache
 
-from ..api import RBLNClusterPolicy
-from ..api.policy import CONTAINER, WORKLOADS, PolicySpec, PolicyStatus
-from ..installation import oldest
+from .api import RBLNClusterPolicy
+from .api.policy import CONTAINER, WORKLOADS, PolicySpec, PolicyStatus
 
 
 class StoredPolicy(
@@ -46,5 +46,21 @@ def _usable_spec(raw: Manifest) -> PolicySpec:
     return evolve(spec, workload_type=workload)
 
 
+def oldest(policies: list[StoredPolicy]) -> StoredPolicy | None:
+    """The policy that counts: the oldest, then by name, so the same after every restart."""
+    living = (policy for policy in policies if not policy.terminating)
+    return min(living, key=lambda p: (p.creation_time or datetime.now(UTC), p.name), default=None)
+
+
 def active(cache: Cache) -> StoredPolicy | None:
     return oldest(cache.all(StoredPolicy))
+
+
+def active_policy(cache: Cache) -> RBLNClusterPolicy | None:
+    """The active policy, unless it cannot be used. A younger one never stands in for it."""
+    stored = active(cache)
+    if stored is None or stored.spec is None:
+        return None
+    return RBLNClusterPolicy(
+        stored.key, uid=stored.uid, generation=stored.generation, spec=stored.spec
+    )

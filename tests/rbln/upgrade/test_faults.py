@@ -1,0 +1,132 @@
+"""Stale caches, failing requests and restarts, each at the worst moment."""
+
+import time
+
+from rbln_controllers.rbln import names
+from rbln_controllers.rbln.upgrade import KEYS
+from rbln_operator.kube import load_connection
+from tests.rbln.fleet import NEW, OLD
+
+
+async def test_the_last_check_finds_a_pod_that_the_cache_has_not_heard_of(fleet, operating, proxy):
+    async with operating(connection=load_connection(proxy.kubeconfig)):
+        await fleet.install(1, jobs=False)
+        await fleet.call_witness()
+        with proxy.hold_watches("/api/v1/pods"):
+            unseen = await fleet.add_pod("unseen", "n01")
+            await fleet.set_version(NEW)
+            await fleet.until_on(NEW)
+
+    verdict = await fleet.verdict(limit=1)
+    assert verdict.evicted == [unseen.name]
+    assert verdict.states["n01"][3:7] == ["pod-deletion-required", "pod-restart-required"] * 2
+
+
+async def test_the_last_check_finds_an_uncordon_that_the_cache_has_not_heard_of(
+    fleet, operating, proxy
+):
+    async with operating(connection=load_connection(proxy.kubeconfig)):
+        await fleet.install(1, jobs=False)
+        driver = fleet.operand("n01", names.DRIVER)
+        refusal = proxy.reject(500, method="GET", path="/nodes/n01")
+        await fleet.set_version(NEW)
+        await refusal.hit()
+        await fleet.until_state("n01", "pod-restart-required")
+
+        with proxy.hold_watches("/api/v1/nodes"):
+            await fleet.edit("n01", cordon=False)
+            assert fleet.is_alive(driver)
+            await fleet.call_witness()
+            refusal.remove()
+            await fleet.until(lambda: not fleet.is_alive(driver))
+        await fleet.until_on(NEW)
+
+    assert (await fleet.verdict(limit=1)).states["n01"][0] == "pod-deletion-required"
+
+
+async def test_one_node_that_cannot_be_written_stops_no_other(fleet, operating, proxy):
+    async with operating(connection=load_connection(proxy.kubeconfig)):
+        await fleet.install(3, jobs=False)
+        refusal = proxy.reject(500, method="PATCH", path="/nodes/n01")
+        await fleet.set_version(NEW)
+        await fleet.until_on(NEW, "n02", "n03")
+
+        refusal.remove()
+        await fleet.until_on(NEW)
+
+
+async def test_writes_whose_answers_are_lost_overspend_and_repeat_nothing(fleet, operating, proxy):
+    async with operating(connection=load_connection(proxy.kubeconfig)):
+        await fleet.install(4, maxParallelUpgrades=2)
+        await fleet.call_witness()
+        lost = [
+            proxy.cut(after=True, method="PATCH", path="/nodes/", times=12),
+            proxy.cut(after=True, method="PUT", path="rbln-operator-slots", times=2),
+            proxy.cut(after=True, method="POST", path="/eviction", times=2),
+            proxy.cut(after=True, method="DELETE", path="/pods/", times=2),
+        ]
+        proxy.reject(429, path="/eviction", retry_after=1, times=1)
+        await fleet.set_version(NEW)
+        await fleet.until_on(NEW)
+
+    assert all(fault.hits for fault in lost)
+    assert (await fleet.verdict(limit=2)).driver_deletions == dict.fromkeys(fleet.names, 1)
+
+
+async def test_a_restart_starts_no_clock_over_and_repeats_no_event(fleet, operating):
+    async with operating():
+        await fleet.install(1)
+        await fleet.guard("job-n01")
+        await fleet.set_version(NEW)
+        await fleet.until_waiting("is protected by")
+    await fleet.edit("n01", annotations={KEYS.eviction_clock: str(int(time.time()) - 299)})
+
+    async with operating():
+        await fleet.until_on(OLD, state="upgrade-skipped")
+        await fleet.until(lambda: fleet.events("n01", "DriverUpgradeSkipped"))
+
+    assert "PodDisruptionBudget default/keep-job-n01" in fleet.note("n01", KEYS.skip_reason)
+    assert [event.count for event in fleet.events("n01", "DriverUpgradeStarted")] == [1]
+
+
+async def test_nodes_left_in_flight_by_an_operator_without_claims_count_and_finish(
+    fleet, operating
+):
+    async with operating():
+        await fleet.install(3)
+    await fleet.set_version(NEW)
+    await fleet.edit("n02", cordon=True, labels={KEYS.state: "pod-deletion-required"})
+    await fleet.edit("n03", cordon=True, labels={KEYS.state: "drain-required"})
+    await fleet.call_witness()
+
+    async with operating():
+        await fleet.until_on(NEW, "n02")
+        await fleet.until_on(NEW)
+
+    assert [fleet.node(name).unschedulable for name in fleet.names] == [False, False, True]
+    await fleet.verdict(limit=2)
+
+
+async def test_heartbeats_and_other_peoples_pods_cause_no_reconcile(fleet, cluster, operating):
+    async with operating():
+        await fleet.install(1, jobs=False)
+        await fleet.until(lambda: fleet.progress.done and fleet.policy.status.state == "ready")
+        await fleet.until(lambda: fleet.driver.status.state == "ready")
+    async with operating() as manager:
+        await manager.leading.wait()
+
+        def adds():
+            labels = {"name": "upgrade-controller", "controller": "upgrade-controller"}
+            return manager.metrics.registry.get_sample_value("workqueue_adds_total", labels)
+
+        for second in range(10):
+            beat = {
+                "type": "Ready",
+                "status": "True",
+                "lastHeartbeatTime": f"2030-01-01T00:00:0{second}Z",
+            }
+            patch = {"status": {"conditions": [beat]}}
+            await cluster.patch(fleet.node("n01"), patch, subresource="status")
+            await cluster.delete(await fleet.add_pod(f"passing-{second}", "n01"))
+        # Start-up ran the node, admission and the status, and the last perhaps twice.
+        assert 3 <= adds() <= 4
