@@ -1,14 +1,13 @@
 """`rbln-operator run`."""
 
 import argparse
-import logging
 import os
 import re
 from pathlib import Path
 
 from rbln_operator import Client, Manager
-from rbln_operator.kube import Forbidden, KubeError, UnknownKind
-from rbln_operator.runtime import Election, ManagerError, run_until_signalled
+from rbln_operator.kube import UnknownKind
+from rbln_operator.runtime import Election, run_until_signalled
 from rbln_operator.telemetry import get_logger
 
 from ..catalog import OPERATORS, kinds_of
@@ -63,21 +62,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 async def main(flags: argparse.Namespace) -> int:
     log_flags.configure(flags)
-    try:
-        await _operate(flags)
-    except (SetupError, KubeError, ManagerError) as error:
-        cure = "; grant that permission, or use another context" * isinstance(error, Forbidden)
-        # Even `--zap-log-level=panic` must not hide why the process ends.
-        is_shown = log.isEnabledFor(logging.ERROR)
-        log.log(
-            logging.ERROR if is_shown else logging.CRITICAL, "Cannot go on", error=f"{error}{cure}"
-        )
-        return 1
-    log.info("Stopped")
-    return 0
-
-
-async def _operate(flags: argparse.Namespace) -> None:
     connection, namespace = connect(flags), _namespace()
     elect = not connection.in_cluster if flags.leader_elect is None else flags.leader_elect
     log.info(
@@ -106,6 +90,8 @@ async def _operate(flags: argparse.Namespace) -> None:
         dry_run=flags.dry_run,
     )
     await run_until_signalled(manager)
+    log.info("Stopped")
+    return 0
 
 
 async def _point_out_missing_crds(client: Client, operators: list[str]) -> None:
