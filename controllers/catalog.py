@@ -6,7 +6,8 @@ from typing import NamedTuple
 from rbln_operator import Client, Resource
 from rbln_operator.runtime import KeyedController
 
-from . import rbln
+from . import maintenance, rbln
+from .lifecycle import Lifecycle
 
 
 class Operator(NamedTuple):
@@ -14,9 +15,24 @@ class Operator(NamedTuple):
     """The custom resources that it serves."""
     set_up: Callable[[Client, str], Awaitable[Sequence[KeyedController]]]
     """Given a client and the operator's namespace, looks at the cluster and makes controllers."""
+    lifecycle: Callable[[], Lifecycle] = Lifecycle
+    """What `preflight` and `cleanup` ask."""
 
 
-OPERATORS: Mapping[str, Operator] = {"rbln": Operator(rbln.KINDS, rbln.set_up)}
+def vendors() -> list[maintenance.Vendor]:
+    """Every accelerator, enabled or not: its operator may be running in another process."""
+    from .rbln import names, upgrade
+
+    return [maintenance.Vendor(upgrade.KEYS, f"{names.NPU_PRESENT}=true")]
+
+
+OPERATORS: Mapping[str, Operator] = {
+    "rbln": Operator(rbln.KINDS, rbln.set_up, rbln.lifecycle),
+    "maintenance": Operator(
+        maintenance.KINDS,
+        lambda client, namespace: maintenance.set_up(client, namespace, vendors()),
+    ),
+}
 
 
 def kinds_of(names: Iterable[str]) -> list[type[Resource]]:

@@ -1,0 +1,47 @@
+"""The operator for NodeMaintenance: one arbiter for everything that takes a node down."""
+
+import os
+import socket
+from collections.abc import Sequence
+
+from rbln_operator import Client
+from rbln_operator.runtime import KeyedController
+
+from .api import MaintenanceOperatorConfig, NodeMaintenance
+from .site import Site, Vendor
+
+KINDS = (NodeMaintenance, MaintenanceOperatorConfig)
+
+
+async def set_up(
+    client: Client, namespace: str, vendors: Sequence[Vendor]
+) -> list[KeyedController]:
+    from .pools import has_machine_config_pools
+
+    host = socket.gethostname() if client.connection.in_cluster else ""
+    return controllers(
+        Site(
+            namespace=namespace,
+            vendors=tuple(vendors),
+            own_pod=os.environ.get("POD_NAME") or host,
+            has_pools=await has_machine_config_pools(client),
+        )
+    )
+
+
+def controllers(site: Site) -> list[KeyedController]:
+    from .config import log_level_controller
+    from .holds import abandoned_holds_controller
+    from .pools import Pools
+    from .reconciler import Reconciler
+
+    pools = Pools() if site.has_pools else None
+    return [
+        Reconciler(site, pools).controller(),
+        abandoned_holds_controller(site),
+        log_level_controller(site.namespace),
+        *([pools.controller()] if pools else []),
+    ]
+
+
+__all__ = ["KINDS", "Site", "Vendor", "controllers", "set_up"]

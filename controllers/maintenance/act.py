@@ -1,0 +1,145 @@
+"""Carries out one request's decisions. Whatever is remembered here only saves requests."""
+
+import time
+from typing import NamedTuple
+
+from attrs import evolve
+
+from rbln_operator import Context, Key, Requeue
+from rbln_operator.kinds import Node
+from rbln_operator.nodes import (
+    BUDGETS_BY_NAMESPACE,
+    WORKLOADS_BY_NODE,
+    Evictor,
+    live_workloads,
+    pod_names,
+)
+
+from .api import DRAIN_CLOCK, POOL_LABEL, NodeMaintenance, Phase, RequestStatus
+from .config import Config
+from .decide import decide, stamp
+from .drain import Attempt
+from .pools import Pools
+from .request import has_started, is_released, is_wanted, phase_of
+from .site import Site
+from .steps import AddOwner, BeginDrain, EditNode, Expire, Facts, Mark, Report, Step
+
+_STALE_CACHE_SECONDS = 2
+
+
+class _Drain(NamedTuple):
+    request_uid: str
+    attempt: Attempt
+    evictor: Evictor
+
+
+class Actor:
+    def __init__(self, site: Site, pools: Pools | None) -> None:
+        self._site = site
+        self._pools = pools
+        self._drains: dict[Key, _Drain] = {}
+
+    def forget(self, key: Key) -> None:
+        self._drains.pop(key, None)
+
+    async def advance(
+        self, request: NodeMaintenance, config: Config, in_the_way: str | None, ctx: Context
+    ) -> Requeue | None:
+        """Take the request's next step. Whatever that changes brings the request up again."""
+        facts = evolve(await self._observe(request, ctx), config=config, in_the_way=in_the_way)
+        step = decide(facts, self._site)
+        if isinstance(step, BeginDrain) or (isinstance(step, Report) and step.trusts_pods):
+            live = await live_workloads(ctx.client, request.spec.node_name)
+            if {pod.uid for pod in live} - {pod.uid for pod in facts.pods}:
+                # If such a pod is gone before the cache has seen it, no event will say so.
+                ctx.enqueue(request.key, after=_STALE_CACHE_SECONDS)
+            facts = evolve(facts, pods=tuple(live))
+            step = decide(facts, self._site)
+        await self._take(step, facts, ctx)
+        if isinstance(step, Report) and step.until is not None:
+            return Requeue(after=step.until - time.time(), priority=0)
+        return None
+
+    async def _observe(self, request: NodeMaintenance, ctx: Context) -> Facts:
+        name, phase = request.spec.node_name, phase_of(request)
+        node = ctx.cache.get(Node, name)
+        if node is None and has_started(request):
+            node = await ctx.client.get(Node, name)  # the cache may only be behind
+        facts = Facts(request=request, node=node, now=time.time())
+
+        if self._pools and node and phase is Phase.SCHEDULED and is_wanted(request):
+            facts = evolve(facts, pool=await self._pools.pause_for(request, node, ctx))
+        elif self._pools and is_released(request) and POOL_LABEL in request.labels:
+            await self._pools.settle(request.labels[POOL_LABEL], ctx)
+
+        if phase in (Phase.WAIT, Phase.DRAINING):
+            facts = evolve(facts, pods=tuple(ctx.cache.find(WORKLOADS_BY_NODE, name)))
+        if phase is not Phase.DRAINING or request.spec.drain_spec is None:
+            self.forget(request.key)
+            return facts
+        drain = self._drains.get(request.key)
+        if drain is None or drain.request_uid != request.uid:
+            drain = _Drain(request.uid, Attempt(request.spec.drain_spec), Evictor())
+            self._drains[request.key] = drain
+        namespaces = sorted({pod.namespace for pod in facts.pods})
+        budgets = (b for each in namespaces for b in ctx.cache.find(BUDGETS_BY_NAMESPACE, each))
+        refusals = dict(drain.evictor.refusals)
+        return evolve(facts, budgets=tuple(budgets), attempt=drain.attempt, refusals=refusals)
+
+    async def _take(self, step: Step, facts: Facts, ctx: Context) -> None:
+        request = facts.request
+        match step:
+            case Mark(metadata):
+                await ctx.client.patch(request, {"metadata": metadata}, if_unchanged=True)
+            case AddOwner(node):
+                await _add_owner(request, node, ctx)
+            case EditNode(node, edit):
+                await edit.write(ctx.client, node)
+            case Expire():
+                # On condition, as the requestor may just have reported a failure.
+                await ctx.client.delete(request, if_unchanged=True)
+                ctx.events.normal(request, "Expired", "maxNodeMaintenanceTimeSeconds has passed")
+            case BeginDrain(status, failure):
+                request = await _report(request, status, ctx)
+                clock = stamp(DRAIN_CLOCK, facts.now).metadata
+                await ctx.client.patch(request, {"metadata": clock}, if_unchanged=True)
+                self.forget(request.key)
+                if not ctx.client.dry_run:
+                    ctx.enqueue(request.key)  # neither write need have changed anything
+                if failure:
+                    ctx.events.warning(request, "DrainAttemptFailed", failure)
+            case Report():
+                await _report(request, step.status, ctx)
+                if step.staying:
+                    names = pod_names(step.staying)
+                    message = f"The filters match DaemonSet or static pods, which stay: {names}"
+                    ctx.events.warning(request, "PodsNotEvicted", message)
+                if step.evict:
+                    await self._evict(step, facts, ctx)
+
+    async def _evict(self, step: Report, facts: Facts, ctx: Context) -> None:
+        key = facts.request.key
+        drain = self._drains[key]
+        self._drains[key] = drain._replace(attempt=drain.attempt.with_pods(step.evict))
+        again = await drain.evictor.evict(ctx.client, step.evict, facts.budgets)
+        if drain.evictor.refusals != facts.refusals:
+            again = 0  # decide again, with the answers
+        if again is not None:
+            ctx.enqueue(key, after=again)
+
+
+async def _report(request: NodeMaintenance, status: RequestStatus, ctx: Context) -> NodeMaintenance:
+    written = await ctx.set_status(request, status)
+    if (phase := phase_of(written)) and phase is not phase_of(request):
+        ctx.log.info("Request changed phase", node=request.spec.node_name, phase=phase)
+        ctx.events.normal(written, "ConditionChanged", phase.value)
+    return written
+
+
+async def _add_owner(request: NodeMaintenance, node: Node, ctx: Context) -> None:
+    """Appended, because we keep too little of the other owners to write them back."""
+    owner = {"apiVersion": node.api_version, "kind": node.kind, "name": node.name, "uid": node.uid}
+    path = "/metadata/ownerReferences"
+    where = {"path": f"{path}/-", "value": owner}
+    addition = {"op": "add", **(where if request.owners else {"path": path, "value": [owner]})}
+    await ctx.client.patch(request, [addition], style="json", if_unchanged=True)

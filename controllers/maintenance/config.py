@@ -1,0 +1,85 @@
+"""The MaintenanceOperatorConfig in force."""
+
+import logging
+import re
+
+from attrs import frozen
+
+from rbln_operator import Context, Controller, Key, View
+from rbln_operator.nodes import MOST_SLOTS
+from rbln_operator.runtime import Cache, generation_changed
+
+from .api import ConfigSpec, MaintenanceOperatorConfig
+
+_NAME = "default"
+_PERCENTAGE = re.compile(r"[0-9]{1,9}%")
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "error": logging.ERROR}
+
+
+def config_view(namespace: str) -> View[MaintenanceOperatorConfig]:
+    return View(MaintenanceOperatorConfig, namespace=namespace, fields=f"metadata.name={_NAME}")
+
+
+@frozen
+class Config:
+    spec: ConfigSpec = ConfigSpec()
+    _unreadable: str = ""
+
+    def refreshed(self, cache: Cache, namespace: str) -> "Config":
+        """The last values outlive the object, so that replacing it does not lift a pause."""
+        view, key = config_view(namespace), Key(namespace, _NAME)
+        found = cache.get(view, key)
+        return Config(found.spec if found else self.spec, cache.unreadable(view).get(key, ""))
+
+    @property
+    def problem(self) -> str:
+        """Why nothing may be scheduled. Our CRD refuses such values, but NVIDIA's does not."""
+        for field, value in self._limits.items():
+            if isinstance(value, str) and not _PERCENTAGE.fullmatch(value):
+                return f"{field} is {value[:40]!r}, which is neither a number nor a percentage"
+        return self._unreadable
+
+    @property
+    def limits_in_words(self) -> str:
+        limits = self._limits.items()
+        return " and ".join(f"{field} is {value}" for field, value in limits if value is not None)
+
+    def most_in_progress(self, nodes: int) -> int:
+        limit = _scaled(self.spec.max_parallel_operations, nodes)
+        return min(limit, MOST_SLOTS) if limit > 0 else MOST_SLOTS
+
+    def most_unavailable(self, nodes: int) -> int | None:
+        value = self.spec.max_unavailable
+        return None if value is None or (limit := _scaled(value, nodes)) < 0 else limit
+
+    @property
+    def _limits(self) -> dict[str, int | str | None]:
+        return {
+            "maxParallelOperations": self.spec.max_parallel_operations,
+            "maxUnavailable": self.spec.max_unavailable,
+        }
+
+
+def _scaled(value: int | str, nodes: int) -> int:
+    """A percentage is rounded up."""
+    return value if isinstance(value, int) else (int(value[:-1]) * nodes + 99) // 100
+
+
+def log_level_controller(namespace: str) -> Controller:
+    """Applies `logLevel` while there is a config. Without one, the command's flags hold."""
+    root = logging.getLogger()
+    from_flags = root.level
+
+    async def apply(config: MaintenanceOperatorConfig, _: Context) -> None:
+        root.setLevel(_LEVELS[config.spec.log_level])
+
+    async def restore(_key: Key, _: Context) -> None:
+        root.setLevel(from_flags)
+
+    return Controller(
+        config_view(namespace),
+        apply,
+        name="maintenance-log-level",
+        when=generation_changed,
+        gone=restore,
+    )

@@ -1,0 +1,90 @@
+"""Which pods a drain is about, how far it has come, and what stands in its way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from attrs import evolve, frozen
+
+from rbln_operator.kube import Selector
+from rbln_operator.nodes import Block, Budget, Refusal, Workload, pod_names, some, why_present
+
+from .api import DrainSpec, DrainStatus
+from .request import is_found
+
+_MOST_LISTED = 500
+_NVIDIAS_OPERATOR = Selector.parse(
+    "app.kubernetes.io/component=maintenance-operator-controller-manager"
+)
+_REMEDIES = {
+    Block.EMPTY_DIR: "set drainSpec.deleteEmptyDir=true",
+    Block.NO_CONTROLLER: "set drainSpec.force=true",
+}
+
+
+@frozen
+class Attempt:
+    """The pods that one attempt has taken on. Losing this only means taking them on again."""
+
+    spec: DrainSpec
+    _pods: frozenset[str] = frozenset()
+    _controllers: frozenset[str] = frozenset()
+
+    def with_pods(self, pods: Sequence[Workload]) -> "Attempt":
+        return evolve(
+            self,
+            pods=self._pods | {pod.uid for pod in pods},
+            controllers=self._controllers | {pod.controller.uid for pod in pods if pod.controller},
+        )
+
+    def covers(self, pod: Workload) -> bool:
+        """Also a latecomer, unless it replaces an evicted pod: that could go on for ever."""
+        owner = pod.controller
+        return pod.uid in self._pods or owner is None or owner.uid not in self._controllers
+
+
+def selected(pods: Iterable[Workload], spec: DrainSpec) -> list[Workload]:
+    """Selection comes before blocking, so that an unrelated pod stops nothing."""
+    selector = Selector.parse(spec.pod_selector)
+    patterns = [each.by_resource_name_regex or "" for each in spec.pod_eviction_filters]
+    return [
+        pod
+        for pod in pods
+        if selector.matches(pod.labels) and not _NVIDIAS_OPERATOR.matches(pod.labels)
+        if not patterns or any(is_found(p, name) for p in patterns for name in pod.resources)
+    ]
+
+
+def stays(pod: Workload) -> bool:
+    """It is part of the node, and would be back at once."""
+    return pod.is_daemon or pod.is_mirror
+
+
+def listed(pods: Iterable[Workload]) -> tuple[str, ...]:
+    return tuple(sorted(str(pod.key) for pod in pods)[:_MOST_LISTED])
+
+
+def progress(before: DrainStatus | None, total: int, left: Sequence[Workload]) -> DrainStatus:
+    """`total` counts only at the start of an attempt, when there is no `before`."""
+    chosen = max(before.eviction_pods if before else 0, len(left))
+    return DrainStatus(
+        total_pods=max(before.total_pods if before else total, chosen),
+        eviction_pods=chosen,
+        drain_progress=100 * (chosen - len(left)) // chosen if chosen else 100,
+        wait_for_eviction=listed(left),
+    )
+
+
+def blocked(found: Mapping[Block, Sequence[Workload]]) -> str:
+    clauses = (
+        f"{len(pods)} pod(s) {block.value}: {pod_names(pods)} ({_REMEDIES[block]})"
+        for block, pods in found.items()
+    )
+    return "Nothing is evicted while " + "; ".join(clauses)
+
+
+def holdouts(
+    pods: Iterable[Workload], budgets: Sequence[Budget], refusals: Mapping[str, Refusal]
+) -> str:
+    """Why each of these pods is still there. Refused ones come first."""
+    ordered = sorted(pods, key=lambda pod: (pod.uid not in refusals, pod.terminating, pod.key))
+    reasons = [why_present(pod, budgets, refusals.get(pod.uid))[:600] for pod in ordered[:5]]
+    return "Waiting for pods to leave: " + some(reasons, 5, total=len(ordered), joint="; ")

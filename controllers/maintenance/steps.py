@@ -1,0 +1,98 @@
+"""What a request's next step depends on, and what that step can be."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from attrs import frozen
+
+from rbln_operator.kinds import Node
+from rbln_operator.kube import EMPTY, Manifest
+from rbln_operator.nodes import Budget, Edit, Refusal, Workload
+
+from .api import NodeMaintenance, RequestStatus
+from .config import Config
+from .drain import Attempt
+
+
+@frozen(kw_only=True)
+class PoolFacts:
+    """The node's MachineConfigPool. Both are empty if it has none."""
+
+    name: str = ""
+    obstacle: str = ""
+    """What must happen before it is paused for us."""
+    watched: bool = True
+    """An event will tell when the obstacle has gone."""
+
+
+@frozen(kw_only=True)
+class Facts:
+    request: NodeMaintenance
+    node: Node | None
+    now: float
+    """Unix seconds."""
+    config: Config = Config()
+    in_the_way: str | None = ""
+    """What the scheduler last said of this request; None before its first pass."""
+    pool: PoolFacts = PoolFacts()
+    pods: tuple[Workload, ...] = ()
+    """The unfinished pods on the node, the operator's own included."""
+    budgets: tuple[Budget, ...] = ()
+    attempt: Attempt | None = None
+    refusals: Mapping[str, Refusal] = EMPTY
+
+
+@frozen
+class Rest:
+    pass
+
+
+@frozen
+class Mark:
+    """Patch the request's metadata, on condition that the request is unchanged."""
+
+    metadata: Manifest
+
+
+@frozen
+class AddOwner:
+    """Make the node an owner of the request, so that the request goes with it."""
+
+    node: Node
+
+
+@frozen
+class EditNode:
+    node: Node
+    edit: Edit
+
+
+@frozen
+class Report:
+    """Make this the status, and evict these pods."""
+
+    status: RequestStatus
+    until: float | None = None
+    """When to look again, if nothing happens before."""
+    evict: tuple[Workload, ...] = ()
+    trusts_pods: bool = False
+    """It moves on because no pod is left, which a cache alone cannot vouch for."""
+    staying: tuple[Workload, ...] = ()
+    """Pods that the filters match but that no drain removes."""
+
+
+@frozen
+class BeginDrain:
+    """Make this the status, and start a new attempt's clock."""
+
+    status: RequestStatus
+    failure: str = ""
+    """Why the last attempt ended."""
+
+
+@frozen
+class Expire:
+    pass
+
+
+Step: TypeAlias = Rest | Mark | AddOwner | EditNode | Report | BeginDrain | Expire
