@@ -10,10 +10,10 @@ from rbln_operator.kube import Forbidden, KubeError
 from rbln_operator.runtime import ManagerError
 
 from ..settings import SetupError
-from . import crds, demo, run
+from . import cleanup, crds, demo, preflight, run
 from .arguments import Parser, printable
 
-_COMMANDS = {"run": run, "crds": crds, "demo": demo}
+_COMMANDS = {"run": run, "crds": crds, "demo": demo, "preflight": preflight, "cleanup": cleanup}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,6 +7,7 @@ from rbln_operator import Client
 from rbln_operator.kube import UnknownKind
 from rbln_operator.runtime import KeyedController
 
+from ..lifecycle import Lifecycle
 from ..settings import SetupError, is_on
 from .api import RBLNClusterPolicy, RBLNDriver
 from .installation import Installation
@@ -37,6 +38,12 @@ def controllers(installation: Installation) -> list[KeyedController]:
         for reconciler in (policy, driver, rsmd, upgrade, metrics)
         for controller in reconciler.controllers(installation)
     ]
+
+
+def lifecycle() -> Lifecycle:
+    from .leaving import RblnLifecycle
+
+    return RblnLifecycle()
 
 
 async def _refuse_a_second_namespace(client: Client, namespace: str) -> None:

@@ -6,10 +6,11 @@ from ._facts import Revision
 from ._policy import PodDeletion, UpgradePolicy, WaitForCompletion
 from ._progress import Progress
 from ._report import CONDITION_TYPES, Survey
-from ._states import Keys, State
+from ._states import HOLDER, Keys, State
 
 __all__ = [
     "CONDITION_TYPES",
+    "HOLDER",
     "Accelerator",
     "Input",
     "Keys",

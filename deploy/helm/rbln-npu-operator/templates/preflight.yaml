@@ -8,9 +8,6 @@
 - apiGroups: [rebellions.ai]
   resources: [rblnclusterpolicies, rblndrivers]
   verbs: [list]
-- apiGroups: [apiextensions.k8s.io]
-  resources: [customresourcedefinitions]
-  verbs: [get]
 {{- end }}
 
 {{- $hook := dict "root" . "weight" -2 "rules" (include "rbln.preflightRules" .) }}

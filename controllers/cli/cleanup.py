@@ -1,0 +1,176 @@
+"""`rbln-operator cleanup`."""
+
+import argparse
+import asyncio
+from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from attrs import evolve
+
+from rbln_operator import Client, Resource, View
+from rbln_operator.kinds import Node
+from rbln_operator.kube import EMPTY, Conflict, KubeError, Manifest, NotFound, metadata_of
+from rbln_operator.nodes import Edit, Ledger
+
+from ..catalog import OPERATORS
+from ..lifecycle import Lifecycle, all_of, some
+from ..settings import SetupError
+from .arguments import add_connection_flags, add_switch, connect, printable
+from .run import LEASE
+
+HELP = "With no operator running, remove its cordons, labels, annotations and finalizers."
+
+_RENEWAL_SECONDS = 3  # a leader renews every two
+_WORKERS = 8
+_TRIES = 5
+
+
+class _Lease(Resource, api_version="coordination.k8s.io/v1", kind="Lease"):
+    spec: Manifest = EMPTY
+
+
+class _Selection(Resource, api_version="apps/v1", kind="DaemonSet"):
+    keys: frozenset[str] = frozenset()
+    """Of the node labels that decide where its pods may stay."""
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        pod = raw["spec"]["template"]["spec"]
+        affinity = pod.get("affinity", EMPTY).get("nodeAffinity", EMPTY)
+        required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", EMPTY)
+        terms = required.get("nodeSelectorTerms") or ()
+        keys = (each["key"] for term in terms for each in term.get("matchExpressions", ()))
+        return {"keys": frozenset([*pod.get("nodeSelector", ()), *keys])}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_switch(parser, "--dry-run", "print what it would do, and change nothing")
+    add_connection_flags(parser)
+
+
+async def main(flags: argparse.Namespace) -> int:
+    async with Client(connect(flags)) as client:
+        await _refuse_beside_an_operator(client)
+        selected = {key for each in await client.list(_Selection) for key in each.keys}
+        cleanup = _Cleanup(client, selected, dry_run=flags.dry_run)
+        await cleanup.nodes()
+        await cleanup.finalizers()
+        await cleanup.ledgers()
+    if cleanup.kept:
+        print(f"Kept, because DaemonSets select on them: {printable(some(cleanup.kept))}")
+    if cleanup.failed:
+        raise SetupError(f"could not clean {some(cleanup.failed)}; see above, and run it again")
+    if not cleanup.changes:
+        print("Nothing to clean up.")
+    elif flags.dry_run:
+        print("This was a dry run: nothing was changed.")
+    return 0
+
+
+async def _refuse_beside_an_operator(client: Client) -> None:
+    """Every namespace is looked at, so that naming the wrong one cannot hide an operator."""
+    for lease in await client.list(View(_Lease, fields=f"metadata.name={LEASE}")):
+        if (holder := lease.spec.get("holderIdentity")) and await _is_renewed(client, lease):
+            raise SetupError(
+                f"an operator is running ({holder} holds the Lease {lease.key}) and would undo "
+                f"this; stop it with `kubectl -n {lease.namespace} scale deployment "
+                "-l control-plane=controller-manager --replicas=0`, or if it has just been "
+                f"killed, wait {lease.spec.get('leaseDurationSeconds', 15)} seconds"
+            )
+
+
+async def _is_renewed(client: Client, lease: _Lease) -> bool:
+    duration = timedelta(seconds=lease.spec.get("leaseDurationSeconds", 0))
+    renewed = lease.spec.get("renewTime")
+    if renewed and datetime.now(UTC) < datetime.fromisoformat(renewed) + duration:
+        return True
+    await asyncio.sleep(_RENEWAL_SECONDS)  # this machine's clock may be ahead
+    later = await client.get(_Lease, lease.key)
+    return later is not None and later.spec != lease.spec
+
+
+class _Cleanup:
+    """One object that cannot be written does not stop the others."""
+
+    def __init__(self, client: Client, selected: Set[str], *, dry_run: bool) -> None:
+        self._client = client
+        self._selected = selected
+        self._dry_run = dry_run
+        self._lifecycles: Sequence[Lifecycle] = [each.lifecycle() for each in OPERATORS.values()]
+        self.changes = 0
+        self.kept: set[str] = set()
+        self.failed: list[str] = []
+
+    async def nodes(self) -> None:
+        remaining = iter(await self._client.list(Node))
+
+        async def work() -> None:
+            for node in remaining:
+                try:
+                    with suppress(NotFound):
+                        await self._release(node)
+                except KubeError as error:
+                    self._fail(node, error)
+
+        await asyncio.gather(*(work() for _ in range(_WORKERS)))
+
+    async def finalizers(self) -> None:
+        for operator, lifecycle in zip(OPERATORS.values(), self._lifecycles, strict=True):
+            for kind in operator.kinds:
+                for obj in await all_of(self._client, metadata_of(kind.api_version, kind.kind)):
+                    for name in set(lifecycle.finalizers) & set(obj.finalizers):
+                        try:
+                            if not self._dry_run:
+                                await self._client.remove_finalizer(obj, name)
+                            self._tell(obj, f"remove the finalizer {name}")
+                        except KubeError as error:
+                            self._fail(obj, error)
+
+    async def ledgers(self) -> None:
+        for ledger in await self._client.list(Ledger.view("")):
+            if not self._dry_run:
+                await self._client.delete(ledger)
+            self._tell(ledger, "delete")
+
+    async def _release(self, node: Node, tries: int = _TRIES) -> None:
+        if not (edit := self._edit(node)).changes(node):
+            return
+        try:
+            if not self._dry_run:
+                await edit.write(self._client, node)
+            self._tell(node, "; ".join(_differences(node, edit.applied_to(node))))
+        except Conflict:
+            if tries == 1:
+                raise
+            if fresh := await self._client.get(Node, node.key):
+                await self._release(fresh, tries - 1)
+
+    def _edit(self, node: Node) -> Edit:
+        edit = Edit()
+        for lifecycle in self._lifecycles:
+            edit |= lifecycle.release(edit.applied_to(node), self._selected)
+        self.kept |= edit.labels.keys() & node.labels.keys() & self._selected
+        labels = {key: value for key, value in edit.labels.items() if key not in self._selected}
+        return evolve(edit, labels=labels)
+
+    def _tell(self, obj: Resource, what: str) -> None:
+        self.changes += 1
+        print(printable(f"{obj.kind} {obj.key}: {what}"))
+
+    def _fail(self, obj: Resource, error: KubeError) -> None:
+        self.failed.append(f"{obj.kind} {obj.key}")
+        print(printable(f"{obj.kind} {obj.key}: failed: {error}"))
+
+
+def _differences(before: Node, after: Node) -> Iterator[str]:
+    if before.unschedulable:
+        yield "leave its cordon, which is somebody else's" if after.unschedulable else "uncordon"
+    # With their values, which may be the last record of why a node failed.
+    for what, old, new in (
+        ("labels", before.labels, after.labels),
+        ("annotations", before.annotations, after.annotations),
+    ):
+        if gone := [f"{key}={value}" for key, value in old.items() if new.get(key) != value]:
+            yield f"remove the {what} {', '.join(gone)}"

@@ -1,0 +1,47 @@
+"""`rbln-operator preflight`, which the chart's hooks run."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from rbln_operator import Client
+from rbln_operator.kinds import Node
+
+from ..catalog import OPERATORS
+from ..lifecycle import Lifecycle, some
+from .arguments import add_connection_flags, add_controllers_flag, connect, printable
+
+HELP = "Tell whether it is safe to install, upgrade or uninstall now. It changes nothing."
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "step", choices=("install", "uninstall"), help="`install` stands for an upgrade too"
+    )
+    add_controllers_flag(parser)
+    add_connection_flags(parser)
+
+
+async def main(flags: argparse.Namespace) -> int:
+    lifecycles = [OPERATORS[name].lifecycle() for name in flags.controllers]
+    async with Client(connect(flags)) as client:
+        if flags.step == "install":
+            reasons = [reason for each in lifecycles for reason in await each.objections(client)]
+        else:
+            reasons = await _stranded(client, lifecycles)
+    for reason in reasons:
+        print(f"rbln-operator: refusing to {flags.step}: {printable(reason)}", file=sys.stderr)
+    if not reasons:
+        print(f"It is safe to {flags.step}.")
+    return 1 if reasons else 0
+
+
+async def _stranded(client: Client, lifecycles: Sequence[Lifecycle]) -> list[str]:
+    nodes = await client.list(Node)
+    held = [pair for each in lifecycles for pair in (await each.holds(client, nodes)).items()]
+    if not held:
+        return []
+    return [
+        f"the operator is not done with {some(f'{node} ({why})' for node, why in held)}; "
+        "wait until it is, or run `helm uninstall --no-hooks` and then `rbln-operator cleanup`"
+    ]

@@ -1,0 +1,53 @@
+"""What each operator is asked when it arrives in a cluster, and when it leaves."""
+
+from collections.abc import Iterable, Sequence, Set
+from typing import TypeVar
+
+from rbln_operator import Client, Resource
+from rbln_operator.kinds import Node
+from rbln_operator.kube import UnknownKind
+from rbln_operator.nodes import Edit
+
+_Kind = TypeVar("_Kind", bound=Resource)
+_MOST_NAMED = 20
+
+
+class Lifecycle:
+    """The answers of an operator that leaves nothing behind. None of them may write.
+
+    `objections` and `holds` run in the chart's hooks, with the rules in templates/preflight.yaml.
+    """
+
+    finalizers: Sequence[str] = ()
+    """What `cleanup` removes from the operator's custom resources."""
+
+    async def objections(self, client: Client) -> list[str]:
+        """Why it must not be installed or upgraded now, each with the cure."""
+        return []
+
+    async def holds(self, client: Client, nodes: Sequence[Node]) -> dict[str, str]:
+        """By name, the nodes that it keeps out of service or is about to, each with the reason."""
+        return {}
+
+    def release(self, node: Node, selected: Set[str]) -> Edit:
+        """Takes its hold, labels and annotations off a node.
+
+        DaemonSets select on the label keys in `selected`. `cleanup` leaves those labels alone,
+        whatever the edit says.
+        """
+        return Edit()
+
+
+async def all_of(client: Client, kind: type[_Kind]) -> list[_Kind]:
+    """An empty list where the CRD is not installed."""
+    try:
+        return await client.list(kind)
+    except UnknownKind:
+        return []
+
+
+def some(items: Iterable[str]) -> str:
+    """For a message: the first few, and how many more there are."""
+    listed = sorted(items)
+    more = len(listed) - _MOST_NAMED
+    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
