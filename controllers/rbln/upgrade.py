@@ -29,6 +29,8 @@ KEYS = evolve(
     _CONVENTIONAL,
     claims=evolve(_CONVENTIONAL.claims, cleared=("rebellions.ai/npu-pod-eviction-blocked",)),
 )
+PAUSED = "rebellions.ai/npu-driver-upgrade-paused"
+"""On the policy, where GitOps would revert `paused` in the spec."""
 _RESOURCES = ("rebellions.ai/",)
 
 
@@ -47,6 +49,8 @@ class Npu(Accelerator):
     keys = KEYS
     driver_labels = f"{names.COMPONENT}={names.DRIVER}"
     validator_labels = f"{names.APP_LABEL}={names.APP},{names.COMPONENT}={names.VALIDATOR}"
+    companion_labels = f"{names.COMPONENT}={names.SMD}"
+    resource_prefixes = _RESOURCES
     reports_on = View(StoredPolicy)
 
     def __init__(self, installation: Installation) -> None:
@@ -54,7 +58,7 @@ class Npu(Accelerator):
         self.daemon_sets = installation.daemon_sets
         self.pods_by_node = installation.pods_by_node
         self.inputs = [
-            Input(View(StoredPolicy), changed(lambda p: (p.generation, _is_observed(p)))),
+            Input(View(StoredPolicy), changed(_governing)),
             Input(View(RBLNDriver), generation_changed),
             Input(installation.daemon_sets, changed(_smd_version)),
         ]
@@ -71,7 +75,9 @@ class Npu(Accelerator):
             drivers=(name,),
             ignored_classes=(f"vfio-{name}",),
         )
-        return Settings(policy.spec.upgrades, devices)
+        upgrades = policy.spec.upgrades
+        is_paused = upgrades.paused or policy.annotations.get(PAUSED) == "true"
+        return Settings(evolve(upgrades, paused=is_paused), devices)
 
     def revision(self, obj: Pod | DaemonSet) -> Revision:
         annotations = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
@@ -130,6 +136,10 @@ class Npu(Accelerator):
                 policy, evolve(status, driver_upgrade=progress, conditions=conditions)
             )
         return None if valid_for is None else Requeue(after=valid_for)
+
+
+def _governing(policy: StoredPolicy) -> object:
+    return policy.generation, _is_observed(policy), policy.annotations.get(PAUSED)
 
 
 def _is_observed(policy: StoredPolicy) -> bool:

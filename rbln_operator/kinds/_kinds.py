@@ -37,7 +37,7 @@ class Node(Resource, api_version="v1"):
         info, allocatable = status.get("nodeInfo") or EMPTY, status.get("allocatable") or EMPTY
         return {
             "unschedulable": bool(raw.get("spec", EMPTY).get("unschedulable")),
-            "ready": _is_ready(status),
+            "ready": is_ready(status),
             "boot_id": info.get("bootID", ""),
             "container_runtime": shared(info.get("containerRuntimeVersion", "")),
             "extended_resources": frozen_labels({k: v for k, v in allocatable.items() if "/" in k}),
@@ -74,7 +74,7 @@ class Pod(Resource, api_version="v1"):
         return {
             "node": shared(spec.get("nodeName") or _pinned_node(spec)),
             "phase": shared(status.get("phase", "Pending")),
-            "ready": _is_ready(status),
+            "ready": is_ready(status),
             **_pod_spec(spec, status),
         }
 
@@ -82,6 +82,8 @@ class Pod(Resource, api_version="v1"):
 class DaemonSet(Resource, api_version="apps/v1"):
     node_selector: Mapping[str, str] = EMPTY
     pod_annotations: Mapping[str, str] = EMPTY
+    pull_secrets: tuple[str, ...] = ()
+    service_account: str = ""
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
     observed_generation: int = 0
@@ -98,18 +100,21 @@ class DaemonSet(Resource, api_version="apps/v1"):
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         template, status = raw["spec"]["template"], raw.get("status") or EMPTY
+        spec = template["spec"]
         return {
             "pod_annotations": frozen_labels(template["metadata"].get("annotations")),
+            "pull_secrets": tuple(s["name"] for s in spec.get("imagePullSecrets") or () if s),
+            "service_account": spec.get("serviceAccountName", ""),
             "observed_generation": status.get("observedGeneration", 0),
             "desired": status.get("desiredNumberScheduled", 0),
             "ready": status.get("numberReady", 0),
             "updated": status.get("updatedNumberScheduled", 0),
             "unavailable": status.get("numberUnavailable", 0),
-            **_pod_spec(template["spec"], EMPTY),
+            **_pod_spec(spec, EMPTY),
         }
 
 
-def _is_ready(status: Manifest) -> bool:
+def is_ready(status: Manifest) -> bool:
     conditions = status.get("conditions") or ()
     return any(c["type"] == "Ready" and c.get("status") == "True" for c in conditions)
 

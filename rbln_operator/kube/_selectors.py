@@ -31,7 +31,7 @@ def is_label_value(text: str) -> bool:
     return not text or _NAME.fullmatch(text) is not None
 
 
-def _is_label_key(text: str) -> bool:
+def is_label_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
     prefix_is_valid = not slash or (len(prefix) <= 253 and _SUBDOMAIN.fullmatch(prefix))
     return bool(prefix_is_valid and _NAME.fullmatch(name))
@@ -132,7 +132,7 @@ def _parse_requirement(term: str) -> _Requirement:
             f"{term!r} is not of the form key, !key, key=value, key!=value, "
             "key in (a,b) or key notin (a,b)"
         )
-    if not _is_label_key(requirement.key):
+    if not is_label_key(requirement.key):
         raise SelectorError(f"{requirement.key!r} is not a valid label key")
     for value in requirement.values:
         if not is_label_value(value):

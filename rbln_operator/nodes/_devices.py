@@ -6,13 +6,32 @@ from typing import Any
 
 from attrs import frozen
 
-from ..kube import Client, Key, KubeError, Manifest, UnknownKind, Unstructured
+from ..kinds import Node
+from ..kube import Client, Key, KubeError, Manifest, Resource, UnknownKind, Unstructured
+from ..runtime import Index
 from ..telemetry import get_logger
 from ._workloads import Workload
 
 log = get_logger("nodes")
 
 _DRA_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
+
+
+class Slice(Resource, api_version="resource.k8s.io/v1", kind="ResourceSlice"):
+    """How many devices a DRA driver offers on a node."""
+
+    node: str = ""
+    driver: str = ""
+    size: int = 0
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        spec = raw["spec"]
+        size = len(spec.get("devices") or ())
+        return {"node": spec.get("nodeName", ""), "driver": spec["driver"], "size": size}
+
+
+SLICES_BY_NODE = Index(Slice, lambda each: [each.node])
 
 
 @frozen(kw_only=True)
@@ -29,6 +48,13 @@ class Devices:
 
     def requested_by(self, pod: Workload) -> bool:
         return any(name.startswith(self.resource_prefixes) for name in pod.resources)
+
+    def advertised_by(self, node: Node, slices: Iterable[Slice]) -> int:
+        """How many the node offers, through a device plugin or through DRA."""
+        amounts = node.extended_resources.items()
+        ours = (amount for name, amount in amounts if name.startswith(self.resource_prefixes))
+        plugin = sum(int(amount) for amount in ours if amount.isdecimal())
+        return plugin + sum(each.size for each in slices if each.driver in self.drivers)
 
     async def claimed_by(self, client: Client, pods: Iterable[Workload]) -> dict[str, bool]:
         """By pod UID, whether it claims such a device. A pod is left out if that is unknown."""

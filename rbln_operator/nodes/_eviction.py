@@ -112,11 +112,16 @@ class Evictor:
         due = [self._attempts[p.uid].again_at for p in open_pods if p.uid not in self._settled]
         return max(min(due) - now(), 0) if due else None
 
-    async def _ask(self, client: Client, pod: Workload) -> float | None:
+    async def rehearse(self, client: Client, pods: Iterable[Workload]) -> None:
+        """Ask in a dry run, which evicts nothing and spends no budget. See `refusals`."""
+        for pod in pods:
+            await self._ask(client, pod, dry_run=True)
+
+    async def _ask(self, client: Client, pod: Workload, *, dry_run: bool = False) -> float | None:
         """The seconds to wait before asking again, or None if there is no need or no use."""
         self._refusals.pop(pod.uid, None)
         try:
-            await client.evict(pod)
+            await client.evict(pod, dry_run=dry_run)
         except NotFound:
             pass
         except ConnectionFailed as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ..kinds._kinds import is_ready
 from ..kube import EMPTY, Client, Manifest, Resource, Selector, View
 from ..kube._frozen import shared
 from ..runtime import Index
@@ -18,6 +19,8 @@ class Workload(Resource, api_version="v1", kind="Pod"):
     """The names of its ResourceClaims; None for one that is not generated yet."""
     has_empty_dir: bool = False
     is_mirror: bool = False
+    healthy: bool = False
+    """It is Ready, so evicting it spends budget."""
 
     @property
     def is_daemon(self) -> bool:
@@ -33,6 +36,7 @@ class Workload(Resource, api_version="v1", kind="Pod"):
             "resources": tuple(sorted(set(_resource_names(spec)))),
             "claims": tuple(_claim_names(spec, raw.get("status") or EMPTY)),
             "has_empty_dir": any("emptyDir" in volume for volume in spec.get("volumes") or ()),
+            "healthy": is_ready(raw.get("status") or EMPTY),
             "is_mirror": "kubernetes.io/config.mirror" in annotations,
         }
 
@@ -72,6 +76,8 @@ class Budget(Resource, api_version="policy/v1", kind="PodDisruptionBudget"):
     selector: Selector | None = None
     allowed: int = 0
     """How many more of its pods may be evicted just now."""
+    capacity: int = 0
+    """How many could be, if all were healthy."""
     observed: bool = True
 
     def covers(self, pod: Workload) -> bool:
@@ -88,6 +94,7 @@ class Budget(Resource, api_version="policy/v1", kind="PodDisruptionBudget"):
             "annotations": EMPTY,
             "selector": None if selector is None else Selector.from_manifest(selector),
             "allowed": status.get("disruptionsAllowed", 0),
+            "capacity": max(status.get("expectedPods", 0) - status.get("desiredHealthy", 0), 0),
             "observed": status.get("observedGeneration", 0) >= raw["metadata"].get("generation", 0),
         }
 

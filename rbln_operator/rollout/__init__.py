@@ -3,15 +3,17 @@
 from ._accelerator import Accelerator, Input, Settings
 from ._engine import upgrade_controller
 from ._facts import Revision
-from ._policy import PodDeletion, UpgradePolicy, WaitForCompletion
+from ._policy import Canary, PodDeletion, UpgradePolicy, WaitForCompletion
 from ._progress import Progress
 from ._report import CONDITION_TYPES, Survey
 from ._states import HOLDER, Keys, State
+from ._windows import Window
 
 __all__ = [
     "CONDITION_TYPES",
     "HOLDER",
     "Accelerator",
+    "Canary",
     "Input",
     "Keys",
     "PodDeletion",
@@ -22,5 +24,6 @@ __all__ = [
     "Survey",
     "UpgradePolicy",
     "WaitForCompletion",
+    "Window",
     "upgrade_controller",
 ]

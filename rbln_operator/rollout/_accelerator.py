@@ -38,6 +38,10 @@ class Accelerator(ABC):
     driver_labels: str
     """A selector for the driver's DaemonSets and pods."""
     validator_labels: str
+    companion_labels: str = ""
+    """For DaemonSets and pods that must also be Ready on a canary, if there are any."""
+    resource_prefixes: tuple[str, ...]
+    """As in `Devices`. Nodes with fewer pods that ask for such a resource go first."""
     inputs: Sequence[Input]
     reports_on: View[Any]
     """The objects in whose status `publish` writes."""
@@ -69,6 +73,14 @@ class Accelerator(ABC):
     def held_back(self, node: Node, daemon_set: DaemonSet, cache: Cache) -> str:
         """What must happen before the node gets a new pod of this DaemonSet, if anything."""
         return ""
+
+    def driver_of(self, daemon_set: DaemonSet) -> str:
+        """A failure halts the pools that share this name."""
+        return daemon_set.controller.name if daemon_set.controller else daemon_set.name
+
+    def is_trusted(self, daemon_set: DaemonSet) -> bool:
+        """Whether its revision needs no canary, as after a rollback."""
+        return False
 
     def move(self, node: Node) -> Edit | None:
         """The relabelling that takes the node to another DaemonSet, once it is safe."""

@@ -13,20 +13,24 @@ from ._accelerator import Accelerator, Settings
 from ._decide import decide
 from ._facts import Facts
 from ._observe import Observer
+from ._preparation import puller
 from ._states import HOLDING, Keys, State
-from ._steps import Evict, Replace, Rest, Wait, Write
+from ._steps import Evict, Probe, Pull, Replace, Rest, Wait, Write
 from ._telemetry import Telemetry
 
 _REPEAT_STUCK_SECONDS = 60
 _STALE_CACHE_SECONDS = 2
+_PROBE_LASTS_SECONDS = 4
+EMPTYING = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART)
 
 
 @define
 class _Memo:
-    """Kept while a node is being emptied and restarted."""
+    """Kept while a node is being checked, emptied and restarted."""
 
     evictor: Evictor = Factory(Evictor)
     claimed: dict[str, bool] = Factory(dict)
+    probed: dict[str, float] = Factory(dict)
     cache_is_behind: bool = False
     stuck_told: tuple[str, float] = ("", 0)
 
@@ -47,7 +51,7 @@ class Actor:
 
     async def advance(self, node: Node, settings: Settings, ctx: Context) -> Wait | None:
         """Take the node's next step. Whatever that changes brings the node up again."""
-        if self._keys.state_of(node) in (State.EVICTION, State.RESTART):
+        if self._keys.state_of(node) in EMPTYING:
             memo = self._memos.setdefault(node.name, _Memo())
         else:
             self.forget(node.name)
@@ -58,6 +62,8 @@ class Actor:
         if facts and not live and isinstance(decide(facts, self._keys), Replace):
             # The last check: no cache is trusted with the one step that cannot be undone.
             facts = await self._facts(node, settings, memo, ctx, live=True)
+        if facts and facts.puller and self._keys.state_of(node) is not State.CORDON:
+            await ctx.client.delete(facts.puller)
         wait = await self._take_step(facts, memo, ctx) if facts else None
         if memo.cache_is_behind:
             ctx.enqueue(node.key, after=_STALE_CACHE_SECONDS)
@@ -75,7 +81,7 @@ class Actor:
                 return None
             case Write(edit, reason):
                 await self.write(node, edit, reason, ctx)
-                if reason and self._keys.state_of(node) is State.EVICTION:
+                if reason.startswith("pod eviction"):
                     pods = sorted(str(pod.key) for pod in (*facts.occupants, *facts.suspects))
                     ctx.log.info("Pods kept a node from its upgrade", node=node.name, pods=pods)
                 return None
@@ -95,6 +101,17 @@ class Actor:
                 if again is not None:
                     ctx.enqueue(node.key, after=again)
                 return wait
+            case Probe(pods):
+                await memo.evictor.rehearse(ctx.client, pods)
+                memo.probed |= {pod.uid: self._clock() for pod in pods}
+                ctx.enqueue(node.key)
+                return None
+            case Pull(source):
+                if facts.puller:
+                    await ctx.client.delete(facts.puller)
+                else:
+                    await ctx.client.create(puller(node, source, self._keys))
+                return None
             case Wait() as wait:
                 self._tell_if_stuck(node, wait.stuck, memo, ctx)
                 return wait
@@ -114,7 +131,9 @@ class Actor:
             cached = {pod.uid for pod in ctx.cache.find(WORKLOADS_BY_NODE, node.name)}
             memo.cache_is_behind = any(pod.uid not in cached for pod in facts.pods)
 
-        facts = evolve(facts, claimed=dict(memo.claimed), refusals=dict(memo.evictor.refusals))
+        refusals, lapsed = dict(memo.evictor.refusals), facts.now - _PROBE_LASTS_SECONDS
+        probed = {uid for uid, at in memo.probed.items() if uid not in refusals or at > lapsed}
+        facts = evolve(facts, claimed=dict(memo.claimed), refusals=refusals, probed=probed)
         if (node.name in self._memos or facts.driver.cannot_prepare) and facts.suspects:
             memo.claimed |= await settings.devices.claimed_by(ctx.client, facts.suspects)
             facts = evolve(facts, claimed=dict(memo.claimed))
@@ -134,6 +153,9 @@ def announce(before: Node, after: Node, reason: str, keys: Keys, ctx: Context) -
     """Log a change of state that has been written, and record its event."""
     old, new = keys.state_of(before), keys.state_of(after)
     if old is new:
+        if reason:
+            ctx.log.info("Canary failed its soak", node=after.name, reason=reason)
+            ctx.events.warning(after, "DriverCanaryFailed", f"The soak failed: {reason}")
         return
     why = reason or (after.annotations.get(keys.cause, "") if new is State.QUEUED else "")
     details = {"reason": why} if why else {}

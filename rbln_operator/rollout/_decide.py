@@ -1,18 +1,17 @@
 """The upgrade state machine: a pure function from one node's facts to its next step."""
 
-from collections.abc import Mapping
+from attrs import evolve
 
-from ..kube import EMPTY
-from ..nodes import Cordon, Edit, blocks
+from ..nodes import Edit, blocks, pod_names, some
 from . import _wording as wording
+from ._canary import SETTLING_SECONDS, Mark
 from ._facts import Facts
-from ._states import HOLDER, HOLDING, Cause, Keys, State
-from ._steps import AWAIT_SLOT, Awaiting, Evict, Replace, Rest, Step, Wait, Write
+from ._moves import VALIDATION_SECONDS, Moves
+from ._preparation import Hopeless, precheck, prepull
+from ._states import HOLDER, Cause, Keys, State
+from ._steps import AWAIT_SLOT, Awaiting, Evict, Probe, Replace, Rest, Step, Wait, Write
 
-VALIDATION_SECONDS = 600
 _CLAIM_RETRY_SECONDS = 5
-_NO_REVISION = "none"
-_LONGEST_CLOCK = 11
 
 
 def decide(facts: Facts, keys: Keys) -> Step:
@@ -24,30 +23,8 @@ def admission(keys: Keys) -> Edit:
     return Edit(labels={keys.state: State.CORDON.value})
 
 
-class _Machine:
+class _Machine(Moves):
     """One method for each state. Within a method, the first rule that applies wins."""
-
-    def __init__(self, facts: Facts, keys: Keys) -> None:
-        self.facts, self.keys = facts, keys
-        self.node, self.policy, self.driver = facts.node, facts.policy, facts.driver
-        self.state = keys.state_of(self.node)
-        self.cause = self.node.annotations.get(keys.cause)
-        self.requested = self.node.annotations.get(keys.requested) == "true"
-        self.safe_load = bool(self.node.annotations.get(keys.safe_load))
-        self.has_requestor = keys.requestor_mode in self.node.annotations
-        self.past_cordon = self.state in HOLDING and self.state is not State.CORDON
-        self.cordon = Cordon.of(
-            self.node,
-            keys.claims,
-            adopt=self.policy.auto_upgrade and facts.managed,
-            inherit=self.past_cordon,
-        )
-        self.clocks = {
-            State.WAIT_FOR_JOBS: (keys.wait_clock, self.policy.waiting.timeout_seconds),
-            State.EVICTION: (keys.eviction_clock, self.policy.eviction.timeout_seconds),
-            State.RESTART: (keys.restart_clock, self.policy.pod_restart_timeout_seconds),
-            State.VALIDATION: (keys.validation_clock, VALIDATION_SECONDS),
-        }
 
     def step(self) -> Step:
         if not self.policy.auto_upgrade:
@@ -83,7 +60,35 @@ class _Machine:
             return self.queue(Cause.OUTDATED)
         if self.driver.cannot_prepare and self.facts.occupants:
             return self.queue(Cause.IN_USE)
-        return self.write_if_needed(self.done().edit)
+        if (tidy := self.done().edit).changes(self.node):
+            return Write(tidy)
+        return self.soaking(self.mark) if self.mark else Rest()
+
+    def soaking(self, mark: Mark) -> Step:
+        canary, halts, now = self.policy.canary, self.policy.halts, int(self.facts.now)
+
+        def note(mark: Mark | None, reason: str = "") -> Write:
+            return Write(Edit(annotations={self.keys.canary: str(mark) if mark else None}), reason)
+
+        if canary is None or mark.phase == "upgrading":
+            return note(None)
+        if mark.phase == "passed" or (mark.phase == "failed" and halts):
+            return Rest()
+        complaint = self.facts.health.complaint(mark)
+        settled_by = mark.since + SETTLING_SECONDS
+        if complaint and halts and (mark.phase == "soaking" or now >= settled_by):
+            return note(evolve(mark, phase="failed", reason=wording.clipped(complaint)), complaint)
+        if complaint and mark.phase == "settling":
+            return Wait(Awaiting.SOAK, f"good health ({complaint})", settled_by if halts else None)
+        if complaint:
+            return note(evolve(mark, phase="settling", since=now, reason=""))
+        if mark.phase != "soaking":
+            restarts = self.facts.health.restarts
+            return note(evolve(mark, phase="soaking", since=now, restarts=restarts, reason=""))
+        # The start was rounded down to a second.
+        if self.facts.now < (end := mark.since + canary.soak_seconds + bool(canary.soak_seconds)):
+            return Wait(Awaiting.SOAK, f"its soak to end, at {wording.moment(end)}", end)
+        return note(evolve(mark, phase="passed"))
 
     def queued(self) -> Step:
         if self.requested:
@@ -101,19 +106,46 @@ class _Machine:
     def cordoning(self) -> Step:
         if self.no_longer_needed():
             return self.done()
-        if self.policy.problem:
+        if self.policy.selector_problem:
             return self.give_back()
-        return self.enter(State.WAIT_FOR_JOBS, self.held())
+        facts, policy = self.facts, self.policy
+        # Jobs that we wait for will be gone by themselves, or checked again afterwards.
+        pods = [pod for pod in facts.occupants if pod not in facts.awaited_jobs]
+        if policy.precheck_eviction and (finding := precheck(facts, pods)):
+            return self.preparing(finding, policy.eviction.timeout_seconds, "pod eviction blocked")
+        if policy.pre_pull_image and (pulling := prepull(facts)):
+            timeout = policy.pod_restart_timeout_seconds
+            return self.preparing(pulling, timeout, "image pre-pull failed")
+        notes = {self.keys.canary: self.mark_to_upgrade()}
+        return self.enter(State.WAIT_FOR_JOBS, self.held(), notes)
+
+    def preparing(self, finding: Hopeless | Step, timeout: int, failure: str) -> Step:
+        if isinstance(finding, Hopeless):
+            return self.skip(finding.reason)
+        if not isinstance(finding, Wait) or not timeout:
+            return finding
+        clock = self.keys.preparation_clock
+        if (started := self.read_clock(clock)) is None:
+            return Write(Edit(annotations={clock: str(int(self.facts.now))}))
+        if self.facts.now >= (deadline := started + timeout + 1):
+            return self.skip(f"{failure}: waited {timeout}s for {finding.what}")
+        return evolve(finding, until=min(deadline, finding.until or deadline))
 
     def waiting_for_jobs(self) -> Step:
-        if self.policy.problem:
+        if self.policy.selector_problem:
             return self.give_back()
         if (jobs := self.facts.awaited_jobs) and not self.expired:
-            return Wait(Awaiting.JOBS, f"{wording.pod_names(jobs)} to finish", self.deadline)
+            return Wait(Awaiting.JOBS, f"{pod_names(jobs)} to finish", self.deadline)
+        if self.policy.precheck_eviction and self.policy.waiting.pod_selector:
+            match precheck(self.facts, self.facts.occupants):
+                case Hopeless(reason):
+                    return self.skip(reason)
+                case Probe() as probe:
+                    return probe
         return self.enter(State.EVICTION)
 
     def evicting(self) -> Step:
-        if self.policy.problem:
+        if self.policy.selector_problem:
             return self.give_back()
         facts, rules = self.facts, self.policy.eviction
         occupants = facts.occupants
@@ -147,7 +179,7 @@ class _Machine:
             return self.fail(f"pod-restart timeout after {seconds}s: {about}")
         if pod is not None and not pod.terminating:
             if not driver.current or pod.uid == self.node.annotations.get(self.keys.replace_pod):
-                if self.policy.problem or self.facts.occupants or self.facts.suspects:
+                if self.policy.selector_problem or self.facts.occupants or self.facts.suspects:
                     return self.enter(State.EVICTION)
                 if driver.held_back:
                     return Wait(Awaiting.DAEMON_SET, driver.held_back, self.deadline)
@@ -167,7 +199,7 @@ class _Machine:
         if not self.driver.ready:
             obstacle = wording.driver_pod(self.driver)
         elif unready:
-            obstacle = f"pod {wording.some(unready, 3)} is not Ready"
+            obstacle = f"pod {some(unready, 3)} is not Ready"
         elif not validators:
             obstacle = "the node has no validator pod"
         elif self.cordon.closed and not self.cordon.ours and not self.has_requestor:
@@ -202,7 +234,8 @@ class _Machine:
             return Write(note)
         at_restart = self.node.annotations.get(self.keys.failure_step) == State.RESTART
         if at_restart and driver.current and driver.ready:
-            return self.enter(State.VALIDATION, notes=self.no_attempt())
+            notes = {**self.no_attempt(), self.keys.cause: Cause.RETRY.value}
+            return self.enter(State.VALIDATION, notes=notes)
         old_template = driver.installed and not driver.current and pod and not pod.terminating
         if self.requested or self.has_new_digest() or (at_restart and old_template):
             return self.queue(Cause.RETRY)
@@ -214,13 +247,13 @@ class _Machine:
         """What keeps a queued node from starting, slots apart."""
         if self.node.labels.get(self.keys.skip) == "true":
             return Wait(Awaiting.SKIP_LABEL, f"the label {self.keys.skip} to be removed")
-        if self.policy.problem:
+        if self.policy.selector_problem:
             return Wait(Awaiting.POLICY, "the policy to be corrected")
         if not self.node.ready:
             # It could only run into a timeout, and then keep its slot from the others.
             return Wait(Awaiting.NODE, "the node to be Ready")
         if others := sorted(self.cordon.holders - {HOLDER}):
-            return Wait(Awaiting.OTHER_HOLDER, f"{wording.some(others, 3)} to let go")
+            return Wait(Awaiting.OTHER_HOLDER, f"{some(others, 3)} to let go")
         if self.driver.held_back:
             return Wait(Awaiting.DAEMON_SET, self.driver.held_back)
         return None
@@ -248,110 +281,3 @@ class _Machine:
         is_orphan = pod is not None and pod.controller is None
         attempted = self.node.annotations.get(self.keys.attempted_revision)
         return target is not None and not is_orphan and target.digest != attempted
-
-    def started(self, state: State) -> int | None:
-        text = self.node.annotations.get(self.clocks[state][0], "")
-        return int(text) if text.isdecimal() and len(text) <= _LONGEST_CLOCK else None
-
-    @property
-    def deadline(self) -> float | None:
-        """The first second in which this state's clock has run out."""
-        started, timeout = self.started(self.state), self.clocks[self.state][1]
-        return None if started is None or not timeout else started + timeout + 1
-
-    @property
-    def expired(self) -> bool:
-        return self.deadline is not None and self.facts.now >= self.deadline
-
-    # The writes.
-
-    def enter(
-        self, state: State, cordon: Cordon | None = None, notes: Mapping[str, str | None] = EMPTY
-    ) -> Write:
-        """Change state, stop the old state's clock, and start the new one's."""
-        stopped = self.no_clocks()
-        if {self.state, state} == {State.EVICTION, State.RESTART}:
-            # It runs on, or pods that keep coming back could send us to and fro for ever.
-            del stopped[self.keys.eviction_clock]
-        annotations = {**stopped, self.keys.replace_pod: None, **self.clock_for(state), **notes}
-        edit = Edit(labels={self.keys.state: state.value}, annotations=annotations)
-        return Write(cordon.edit | edit if cordon else edit)
-
-    def repair(self) -> Edit:
-        """What an inherited or hand-edited node lacks: our hold, its cordon, or its clock."""
-        if self.state not in (State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART):
-            # From here on a person may put the node back into service.
-            cordon = self.cordon.joined_by(HOLDER).edit
-        elif self.state is State.RESTART and not self.cordon.closed and self.old_pod_remains():
-            return self.enter(State.EVICTION, self.held()).edit
-        else:
-            cordon = self.held().edit
-        return cordon | Edit(annotations=self.clock_for(self.state))
-
-    def old_pod_remains(self) -> bool:
-        pod = self.driver.pod
-        return pod is not None and not pod.terminating and not self.driver.current
-
-    def queue(self, cause: Cause) -> Write:
-        notes = {**self.no_attempt(), self.keys.requested: None, self.keys.cause: cause.value}
-        return self.enter(State.QUEUED, notes=notes)
-
-    def give_back(self) -> Write:
-        """Return to the queue. Only a node whose driver had failed stays out of service."""
-        return self.enter(State.QUEUED, None if self.cause == Cause.RETRY else self.let_go())
-
-    def done(self) -> Write:
-        return self.enter(State.DONE, self.let_go(), {**self.no_attempt(), self.keys.cause: None})
-
-    def skip(self, reason: str) -> Write:
-        notes = {self.keys.skip_reason: wording.clipped(reason), **self.attempt()}
-        return Write(self.enter(State.SKIPPED, self.let_go(), notes).edit, reason)
-
-    def fail(self, reason: str) -> Write:
-        keys = self.keys
-        notes = {keys.failure_reason: wording.clipped(reason), keys.failure_step: self.state.value}
-        return Write(self.enter(State.FAILED, notes=notes | self.attempt()).edit, reason)
-
-    def release(self) -> Step:
-        """Leave the node as if there were no rollout. What failed, and why, stays readable."""
-        keys = self.keys
-        ours = (keys.cause, keys.skip_reason, keys.attempted_revision, keys.replace_pod)
-        notes = self.no_clocks() | dict.fromkeys(ours)
-        return self.write_if_needed(
-            self.let_go().edit | Edit(labels={keys.state: None}, annotations=notes)
-        )
-
-    def write_if_needed(self, edit: Edit) -> Step:
-        return Write(edit) if edit.changes(self.node) else Rest()
-
-    def held(self) -> Cordon:
-        return self.cordon.held_by(HOLDER, prevent_scale_down=self.policy.prevent_scale_down)
-
-    def let_go(self) -> Cordon:
-        return (
-            self.cordon.left_by(HOLDER) if self.has_requestor else self.cordon.released_by(HOLDER)
-        )
-
-    def clock_for(self, state: State) -> dict[str, str]:
-        key, timeout = self.clocks.get(state, ("", 0))
-        runs_on = state is self.state or (self.state, state) == (State.RESTART, State.EVICTION)
-        if not timeout or (runs_on and self.started(state) is not None):
-            return {}
-        return {key: str(int(self.facts.now))}
-
-    def no_clocks(self) -> dict[str, str | None]:
-        return dict.fromkeys(key for key, _ in self.clocks.values())
-
-    def attempt(self) -> dict[str, str]:
-        target = self.driver.target
-        return {self.keys.attempted_revision: target.digest if target else _NO_REVISION}
-
-    def first_attempt_note(self) -> Edit:
-        is_noted = self.keys.attempted_revision in self.node.annotations
-        return Edit() if is_noted else Edit(annotations=self.attempt())
-
-    def no_attempt(self) -> dict[str, None]:
-        keys = self.keys
-        return dict.fromkeys(
-            (keys.failure_reason, keys.failure_step, keys.skip_reason, keys.attempted_revision)
-        )

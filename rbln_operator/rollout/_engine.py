@@ -12,6 +12,7 @@ from prometheus_client import Metric
 from ..kinds import DaemonSet, Node, Pod
 from ..kube import AlreadyExists, Conflict, Key, NotFound, encode
 from ..nodes import BUDGETS_BY_NAMESPACE, WORKLOADS, WORKLOADS_BY_NODE, Budget, Ledger, Workload
+from ..nodes._devices import SLICES_BY_NODE, Slice
 from ..runtime import (
     Backoff,
     Cache,
@@ -24,10 +25,11 @@ from ..runtime import (
     content_changed,
 )
 from ._accelerator import Accelerator, Settings
-from ._act import Actor
+from ._act import EMPTYING, Actor
 from ._admission import admit
 from ._board import Board
-from ._decide import admission, decide
+from ._canary import Mark
+from ._decide import admission
 from ._observe import Observer
 from ._report import MOST_NAMED, Remark, Survey
 from ._states import HOLDER, IN_FLIGHT, Cause, State
@@ -38,7 +40,6 @@ _STATUS = Key("fleet", "status")
 _STATUS_PAUSE = 0.5
 _WORKERS = 16
 _BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
-_EMPTYING = (State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART)
 
 
 def upgrade_controller(
@@ -66,9 +67,11 @@ class _Engine:
             watches=[
                 Watch(Node, self._if_involved, when=content_changed),
                 Watch(Node, _to(_ADMISSION), when=changed(self._standing)),
-                Watch(Node, _to(_STATUS), when=changed(self._keys.state_of), after=_STATUS_PAUSE),
+                Watch(Node, _to(_STATUS), when=changed(self._reported), after=_STATUS_PAUSE),
                 Watch(accelerator.pods_by_node.view, self._node_of_operand, when=content_changed),
                 Watch(WORKLOADS, self._node_being_emptied, when=content_changed),
+                Watch(observer.pullers.view, lambda pod, _: [Key("", pod.node)]),
+                Watch(Slice, self._canary_of_slice, when=content_changed, optional=True),
                 Watch(Budget, self._nodes_evicting, when=content_changed),
                 Watch(accelerator.daemon_sets, self._nodes_of_set, when=changed(self._template)),
                 Watch(Ledger.view(self._namespace), _to(_ADMISSION)),
@@ -77,7 +80,10 @@ class _Engine:
             ],
             reads=[
                 observer.nodes,
-                observer.driver_sets,
+                observer.daemon_sets,
+                observer.users,
+                observer.pullers,
+                SLICES_BY_NODE,
                 accelerator.pods_by_node,
                 WORKLOADS_BY_NODE,
                 BUDGETS_BY_NAMESPACE,
@@ -101,32 +107,48 @@ class _Engine:
         if key == _STATUS:
             survey = self._survey(settings, ctx.cache) if settings.policy.auto_upgrade else None
             return await self._accelerator.publish(survey, ctx)
-        return await self._advance(key.name, settings, ctx)
+        was_expected = self._board.expects(key.name)
+        try:
+            with self._board.deciding(key.name):
+                return await self._advance(key.name, settings, ctx)
+        finally:
+            if was_expected and self._board.is_complete:
+                ctx.enqueue(_ADMISSION)
 
     async def _advance(self, name: str, settings: Settings, ctx: Context) -> Requeue | None:
         if (node := ctx.cache.get(Node, name)) is None:
             self._actor.forget(name)
             self._actor.telemetry.forget(name)
             self._board.note(name, None)
+            ctx.enqueue(_ADMISSION)
             return None
         wait = await self._actor.advance(node, settings, ctx)
+        if self._has_joined_the_queue(node, ctx.cache):
+            self._board.expect(name)
+        was_candidate = self._board.is_candidate(name)
         if self._board.note(name, wait, queued=self._keys.state_of(node) is State.QUEUED):
             ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
         if wait == AWAIT_SLOT:
+            self._board.nominate(self._observer.candidate(ctx.cache, node, settings))
+        if wait == AWAIT_SLOT or was_candidate:  # others may have waited for its zone
             ctx.enqueue(_ADMISSION)
         if wait is None or wait.until is None:
             return None
         return Requeue(after=wait.until - self._clock(), priority=0)
 
+    def _has_joined_the_queue(self, before: Node, cache: Cache) -> bool:
+        now, state_of = cache.get(Node, before.name), self._keys.state_of
+        return now is not None and state_of(now) is State.QUEUED is not state_of(before)
+
     async def _admit(self, settings: Settings, ctx: Context) -> Requeue | None:
         ledger, policy = Ledger.read(ctx.cache, self._namespace), settings.policy
         deleted = [slot.uid async for slot in ledger.slots_of_deleted_nodes(ctx.cache, ctx.client)]
-        with_down = policy.max_unavailable is not None
-        fleet = self._observer.fleet(ctx.cache, with_down=with_down, deleted=deleted)
-        candidates = self._candidates(settings, ctx.cache)
+        fleet = self._observer.fleet(ctx.cache, settings, self._clock(), deleted)
+        candidates = self._board.candidates if self._board.is_complete else ()
         outcome = admit(ledger.slots, fleet, candidates, policy, self._keys, self._now())
-        if outcome.limit != self._board.limit:
-            self._board.limit = outcome.limit
+        if (opens := outcome.others.until) is not None:
+            ctx.enqueue(_ADMISSION, after=opens - self._clock())
+        if self._board.is_complete and self._board.note_admission(outcome):
             ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
         try:
             await ledger.write(ctx.client, outcome.slots)
@@ -141,13 +163,6 @@ class _Engine:
             if error is not None:
                 raise error
         return None
-
-    def _candidates(self, settings: Settings, cache: Cache) -> Iterator[Node]:
-        for name in self._board.candidates():
-            if node := cache.get(Node, name):
-                facts = self._observer.facts(cache, node, settings, self._clock())
-                if decide(facts, self._keys) == AWAIT_SLOT:
-                    yield node
 
     def _survey(self, settings: Settings, cache: Cache) -> Survey:
         keys, ledger = self._keys, Ledger.read(cache, self._namespace)
@@ -169,6 +184,8 @@ class _Engine:
         def reasons(state: State, key: str) -> list[Remark]:
             return [Remark(n.name, n.annotations.get(key, "no reason noted")) for n in first(state)]
 
+        marks = {n.name: Mark.read(n, keys.canary) for n in self._observer.canaries(cache)}
+        waits = {name: self._board.wait_of(name) for name in marks}
         return Survey(
             now=self._now(),
             counts=self._observer.counts(cache),
@@ -176,6 +193,9 @@ class _Engine:
             queues=self._board.queues(),
             failed=reasons(State.FAILED, keys.failure_reason),
             skipped=reasons(State.SKIPPED, keys.skip_reason),
+            soaking=[Remark(name, f"waits for {w.what}") for name, w in waits.items() if w],
+            failed_soaks=[Remark(name, m.reason) for name, m in marks.items() if m and m.reason],
+            halts=self._board.halts,
             problem=settings.policy.problem,
             request_key=keys.requested,
         )
@@ -189,7 +209,12 @@ class _Engine:
         """All that admission counts of a node."""
         is_labelled = self._keys.state in node.labels
         is_down = is_labelled and (node.unschedulable or not node.ready)
-        return self._keys.holds_slot(node), is_labelled, is_down
+        is_failed = self._keys.state_of(node) is State.FAILED
+        mark = node.annotations.get(self._keys.canary)
+        return self._keys.holds_slot(node), is_labelled, is_down, is_failed, mark
+
+    def _reported(self, node: Node) -> object:
+        return node.labels.get(self._keys.state), node.annotations.get(self._keys.canary)
 
     def _template(self, daemon_set: DaemonSet) -> object:
         return daemon_set.generation, daemon_set.observed, daemon_set.annotations
@@ -200,18 +225,28 @@ class _Engine:
         if is_marked or keys.holds_slot(node) or self._accelerator.manages(node):
             yield node.key
 
-    def _node_of_operand(self, pod: Pod, _: Cache) -> Iterator[Key]:
+    def _node_of_operand(self, pod: Pod, cache: Cache) -> Iterator[Key]:
         observer = self._observer
         if pod.node and (observer.is_driver(pod.labels) or observer.is_validator(pod.labels)):
             yield Key("", pod.node)
+        elif observer.is_companion(pod.labels):
+            yield from self._if_canary(pod.node, cache)
+
+    def _canary_of_slice(self, offer: Slice, cache: Cache) -> Iterator[Key]:
+        return self._if_canary(offer.node, cache)
+
+    def _if_canary(self, name: str, cache: Cache) -> Iterator[Key]:
+        if (node := cache.get(Node, name)) and self._keys.canary in node.annotations:
+            yield node.key
 
     def _node_being_emptied(self, pod: Workload, cache: Cache) -> Iterator[Key]:
         node = cache.get(Node, pod.node)
-        if node and self._keys.state_of(node) in _EMPTYING and not self._accelerator.is_own(pod):
+        if node and self._keys.state_of(node) in EMPTYING and not self._observer.is_own(pod):
             yield node.key
 
     def _nodes_evicting(self, _: Budget, cache: Cache) -> Iterator[Key]:
-        return (node.key for node in cache.find(self._observer.nodes, State.EVICTION))
+        for state in (State.CORDON, State.EVICTION):
+            yield from (node.key for node in cache.find(self._observer.nodes, state))
 
     def _nodes_of_set(self, daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:
         is_driver = self._observer.is_driver(daemon_set.labels)
@@ -219,7 +254,9 @@ class _Engine:
 
     def _everything(self, _: object, cache: Cache) -> Iterator[Key]:
         for node in cache.all(Node):
-            yield from self._if_involved(node, cache)
+            for key in self._if_involved(node, cache):
+                self._board.expect(key.name)
+                yield key
         yield from (_ADMISSION, _STATUS)
 
 

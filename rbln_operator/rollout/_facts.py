@@ -1,13 +1,15 @@
 """All that one node's next step depends on, frozen at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from attrs import frozen
 
-from ..kinds import Container, Node, Pod
+from ..kinds import Container, DaemonSet, Node, Pod
 from ..kube import EMPTY, Selector
 from ..nodes import Budget, Devices, Edit, Refusal, Workload
+from ._canary import Health
+from ._gates import Lineage
 from ._policy import UpgradePolicy
 
 _MOST_RESTARTS = 10
@@ -41,7 +43,10 @@ class Driver:
     pod: Pod | None = None
     installed: Revision | None = None
     """The pod's, if it comes from the DaemonSet that the node should have."""
+    source: DaemonSet | None = None
+    """The DaemonSet that the node should have."""
     target: Revision | None = None
+    lineage: Lineage = Lineage()
     move: Edit | None = None
     """If the node is to change DaemonSets, the edit that does it, and so removes the pod."""
     held_back: str = ""
@@ -109,6 +114,12 @@ class Facts:
     """By pod UID, whether its DRA claims are for an accelerator, where that is known."""
     budgets: tuple[Budget, ...] = ()
     refusals: Mapping[str, Refusal] = EMPTY
+    probed: Collection[str] = ()
+    """The UIDs of the pods whose eviction has been tried in a dry run."""
+    puller: Pod | None = None
+    health: Health = Health()
+    """Looked at only if the policy has canaries."""
+    pool_is_proven: bool = False
 
     @property
     def awaited_jobs(self) -> list[Workload]:
@@ -131,6 +142,6 @@ class Facts:
         return [pod for pod in self.pods if pod.claims and pod.uid not in known]
 
     def _selected(self, selector: str) -> list[Workload]:
-        if not selector.strip() or self.policy.problem:
+        if not selector.strip() or self.policy.selector_problem:
             return []
         return [pod for pod in self.pods if Selector.parse(selector).matches(pod.labels)]

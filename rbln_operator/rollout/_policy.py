@@ -1,11 +1,14 @@
 """What an administrator allows a rollout to do. These classes are also the CRD's schema."""
 
 import math
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 from attrs import frozen
 
+from ..kinds import Node
 from ..kube import Rule, Schema, Selector, SelectorError
+from ..kube._selectors import is_label_key
+from ._windows import Windows, problem_of
 
 Count: TypeAlias = Annotated[int, Schema(minimum=0, maximum=2**31 - 1)]
 
@@ -35,6 +38,16 @@ class PodDeletion:
 
 
 @frozen(kw_only=True)
+class Canary:
+    """Nodes of each pool that try a new driver before the rest."""
+
+    nodes: Annotated[int, Schema(minimum=1, maximum=100)] = 1
+    """How many of each pool. One that is skipped is replaced by another."""
+    soak_seconds: Count = 300
+    """How long each must be back in service and healthy before the rest start."""
+
+
+@frozen(kw_only=True)
 class UpgradePolicy:
     """How a new driver is rolled over the nodes."""
 
@@ -57,6 +70,27 @@ class UpgradePolicy:
     """Keep the cluster autoscaler from removing a node while it is emptied for an upgrade."""
     wait_for_completion: WaitForCompletion | None = None
     pod_deletion: PodDeletion | None = None
+    paused: bool = False
+    """Start no further node. Those in flight finish."""
+    canary: Canary | None = None
+    on_failure: Literal["Continue", "Halt", "Rollback"] = "Continue"
+    """At the first failed node or soak, `Halt` starts no more of that driver's nodes, and
+    `Rollback` also returns them to the last good version."""
+    windows: Windows = ()
+    """Start nodes only inside one of these. Those in flight finish."""
+    topology_key: Annotated[str, Schema(max_length=317)] = ""
+    """A node label, such as `topology.kubernetes.io/zone`. Its values take turns."""
+    pre_pull_image: bool = False
+    """Pull the new image before cordoning a node, and skip the node if that fails."""
+    precheck_eviction: bool = False
+    """Before cordoning a node, check that all its pods can be evicted, and skip it if not."""
+
+    @property
+    def halts(self) -> bool:
+        return self.on_failure != "Continue"
+
+    def zone_of(self, node: Node) -> str:
+        return node.labels.get(self.topology_key, "")
 
     @property
     def waiting(self) -> WaitForCompletion:
@@ -73,7 +107,16 @@ class UpgradePolicy:
 
     @property
     def problem(self) -> str:
-        """What is wrong that the API server could not tell; empty if nothing is."""
+        """What is wrong that the API server could not tell. While anything is, no node starts."""
+        if problem := problem_of(self.windows):
+            return f"upgradePolicy.{problem}"
+        if self.topology_key and not is_label_key(self.topology_key):
+            return f"upgradePolicy.topologyKey {self.topology_key!r} is not a label's key"
+        return self.selector_problem
+
+    @property
+    def selector_problem(self) -> str:
+        """With one of these, not even a node in flight can be emptied."""
         for field, text in (
             ("waitForCompletion", self.waiting.pod_selector),
             ("podDeletion", self.eviction.pod_selector),

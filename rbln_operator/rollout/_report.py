@@ -7,9 +7,10 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from ..kube import Condition, encode
+from ..nodes import some
 from ._progress import Progress
 from ._states import IN_FLIGHT, State
-from ._wording import clipped, some
+from ._wording import clipped
 
 MOST_NAMED = 5
 _STALLED_AFTER = timedelta(minutes=30)
@@ -23,7 +24,7 @@ CONDITION_TYPES = (
 
 
 class Remark(NamedTuple):
-    node: str
+    name: str
     text: str
 
 
@@ -52,6 +53,10 @@ class Survey:
     queues: Sequence[Queue] = ()
     failed: Sequence[Remark] = ()
     skipped: Sequence[Remark] = ()
+    soaking: Sequence[Remark] = ()
+    failed_soaks: Sequence[Remark] = ()
+    halts: Sequence[Remark] = ()
+    """By driver, not by node."""
     problem: str = ""
     request_key: str
 
@@ -87,7 +92,7 @@ class Survey:
             progress=f"{done}/{total}" + (f" ({skipped} skipped)" if skipped else ""),
             last_transition_time=previous.last_transition_time if previous else None,
         )
-        if progress.failed:
+        if progress.failed or self.failed_soaks:
             progress = evolve(progress, state="Degraded")
         elif progress.in_progress or progress.pending:
             progress = evolve(progress, state="InProgress")
@@ -104,6 +109,8 @@ class Survey:
         ]
         if self.in_flight:
             sentences.append(f"In progress: {_remarks(self.in_flight, p.in_progress)}.")
+        if self.soaking:
+            sentences.append(f"Canaries: {_remarks(self.soaking, len(self.soaking))}.")
         sentences += [
             f"Waiting for {clipped(queue.what)}: {some(queue.first, 3, total=queue.size)}."
             for queue in self.queues[:MOST_NAMED]
@@ -112,6 +119,12 @@ class Survey:
         return moving, "UpgradeInProgress" if moving else "NoUpgradeInProgress", " ".join(sentences)
 
     def _degraded(self, p: Progress) -> tuple[bool, str, str]:
+        if self.failed_soaks and not p.failed:
+            message = (
+                f"Failed their soak: {_remarks(self.failed_soaks, len(self.failed_soaks))}. "
+                f"Set a new driver version, or retry with {self._retry_command}."
+            )
+            return True, "CanaryFailed", message
         if not p.failed:
             return False, "NoFailedNodes", "No node has failed."
         message = (
@@ -134,6 +147,9 @@ class Survey:
     def _stalled(self, p: Progress, *, overdue: bool) -> tuple[bool, str, str]:
         if self.problem:
             return True, "InvalidPolicy", f"No node is started, because {clipped(self.problem)}."
+        if self.halts and p.pending:
+            halts = _remarks(self.halts, len(self.halts))
+            return True, "Halted", f"By onFailure, no node is started of {halts}."
         if p.in_progress and overdue:
             since = encode(p.last_transition_time)
             message = (

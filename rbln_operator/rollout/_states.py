@@ -6,6 +6,7 @@ from attrs import frozen
 
 from ..kinds import Node
 from ..nodes import Claims, holders
+from ._canary import Mark
 
 HOLDER = "driver-upgrade"
 
@@ -48,7 +49,7 @@ class Cause(StrEnum):
 
 @frozen(kw_only=True)
 class Keys:
-    """The names of a vendor's node labels (`state`, `skip`) and annotations (the rest)."""
+    """The names of a vendor's labels (`state`, `skip`, `prepull`) and node annotations."""
 
     state: str
     skip: str
@@ -67,6 +68,9 @@ class Keys:
     safe_load: str
     requestor_mode: str
     trace: str
+    preparation_clock: str
+    canary: str
+    prepull: str
 
     @staticmethod
     def with_prefix(prefix: str) -> "Keys":
@@ -92,6 +96,9 @@ class Keys:
             safe_load=f"{prefix}.driver-wait-for-safe-load",
             requestor_mode=f"{prefix}-requestor-mode",
             trace=f"{prefix}-trace",
+            preparation_clock=f"{prefix}-preparation-start-time",
+            canary=f"{prefix}-canary",
+            prepull=f"{prefix}-prepull",
         )
 
     def state_of(self, node: Node) -> State:
@@ -100,6 +107,13 @@ class Keys:
     def is_mid_upgrade(self, node: Node) -> bool:
         """A failed, skipped or queued node is not: nothing is being done to it."""
         return self.state_of(node) in IN_FLIGHT
+
+    def failed_digest(self, node: Node) -> str:
+        """The revision that has failed on this node, in its upgrade or its soak, if one has."""
+        if self.state_of(node) is State.FAILED:
+            return node.annotations.get(self.attempted_revision, "")
+        mark = Mark.read(node, self.canary)
+        return mark.digest if mark and mark.phase == "failed" else ""
 
     def holds_slot(self, node: Node) -> bool:
         """From admission until the write that lifts its hold, and so through a retry as well."""

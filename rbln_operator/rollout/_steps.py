@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from ..kinds import Pod
+from ..kinds import DaemonSet, Pod
 from ..nodes import Edit, Workload
 
 
@@ -23,6 +23,13 @@ class Awaiting(StrEnum):
     DRIVER = "driver"
     VALIDATOR = "validator"
     REQUESTOR = "requestor"
+    PAUSE = "pause"
+    WINDOW = "window"
+    HALT = "halt"
+    CANARY = "canary"
+    ZONE = "zone"
+    IMAGE = "image"
+    SOAK = "soak"
 
 
 @frozen
@@ -64,6 +71,20 @@ class Replace:
     move: Edit | None
 
 
-Step: TypeAlias = Rest | Write | Wait | Evict | Replace
+@frozen
+class Probe:
+    """Evict these in a dry run."""
+
+    pods: tuple[Workload, ...]
+
+
+@frozen
+class Pull:
+    """Have the node pull this DaemonSet's image."""
+
+    source: DaemonSet
+
+
+Step: TypeAlias = Rest | Write | Wait | Evict | Replace | Probe | Pull
 
 AWAIT_SLOT = Wait(Awaiting.SLOT, "a free slot")

@@ -1,8 +1,10 @@
 """The sentences in reasons and conditions. Each is bounded, whatever the fleet's size."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 
-from ..nodes import Block, Workload, why_present
+from ..kube import encode
+from ..nodes import Block, Workload, pod_names, some, why_present
 from ._facts import Driver, Facts
 
 LONGEST_REASON_BYTES = 400
@@ -15,21 +17,15 @@ _REMEDIES = {
 }
 
 
-def some(items: Sequence[str], most: int, *, total: int | None = None, joint: str = ", ") -> str:
-    """The first few, and how many more there are of `total` (default: of those given)."""
-    more = (len(items) if total is None else total) - len(items[:most])
-    return joint.join(items[:most]) + (f" and {more} more" if more > 0 else "")
-
-
-def pod_names(pods: Iterable[Workload]) -> str:
-    return some(sorted(str(pod.key) for pod in pods), 3)
-
-
 def clipped(text: str) -> str:
     encoded = text.encode()
     if len(encoded) <= LONGEST_REASON_BYTES:
         return text
     return encoded[:LONGEST_REASON_BYTES].decode(errors="ignore") + "..."
+
+
+def moment(seconds: float) -> str:
+    return str(encode(datetime.fromtimestamp(seconds, UTC)))
 
 
 def blocked(blocks: Mapping[Block, Sequence[Workload]]) -> str:

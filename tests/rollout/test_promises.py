@@ -14,13 +14,24 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.nodes import Cordon, Slot, Workload
-from rbln_operator.rollout import Keys, PodDeletion, State, UpgradePolicy, WaitForCompletion
+from rbln_operator.rollout import (
+    Canary,
+    Keys,
+    PodDeletion,
+    State,
+    UpgradePolicy,
+    WaitForCompletion,
+    Window,
+)
 from rbln_operator.rollout._facts import Driver, Facts
+from rbln_operator.rollout._gates import Gates
 from rbln_operator.rollout._steps import Rest, Wait
 from tests.rollout.world import (
     BROKEN,
     KEYS,
     KINDS,
+    LOSSY,
+    UNPULLABLE,
     UNVALIDATED,
     Operator,
     World,
@@ -34,6 +45,13 @@ NAMES = ["a", "b", "c", "d", "e"]
 names = st.sampled_from(NAMES)
 operators = st.integers(0, 1)
 sorts = st.sampled_from(["job", "job", "guarded", "bare", "scratch", "bystander"])
+SAFEGUARDS = {
+    "canary": st.none() | st.builds(Canary, nodes=st.integers(1, 2), soak_seconds=st.just(60)),
+    "on_failure": st.sampled_from(["Continue", "Halt", "Rollback"]),
+    "topology_key": st.sampled_from(["", "zone"]),
+    "pre_pull_image": st.booleans(),
+    "precheck_eviction": st.booleans(),
+}
 policy_changes = st.one_of(
     st.fixed_dictionaries({field: values})
     for field, values in {
@@ -41,6 +59,9 @@ policy_changes = st.one_of(
         "max_parallel_upgrades": st.integers(0, 3),
         "max_unavailable": st.sampled_from([None, 0, 2, "50%"]),
         "prevent_scale_down": st.booleans(),
+        "paused": st.booleans(),
+        "windows": st.sampled_from([(), (Window(start="08:10", end="09:00"),)]),
+        **SAFEGUARDS,
         "pod_deletion": st.builds(
             PodDeletion, force=st.booleans(), delete_empty_dir_data=st.booleans()
         ),
@@ -60,9 +81,12 @@ class Rollout(RuleBasedStateMachine):
         size=st.integers(2, len(NAMES)),
         limit=st.integers(1, 2),
         pods=st.lists(st.tuples(names, sorts), max_size=6),
-        change=st.sampled_from([{"digest": "v2"}, {"digest": BROKEN}, {"template": "t2"}]),
+        change=st.sampled_from(
+            [{"template": "t2"}, *({"digest": d} for d in ("v2", BROKEN, LOSSY))]
+        ),
+        safeguards=st.just({}) | st.fixed_dictionaries({}, optional=SAFEGUARDS),
     )
-    def a_running_fleet(self, size, limit, pods, change):
+    def a_running_fleet(self, size, limit, pods, change, safeguards):
         self.world = world = World(UpgradePolicy(auto_upgrade=True, max_parallel_upgrades=limit))
         self.operators = [Operator(world), Operator(world)]
         for name in NAMES[:size]:
@@ -70,6 +94,7 @@ class Rollout(RuleBasedStateMachine):
         settle(world, self.operators[0])
         for name, sort in pods:
             self.a_pod_arrives(name, sort)
+        with_policy(world, **safeguards)
         world.set_template(**change)
         self.operators[1].restart()
 
@@ -115,7 +140,7 @@ class Rollout(RuleBasedStateMachine):
     def time_passes(self, seconds):
         self.world.now += seconds
 
-    @rule(digest=st.sampled_from(["v1", "v2", "v3", BROKEN, UNVALIDATED, None]))
+    @rule(digest=st.sampled_from(["v1", "v2", "v3", BROKEN, UNVALIDATED, UNPULLABLE, LOSSY, None]))
     def the_driver_changes(self, digest):
         change = {"digest": digest} if digest else {"template": f"t{len(self.world.past)}"}
         self.world.set_template(**change)
@@ -170,7 +195,7 @@ class Rollout(RuleBasedStateMachine):
             if state in (State.SKIPPED, State.FAILED):
                 assert {KEYS.skip_reason, KEYS.failure_reason} & node.annotations.keys()
             elif state in (State.DONE, State.UNKNOWN):
-                assert step == Rest()
+                assert step == Rest() or step.kind == "soak"
                 assert not is_out(node), "a cordon of ours was left behind"
             else:
                 assert isinstance(getattr(step, "then", step), Wait)
@@ -183,7 +208,8 @@ class Rollout(RuleBasedStateMachine):
             for pod in world.on(name, Workload):
                 if pod.labels["sort"] not in ("job", "bystander"):
                     world.remove(pod)
-        world.set("policy", UpgradePolicy(auto_upgrade=True))
+        kept = {field: getattr(world["policy"], field) for field in SAFEGUARDS}
+        world.set("policy", UpgradePolicy(auto_upgrade=True, **kept))
         world.set_template(digest="the last")
         settle(world, operator)
 
@@ -193,7 +219,8 @@ class Rollout(RuleBasedStateMachine):
                 "the last"
             ]
             assert node.unschedulable == (name in world.cordoned_by_a_person)
-            assert not node.annotations
+            assert node.annotations.keys() <= {KEYS.canary}
+        assert not any(world.on(name, Pod, "puller") for name in world[Node])
         assert world["ledger"][1] == (), "a slot was never given back"
 
 
@@ -236,6 +263,10 @@ def upgrades_for_any_new_template(driver):
     return driver.installed is not None and driver.installed == driver.target
 
 
+def forgets_whom_it_let_in(gates, candidate):
+    pass
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "complaint"),
     [
@@ -243,6 +274,7 @@ def upgrades_for_any_new_template(driver):
         (Keys, "holds_slot", frees_the_slot_of_a_failed_node, "too many nodes"),
         (Cordon, "held_by", takes_every_cordon_for_its_own, "a person's cordon"),
         (Facts, "occupants", property(overlooks_terminating_pods), "under a pod"),
+        (Gates, "let_in", forgets_whom_it_let_in, "two zones|overtook"),
         (Driver, "_has_digest", property(upgrades_for_any_new_template), "no driver changed"),
     ],
     ids=lambda value: getattr(getattr(value, "fget", value), "__name__", ""),

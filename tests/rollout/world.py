@@ -4,6 +4,7 @@ The world keeps every past state, so that an operator can be any distance behind
 promises itself, from what it knows to be true, whenever an operator's write lands.
 """
 
+import json
 from datetime import UTC, datetime
 from itertools import count
 
@@ -13,19 +14,21 @@ from rbln_operator import Index, Key, View
 from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import Owner, Selector
 from rbln_operator.nodes import Budget, Devices, Edit, Workload
+from rbln_operator.nodes._devices import Slice
 from rbln_operator.rollout import Accelerator, Keys, Revision, Settings, State
 from rbln_operator.rollout._admission import admit
 from rbln_operator.rollout._decide import admission, decide
 from rbln_operator.rollout._observe import Observer
-from rbln_operator.rollout._steps import AWAIT_SLOT, Evict, Replace, Write
+from rbln_operator.rollout._steps import Evict, Pull, Replace, Write
 
 KEYS = Keys.with_prefix("acme.example/upgrade")
 DEVICES = Devices(resource_prefixes=("acme.example/",))
 CHIP = "acme.example/chip"
-BROKEN, UNVALIDATED = "broken", "unvalidated"
+BROKEN, UNVALIDATED, UNPULLABLE, LOSSY = "broken", "unvalidated", "unpullable", "lossy"
+ZONES = {"a": "west", "b": "east", "c": "west", "d": "east", "e": "west"}
 LONG_AGO = datetime(2026, 1, 1, tzinfo=UTC)
 AT_REST = (None, "upgrade-required", "upgrade-done", "upgrade-skipped")
-KINDS = (Node, Pod, DaemonSet, Workload, Budget, "policy", "ledger")
+KINDS = (Node, Pod, DaemonSet, Workload, Budget, Slice, "policy", "ledger")
 
 DRIVER_SET = Owner("apps/v1", "DaemonSet", "driver", "driver-set", controller=True)
 REPLICA_SET = Owner("apps/v1", "ReplicaSet", "app", "app-set", controller=True)
@@ -37,6 +40,7 @@ class Acme(Accelerator):
     pods_by_node = Index(View(Pod), lambda pod: [pod.node])
     driver_labels = "role=driver"
     validator_labels = "role=validator"
+    resource_prefixes = DEVICES.resource_prefixes
     settings = publish = None
 
     def revision(self, obj):
@@ -61,7 +65,9 @@ class Sight:
 
     def find(self, index, value):
         kind = index.view.kind if isinstance(index.view, View) else index.view
-        return [obj for _, obj in sorted(self.state[kind].items()) if value in index.values(obj)]
+        selector = Selector.parse(index.view.labels if isinstance(index.view, View) else "")
+        filed = (obj for _, obj in sorted(self.state[kind].items()) if value in index.values(obj))
+        return [obj for obj in filed if selector.matches(obj.labels)]
 
     def count(self, index, value):
         return len(self.find(index, value))
@@ -102,6 +108,10 @@ class World:
         ]
 
     @property
+    def clock(self):
+        return datetime.fromtimestamp(self.now, UTC)
+
+    @property
     def template(self):
         return self[DaemonSet]["driver"].pod_annotations
 
@@ -111,10 +121,13 @@ class World:
         before = self.template if self[DaemonSet] else {}
         self.upgrade_was_asked_for |= "digest" in notes
         key, labels = Key("acme", "driver"), {"role": "driver"}
-        self.put(DaemonSet(key, uid="driver-set", labels=labels, pod_annotations=before | notes))
+        notes = before | notes
+        fields = {"pod_annotations": notes, "containers": (Container("main", notes["digest"]),)}
+        self.put(DaemonSet(key, uid="driver-set", labels=labels, **fields))
 
     def add_node(self, name):
-        self.put(Node(Key("", name), uid=f"node-{next(self.numbers)}"))
+        labels, uid = {"zone": ZONES[name]}, f"node-{next(self.numbers)}"
+        self.put(Node(Key("", name), uid=uid, labels=labels, extended_resources={CHIP: "8"}))
 
     def delete_node(self, name):
         for pod in (*self.on(name, Pod), *self.on(name, Workload)):
@@ -150,6 +163,7 @@ class World:
                 labels={"sort": sort},
                 owners=() if sort == "bare" else (REPLICA_SET,),
                 resources=("cpu",) if sort == "bystander" else (CHIP,),
+                healthy=True,
                 has_empty_dir=sort in ("scratch", "bystander"),
             )
         )
@@ -166,6 +180,12 @@ class World:
         if not self[Node][name].ready:
             return
         drivers, validators = self.on(name, Pod, "driver"), self.on(name, Pod, "validator")
+        for pod in self.on(name, Pod, "puller"):
+            image = pod.containers[0].image
+            reason = "ImagePullBackOff" if image == UNPULLABLE else ""
+            containers = (Container("pull", image, waiting=reason, terminated=not reason),)
+            if containers != pod.containers:
+                self.put(pod.replace(containers=containers))
         if leaving := [p for p in (*self.on(name, Workload), *drivers) if p.terminating]:
             self.remove(leaving[0])
         elif not drivers:
@@ -174,12 +194,16 @@ class World:
             self._add_operand(name, "driver", annotations=self.template, owners=(DRIVER_SET,))
         elif not drivers[0].containers[0].ready:
             crashing = Container("main", restarts=11, waiting="CrashLoopBackOff")
-            is_broken = drivers[0].annotations["digest"] == BROKEN
+            is_broken = drivers[0].annotations["digest"] in (BROKEN, UNPULLABLE)
             containers = (crashing if is_broken else Container("main", ready=True),)
             if containers != drivers[0].containers:
-                self.put(drivers[0].replace(phase="Running", containers=containers))
+                self.put(
+                    drivers[0].replace(phase="Running", ready=not is_broken, containers=containers)
+                )
         elif not validators and drivers[0].annotations["digest"] != UNVALIDATED:
             self._add_operand(name, "validator", ready=True)
+            chips = "7" if drivers[0].annotations["digest"] == LOSSY else "8"
+            self.put(self[Node][name].replace(extended_resources={CHIP: chips}))
 
     def _add_operand(self, node, role, **fields):
         name = f"{role}-{next(self.numbers)}"
@@ -219,6 +243,21 @@ class World:
             self.limit_at_last_reservation = policy.max_parallel_upgrades or len(self.past)
         if slots != self["ledger"][1]:
             self.set("ledger", (next(self.numbers), slots))
+        return True
+
+    def pull(self, node, image):
+        if node in self[Node] and not self.on(node, Pod, "puller"):
+            labels, containers = (
+                {"role": "puller", KEYS.prepull: "true"},
+                (Container("pull", image),),
+            )
+            key = Key("acme", f"puller-{node}")
+            self.put(Pod(key, uid=key.name, node=node, labels=labels, containers=containers))
+        return True
+
+    def delete_puller(self, pod):
+        if pod.name in self[Pod]:
+            self.remove(pod)
         return True
 
     def evict(self, pod, rules):
@@ -277,6 +316,8 @@ class Operator:
         facts = OBSERVER.facts(
             sight, node, Settings(sight.state["policy"], DEVICES), self.world.now
         )
+        # Dry runs pass: this world has no webhooks, and budgets are weighed before them.
+        facts = evolve(facts, probed={pod.uid for pod in facts.pods})
         return facts, decide(facts, KEYS)
 
     def reconcile(self, name):
@@ -284,7 +325,13 @@ class Operator:
         if isinstance(step, Replace):
             live = self.moments | {kind: len(world.past) - 1 for kind in (Node, Workload)}
             facts, step = self.step(name, live)
+        if facts and facts.puller and (isinstance(step, Pull) or state_in(facts) != State.CORDON):
+            self.unsent.append([lambda: world.delete_puller(facts.puller)])
+        if isinstance(step, Write) and step.edit.unschedulable and state_in(facts) == State.CORDON:
+            check_preparations(facts)
         match step:
+            case Pull(source):
+                self.unsent.append([lambda: world.pull(name, source.containers[0].image)])
             case Write(edit):
                 self.unsent.append([lambda: world.write_node(facts.node, edit)])
             case Evict(pods):
@@ -298,11 +345,16 @@ class Operator:
         world, sight = self.world, Sight(self.world, self.moments)
         policy, (version, slots) = sight.state["policy"], sight.state["ledger"]
         alive = {node.uid for node in world[Node].values()}
-        fleet = OBSERVER.fleet(sight, with_down=True, deleted={s.uid for s in slots} - alive)
-        candidates = [n for n in sight.state[Node].values() if self.step(n.name)[1] == AWAIT_SLOT]
+        settings = Settings(policy, DEVICES)
+        fleet = OBSERVER.fleet(sight, settings, world.now, {slot.uid for slot in slots} - alive)
+        waiting = [node for node in sight.state[Node].values() if fleet.still_waits(node)]
+        candidates = [OBSERVER.candidate(sight, node, settings) for node in waiting]
         if backwards:
-            candidates.reverse()
-        outcome = admit(slots, fleet, candidates, policy, KEYS, LONG_AGO)
+            fleet = evolve(fleet, load=lambda name: -ord(name[0]))
+        outcome = admit(slots, fleet, candidates, policy, KEYS, world.clock)
+
+        for slot in set(outcome.slots) - set(slots):
+            check_gates(sight, sight.get(Node, slot.node), outcome, world.clock)
 
         def start(node):
             world.write_node(node, admission(KEYS))
@@ -329,6 +381,52 @@ class Operator:
         self.catch_up()
         self.admit()
         self.send_all()
+
+
+def state_in(facts):
+    return facts.node.labels.get(KEYS.state)
+
+
+def check_preparations(facts):
+    """A node is about to be cordoned. Judged by what the operator could see."""
+    policy, rules = facts.policy, facts.policy.eviction
+    if facts.node.unschedulable:
+        return
+    if policy.pre_pull_image and not facts.driver.current:
+        assert facts.driver.target.digest != UNPULLABLE, "cordoned for an image that is not there"
+    if policy.precheck_eviction:
+        sorts = {pod.labels["sort"] for pod in facts.pods if not pod.terminating}
+        stay = {
+            "guarded": facts.budgets,
+            "bare": not rules.force,
+            "scratch": not rules.delete_empty_dir_data,
+        }
+        assert not any(stay.get(sort) for sort in sorts), "cordoned a node that cannot be emptied"
+
+
+def check_gates(sight, node, outcome, clock):
+    """A slot is being reserved for the node. Judged by what the operator could see."""
+    policy, nodes = sight.state["policy"], sight.state[Node].values()
+    digest = sight.get(DaemonSet, "driver").pod_annotations["digest"]
+    marks = [json.loads(n.annotations.get(KEYS.canary, "{}")) for n in nodes]
+    phases = [mark["phase"] for mark in marks if mark.get("digest") == digest]
+    failed = [n for n in nodes if n.labels.get(KEYS.state) == "upgrade-failed"]
+    ahead = [n for n in nodes if n.labels.get(KEYS.state) not in AT_REST]
+    ahead += outcome.starting[: outcome.starting.index(node)]
+    moving = [n for n in ahead if n not in failed]
+
+    assert not policy.paused, "started while paused"
+    for window in policy.windows:
+        assert window.start <= clock.strftime("%H:%M") < window.end, "started outside the window"
+    if policy.on_failure != "Continue":
+        assert not failed, "started after a failure"
+        assert "failed" not in phases, "started after a failure"
+    if policy.topology_key:
+        assert {n.labels["zone"] for n in moving} <= {node.labels["zone"]}, "two zones at once"
+    drivers = [p for p in sight.find(Acme.pods_by_node, node.name) if p.labels["role"] == "driver"]
+    is_outdated = any(pod.annotations["digest"] != digest for pod in drivers)
+    if policy.canary and is_outdated and phases.count("passed") < policy.canary.nodes:
+        assert len(phases) + len(ahead) < policy.canary.nodes, "overtook the canaries"
 
 
 def settle(world, operator):

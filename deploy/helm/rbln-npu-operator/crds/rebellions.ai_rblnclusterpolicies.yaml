@@ -4331,6 +4331,92 @@ spec:
                             type: string
                             description: 'A label selector for further pods to evict: those that open
                               a device without asking.'
+                      paused:
+                        type: boolean
+                        description: Start no further node. Those in flight finish.
+                        default: false
+                      canary:
+                        type: object
+                        description: Nodes of each pool that try a new driver before the rest.
+                        properties:
+                          nodes:
+                            type: integer
+                            minimum: 1
+                            maximum: 100
+                            description: How many of each pool. One that is skipped is replaced by another.
+                            default: 1
+                          soakSeconds:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            description: How long each must be back in service and healthy before the
+                              rest start.
+                            default: 300
+                      onFailure:
+                        type: string
+                        enum:
+                        - Continue
+                        - Halt
+                        - Rollback
+                        description: At the first failed node or soak, `Halt` starts no more of that driver's
+                          nodes, and `Rollback` also returns them to the last good version.
+                        default: Continue
+                      windows:
+                        type: array
+                        items:
+                          type: object
+                          description: A stretch of time that comes back every week.
+                          required:
+                          - start
+                          - end
+                          properties:
+                            days:
+                              type: array
+                              items:
+                                type: string
+                                maxLength: 9
+                                x-kubernetes-validations:
+                                - rule: self.matches('(?i)^((mon|fri|sun)(day)?|tue(s(day)?)?|wed(nesday)?|thu(rs(day)?)?|sat(urday)?)$')
+                                  message: must be a day's name, such as Mon or Monday
+                              minItems: 1
+                              maxItems: 14
+                              description: 'The days on which it opens, such as `Sat` or `saturday`. Left
+                                out: every day.'
+                            start:
+                              type: string
+                              pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                              maxLength: 5
+                              description: Such as `"22:00"`, in quotes.
+                            end:
+                              type: string
+                              pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                              maxLength: 5
+                              description: If it is before `start`, the window closes on the next day.
+                            timeZone:
+                              type: string
+                              maxLength: 64
+                              description: An IANA name, such as `Asia/Seoul`.
+                              default: UTC
+                          x-kubernetes-validations:
+                          - rule: self.start != self.end
+                            message: the window is empty; a whole day is "00:00" to "24:00"
+                        maxItems: 32
+                        description: Start nodes only inside one of these. Those in flight finish.
+                      topologyKey:
+                        type: string
+                        maxLength: 317
+                        description: A node label, such as `topology.kubernetes.io/zone`. Its values take
+                          turns.
+                      prePullImage:
+                        type: boolean
+                        description: Pull the new image before cordoning a node, and skip the node if
+                          that fails.
+                        default: false
+                      precheckEviction:
+                        type: boolean
+                        description: Before cordoning a node, check that all its pods can be evicted,
+                          and skip it if not.
+                        default: false
                       npuPodDeletion:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true

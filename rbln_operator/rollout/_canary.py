@@ -1,0 +1,59 @@
+"""The nodes that try a revision first, and their soak. All of it is kept in one annotation."""
+
+from typing import Literal
+
+import orjson
+from attrs import frozen
+
+from ..kinds import Node
+from ..kube import DecodeError, decode, encode
+
+# A canary's other pods start only after its upgrade, and take a while to advertise devices.
+SETTLING_SECONDS = 600
+
+
+@frozen(kw_only=True)
+class Mark:
+    """Written when a canary is cordoned. The rest of it follows once the node is back."""
+
+    devices: int
+    """How many the node advertised before."""
+    pool: str = ""
+    digest: str = ""
+    phase: Literal["upgrading", "settling", "soaking", "passed", "failed"] = "upgrading"
+    since: int = 0
+    restarts: int = 0
+    """Of its operands, when the soak began."""
+    reason: str = ""
+
+    @staticmethod
+    def read(node: Node, key: str) -> "Mark | None":
+        """None also for one that was garbled by hand."""
+        if key not in node.annotations:
+            return None
+        try:
+            return decode(orjson.loads(node.annotations[key]), Mark)
+        except (DecodeError, ValueError, AttributeError):
+            return None
+
+    def __str__(self) -> str:
+        return orjson.dumps(encode(self)).decode()
+
+
+@frozen(kw_only=True)
+class Health:
+    """What a soak watches on a node."""
+
+    devices: int = 0
+    restarts: int = 0
+    unready: str = ""
+    """The first thing that is not Ready, as a clause."""
+
+    def complaint(self, mark: Mark) -> str:
+        if self.unready:
+            return self.unready
+        if self.devices < mark.devices:
+            return f"it advertises {self.devices} devices, and had {mark.devices}"
+        if mark.phase == "soaking" and self.restarts != mark.restarts:
+            return "a container of the driver or of its companions restarted"
+        return ""

@@ -1,0 +1,177 @@
+"""The writes that take a node from state to state, with its cordon, clocks and notes."""
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from ..kube import EMPTY
+from ..nodes import Cordon, Edit
+from . import _wording as wording
+from ._canary import Mark
+from ._facts import Facts
+from ._states import HOLDER, HOLDING, Cause, Keys, State
+from ._steps import Rest, Step, Write
+
+VALIDATION_SECONDS = 600
+_NO_REVISION = "none"
+_LONGEST_CLOCK = 11
+
+
+class Moves:
+    def __init__(self, facts: Facts, keys: Keys) -> None:
+        self.facts, self.keys = facts, keys
+        self.node, self.policy, self.driver = facts.node, facts.policy, facts.driver
+        self.state = keys.state_of(self.node)
+        self.cause = self.node.annotations.get(keys.cause)
+        self.requested = self.node.annotations.get(keys.requested) == "true"
+        self.mark = Mark.read(self.node, keys.canary)
+        self.safe_load = bool(self.node.annotations.get(keys.safe_load))
+        self.has_requestor = keys.requestor_mode in self.node.annotations
+        self.past_cordon = self.state in HOLDING and self.state is not State.CORDON
+        self.cordon = Cordon.of(
+            self.node,
+            keys.claims,
+            adopt=self.policy.auto_upgrade and facts.managed,
+            inherit=self.past_cordon,
+        )
+        self.clocks = {
+            State.WAIT_FOR_JOBS: (keys.wait_clock, self.policy.waiting.timeout_seconds),
+            State.EVICTION: (keys.eviction_clock, self.policy.eviction.timeout_seconds),
+            State.RESTART: (keys.restart_clock, self.policy.pod_restart_timeout_seconds),
+            State.VALIDATION: (keys.validation_clock, VALIDATION_SECONDS),
+        }
+
+    def started(self, state: State) -> int | None:
+        return self.read_clock(self.clocks[state][0])
+
+    def read_clock(self, key: str) -> int | None:
+        text = self.node.annotations.get(key, "")
+        return int(text) if text.isdecimal() and len(text) <= _LONGEST_CLOCK else None
+
+    @property
+    def deadline(self) -> float | None:
+        """The first second in which this state's clock has run out."""
+        started, timeout = self.started(self.state), self.clocks[self.state][1]
+        return None if started is None or not timeout else started + timeout + 1
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline is not None and self.facts.now >= self.deadline
+
+    def enter(
+        self, state: State, cordon: Cordon | None = None, notes: Mapping[str, str | None] = EMPTY
+    ) -> Write:
+        """Change state, stop the old state's clock, and start the new one's."""
+        stopped = self.no_clocks()
+        if {self.state, state} == {State.EVICTION, State.RESTART}:
+            # It runs on, or pods that keep coming back could send us to and fro for ever.
+            del stopped[self.keys.eviction_clock]
+        annotations = {**stopped, self.keys.replace_pod: None, **self.clock_for(state), **notes}
+        edit = Edit(labels={self.keys.state: state.value}, annotations=annotations)
+        return Write(cordon.edit | edit if cordon else edit)
+
+    def repair(self) -> Edit:
+        """What an inherited or hand-edited node lacks: our hold, its cordon, or its clock."""
+        if self.state not in (State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART):
+            # From here on a person may put the node back into service.
+            cordon = self.cordon.joined_by(HOLDER).edit
+        elif self.state is State.RESTART and not self.cordon.closed and self.old_pod_remains():
+            return self.enter(State.EVICTION, self.held()).edit
+        else:
+            cordon = self.held().edit
+        return cordon | Edit(annotations=self.clock_for(self.state))
+
+    def old_pod_remains(self) -> bool:
+        pod = self.driver.pod
+        return pod is not None and not pod.terminating and not self.driver.current
+
+    def queue(self, cause: Cause) -> Write:
+        notes = {**self.no_attempt(), self.keys.requested: None, self.keys.cause: cause.value}
+        # After a bad revision the node may advertise too few devices to measure the next one by.
+        had_trouble = self.mark and self.mark.phase != "passed" and cause is not Cause.REQUESTED
+        baseline = str(Mark(devices=self.mark.devices)) if self.mark and had_trouble else None
+        return self.enter(State.QUEUED, notes={**notes, self.keys.canary: baseline})
+
+    def give_back(self) -> Write:
+        """Return to the queue. Only a node whose driver had failed stays out of service."""
+        return self.enter(State.QUEUED, None if self.cause == Cause.RETRY else self.let_go())
+
+    def done(self) -> Write:
+        notes: dict[str, str | None] = {**self.no_attempt(), self.keys.cause: None}
+        if self.state is not State.DONE:
+            notes[self.keys.canary] = self.mark_to_soak()
+        return self.enter(State.DONE, self.let_go(), notes)
+
+    def mark_to_upgrade(self) -> str | None:
+        if not self.policy.canary or self.facts.pool_is_proven or self.driver.lineage.trusted:
+            return None
+        return str(self.mark or Mark(devices=self.facts.health.devices))
+
+    def mark_to_soak(self) -> str | None:
+        if not (self.mark and self.past_cordon and self.driver.installed):
+            return None
+        pool, digest = self.driver.lineage.pool, self.driver.installed.digest
+        now = int(self.facts.now)
+        return str(evolve(self.mark, pool=pool, digest=digest, phase="settling", since=now))
+
+    def skip(self, reason: str) -> Write:
+        if self.cause == Cause.RETRY and not self.driver.ready:
+            return self.fail(reason)  # it has no old driver to go back into service with
+        keys = self.keys
+        notes = {keys.skip_reason: wording.clipped(reason), keys.canary: None, **self.attempt()}
+        return Write(self.enter(State.SKIPPED, self.let_go(), notes).edit, reason)
+
+    def fail(self, reason: str) -> Write:
+        keys = self.keys
+        notes = {keys.failure_reason: wording.clipped(reason), keys.failure_step: self.state.value}
+        return Write(self.enter(State.FAILED, notes=notes | self.attempt()).edit, reason)
+
+    def release(self) -> Step:
+        """Leave the node as if there were no rollout. What failed, and why, stays readable."""
+        keys = self.keys
+        ours = (
+            keys.cause,
+            keys.skip_reason,
+            keys.attempted_revision,
+            keys.replace_pod,
+            keys.canary,
+        )
+        notes = self.no_clocks() | dict.fromkeys(ours)
+        return self.write_if_needed(
+            self.let_go().edit | Edit(labels={keys.state: None}, annotations=notes)
+        )
+
+    def write_if_needed(self, edit: Edit) -> Step:
+        return Write(edit) if edit.changes(self.node) else Rest()
+
+    def held(self) -> Cordon:
+        return self.cordon.held_by(HOLDER, prevent_scale_down=self.policy.prevent_scale_down)
+
+    def let_go(self) -> Cordon:
+        return (
+            self.cordon.left_by(HOLDER) if self.has_requestor else self.cordon.released_by(HOLDER)
+        )
+
+    def clock_for(self, state: State) -> dict[str, str]:
+        key, timeout = self.clocks.get(state, ("", 0))
+        runs_on = state is self.state or (self.state, state) == (State.RESTART, State.EVICTION)
+        if not timeout or (runs_on and self.started(state) is not None):
+            return {}
+        return {key: str(int(self.facts.now))}
+
+    def no_clocks(self) -> dict[str, str | None]:
+        return dict.fromkeys([self.keys.preparation_clock, *(k for k, _ in self.clocks.values())])
+
+    def attempt(self) -> dict[str, str]:
+        target = self.driver.target
+        return {self.keys.attempted_revision: target.digest if target else _NO_REVISION}
+
+    def first_attempt_note(self) -> Edit:
+        is_noted = self.keys.attempted_revision in self.node.annotations
+        return Edit() if is_noted else Edit(annotations=self.attempt())
+
+    def no_attempt(self) -> dict[str, None]:
+        keys = self.keys
+        return dict.fromkeys(
+            (keys.failure_reason, keys.failure_step, keys.skip_reason, keys.attempted_revision)
+        )
