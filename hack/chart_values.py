@@ -63,6 +63,10 @@ _OWN: dict[str, Schema] = {
     },
     "operator.metrics.port": {"type": "integer", "minimum": 1, "maximum": 65535},
     "operator.metrics.serviceMonitor.additionalLabels": _TEXTS,
+    "operator.metrics.prometheusRule.additionalLabels": _TEXTS,
+    "operator.metrics.dashboard.additionalLabels": _TEXTS,
+    "operator.tracing.endpoint": {"type": "string", "pattern": "^(https?://.+)?$"},
+    "operator.tracing.sampleRatio": {"type": "number", "minimum": 0, "maximum": 1},
 }
 # Helm adds the first to a subchart's values. The others configured the vendor's NFD subchart.
 _IGNORED = ("global", "tags", "node-feature-discovery")

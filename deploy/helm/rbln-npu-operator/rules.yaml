@@ -19,6 +19,10 @@ policy:
 - partitionManager
 required:
 - nameOverride
+- rbln
+- rbln.enabled
+- maintenance
+- maintenance.enabled
 - nfd
 - nfd.enabled
 - preflight
@@ -46,6 +50,12 @@ required:
 - operator.metrics.serviceMonitor.enabled
 - operator.metrics.serviceMonitor.interval
 - operator.metrics.serviceMonitor.scrapeTimeout
+- operator.metrics.prometheusRule
+- operator.metrics.prometheusRule.enabled
+- operator.metrics.dashboard
+- operator.metrics.dashboard.enabled
+- operator.tracing
+- operator.tracing.sampleRatio
 - operator.driverImageCheck
 - workloadType
 - podDefaults

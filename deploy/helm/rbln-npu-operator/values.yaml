@@ -4,6 +4,16 @@
 # The name part of the chart's own objects. The resources and operands keep their names.
 nameOverride: rbln-npu-operator
 
+rbln:
+  # Operate Rebellions NPUs. Off, the release has no policy and no drivers, so turning it off in an
+  # upgrade removes the operands from the nodes.
+  enabled: true
+
+maintenance:
+  # Serve NodeMaintenance requests, and apply their CRDs in the CRD hook. Leave it off where
+  # NVIDIA's Maintenance Operator runs.
+  enabled: false
+
 nfd:
   # Must stay off. Node Feature Discovery is installed separately.
   enabled: false
@@ -84,6 +94,8 @@ operator:
     enabled: true
     # Of the container and of the Service.
     port: 8443
+    # A Secret with `tls.crt` and `tls.key`, reloaded when it changes. Empty means self-signed.
+    certificateSecret: ""
     serviceMonitor:
       # Rendered only where `monitoring.coreos.com/v1` is served.
       enabled: false
@@ -95,6 +107,21 @@ operator:
       additionalLabels: {}
       # For its endpoint.
       relabelings: []
+    prometheusRule:
+      # The alert rules. Rendered only where `monitoring.coreos.com/v1` is served.
+      enabled: false
+      # For the PrometheusRule, so that your Prometheus selects it.
+      additionalLabels: {}
+    dashboard:
+      # The Grafana dashboard, as a ConfigMap labelled `grafana_dashboard=1`.
+      enabled: false
+      # For that ConfigMap.
+      additionalLabels: {}
+  tracing:
+    # An OTLP/HTTP collector, such as `http://collector.monitoring:4318`. Empty means no traces.
+    endpoint: ""
+    # The share of traces to keep, from 0 to 1.
+    sampleRatio: 1
   # Ask the registry whether a driver image exists before using it. Only a 404 blocks.
   driverImageCheck: true
 

@@ -32,6 +32,9 @@ spec:
             {{- if $operator.metrics.enabled }}
             - --metrics-bind-address=:{{ $operator.metrics.port }}
             {{- end }}
+            {{- if $operator.metrics.certificateSecret }}
+            - --metrics-cert-path=/etc/metrics-certificate
+            {{- end }}
             - --zap-log-level={{ $operator.logging.level }}
             - --zap-encoder={{ $operator.logging.encoder }}
             - --zap-time-encoding={{ $operator.logging.timeEncoding }}
@@ -48,6 +51,11 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: DRIVER_IMAGE_CHECK
               value: {{ quote $operator.driverImageCheck }}
+            {{- with $operator.tracing.endpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
+            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $operator.tracing.sampleRatio }}}
+            {{- end }}
             {{- with $operator.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -71,6 +79,13 @@ spec:
           {{- end }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if $operator.metrics.certificateSecret }}
+            - {name: metrics-certificate, mountPath: /etc/metrics-certificate, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $operator.metrics.certificateSecret }}
+        - name: metrics-certificate
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
