@@ -19,8 +19,8 @@ log = get_logger("metrics")
 CERTIFICATES = Path("/tmp/k8s-metrics-server/serving-certs")
 MOST_CONNECTIONS = 32
 _CONNECTION_SECONDS = 30
-# A handshake takes a millisecond or two of the loop's time, and a connection gets one answer.
-_ACCEPT_PAUSE = 0.02
+# A connection, which gets one answer, takes a few milliseconds of the loop's time.
+_ACCEPT_PAUSE = 0.05
 _PATH = "/metrics"
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
