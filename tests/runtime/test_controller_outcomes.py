@@ -227,7 +227,8 @@ async def test_logs_name_the_controller_the_key_and_the_reconcile(play, caplog):
     await play(speak, speak)
     first, second = (record.fields for record in caplog.records if record.msg == "Hello")
     assert first.pop("reconcileID") != second.pop("reconcileID")
-    assert first == second == {"controller": "c", "namespace": "default", "name": "a"}
+    key = {"namespace": "default", "name": "a"}
+    assert first == second == {"controller": "c", **key, "object": key}
 
 
 def test_a_controller_that_could_never_run_is_refused():
