@@ -1,69 +1,41 @@
-"""Pieces of the pods that we run, as plain manifests. The client drops a `None` in them."""
+"""Pieces of the pods that we run: the library's, and what is RBLN's own."""
 
-from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
-
-from attrs import evolve
-
-from rbln_operator.kinds import EnvVar, ResourceRequirements
-from rbln_operator.kube import Manifest, decode
+from rbln_operator.manifests import (
+    HostPathType,
+    Propagation,
+    field_env,
+    host_path,
+    image_reference,
+    literal_env,
+    merge_env,
+    mount,
+    privileged,
+    pull_policy,
+    pull_secrets,
+    with_default_requests,
+)
 
 from . import names
 
-HostPathType: TypeAlias = Literal["Directory", "DirectoryOrCreate", "Socket"]
-Propagation: TypeAlias = Literal["HostToContainer", "Bidirectional"]
-
-_UNITS = {
-    **{unit: 1000.0**power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
-    **{f"{unit}i": 1024.0**power for power, unit in enumerate("KMGTPE", 1)},
-}
-
-
-def labels(component: str) -> dict[str, str]:
-    """What a component's DaemonSet selects its pods by, which can never change."""
-    return {names.APP_LABEL: names.APP, names.COMPONENT: component}
-
-
-def image_reference(registry: str, image: str, version: str) -> str:
-    """`version` is a tag or a `sha256:` digest. Empty means `latest`."""
-    repository = "/".join(filter(None, (registry.strip().rstrip("/"), image.strip().strip("/"))))
-    version = version.strip() or "latest"
-    if version.startswith(("sha256:", "@")):
-        return f"{repository}@{version.removeprefix('@')}"
-    return f"{repository}:{version}"
-
-
-def pull_policy(version: str, wanted: str) -> str:
-    """`latest` moves, so it is always pulled."""
-    return "Always" if version.strip() in ("", "latest") else wanted
-
-
-def pull_secrets(*lists: Iterable[str]) -> list[Manifest] | None:
-    """A pod's `imagePullSecrets`, each once."""
-    unique = dict.fromkeys(name for secrets in lists for name in secrets if name)
-    return [{"name": name} for name in unique] or None
-
-
-def merge_env(*lists: Iterable[EnvVar]) -> list[EnvVar]:
-    """A later variable replaces an earlier one of its name, in that one's place."""
-    return list({variable.name: variable for env in lists for variable in env}.values())
-
-
-def literal_env(**values: str | bool | int | None) -> list[EnvVar]:
-    """Variables with these values, but for those that are None."""
-    return [
-        EnvVar(name, str(value).lower() if isinstance(value, bool) else str(value))
-        for name, value in values.items()
-        if value is not None
-    ]
-
-
-def field_env(name: str, path: str) -> EnvVar:
-    """A variable from the downward API."""
-    # The server would fill in the version, and then see a change in every apply.
-    source = {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}
-    return decode({"name": name, "valueFrom": source}, EnvVar)
-
+__all__ = [
+    "NAMESPACE",
+    "NODE_IP",
+    "NODE_NAME",
+    "OPERATOR_NAMESPACE",
+    "HostPathType",
+    "Propagation",
+    "field_env",
+    "host_path",
+    "image_reference",
+    "labels",
+    "literal_env",
+    "merge_env",
+    "mount",
+    "privileged",
+    "pull_policy",
+    "pull_secrets",
+    "with_default_requests",
+]
 
 NODE_NAME = field_env("NODE_NAME", "spec.nodeName")
 NODE_IP = field_env("NODE_IP", "status.hostIP")
@@ -71,48 +43,6 @@ NAMESPACE = field_env("NAMESPACE", "metadata.namespace")
 OPERATOR_NAMESPACE = field_env("OPERATOR_NAMESPACE", "metadata.namespace")
 
 
-def with_default_requests(
-    resources: ResourceRequirements | None, *, cpu: str = "250m", memory: str = "40Mi"
-) -> ResourceRequirements:
-    """Fill in the requests that the user left out, never above a limit, which no pod may have."""
-    given = resources or ResourceRequirements()
-    defaults = {
-        name: min(default, given.limits.get(name, default), key=_amount)
-        for name, default in (("cpu", cpu), ("memory", memory))
-    }
-    return evolve(given, requests={**defaults, **given.requests})
-
-
-def _amount(quantity: int | str) -> float:
-    number = str(quantity).rstrip("".join(_UNITS))
-    return float(number) * _UNITS[str(quantity).removeprefix(number)]
-
-
-def host_path(name: str, path: str, path_type: HostPathType = "Directory") -> Manifest:
-    return {"name": name, "hostPath": {"path": path, "type": path_type}}
-
-
-def mount(
-    name: str,
-    path: str,
-    *,
-    read_only: bool = False,
-    propagation: Propagation | None = None,
-    sub_path: str | None = None,
-) -> Manifest:
-    return {
-        "name": name,
-        "mountPath": path,
-        "readOnly": read_only or None,
-        "mountPropagation": propagation,
-        "subPath": sub_path,
-    }
-
-
-def privileged(*, as_root: bool = True, selinux_level: str = "") -> dict[str, Any]:
-    """A container's `securityContext`."""
-    return {
-        "privileged": True,
-        "runAsUser": 0 if as_root else None,
-        "seLinuxOptions": {"level": selinux_level} if selinux_level else None,
-    }
+def labels(component: str) -> dict[str, str]:
+    """What a component's DaemonSet selects its pods by, which can never change."""
+    return {names.APP_LABEL: names.APP, names.COMPONENT: component}

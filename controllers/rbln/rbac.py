@@ -1,64 +1,7 @@
 """ServiceAccounts for our pods, and what they may do."""
 
-from collections.abc import Sequence
+from rbln_operator.manifests import cluster_role, role, rule, service_account
 
-from rbln_operator.kube import Manifest
+__all__ = ["API_VERSION", "cluster_role", "role", "rule", "service_account"]
 
-GROUP = "rbac.authorization.k8s.io"
-API_VERSION = f"{GROUP}/v1"
-
-
-def rule(group: str, resources: str, verbs: str) -> Manifest:
-    """Several resources or verbs are divided by spaces: `rule("", "nodes", "get list")`."""
-    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
-
-
-USE_PRIVILEGED_SCC: Manifest = {
-    **rule("security.openshift.io", "securitycontextconstraints", "use"),
-    "resourceNames": ["privileged"],
-}
-"""What a privileged pod needs on OpenShift."""
-
-
-def service_account(name: str, namespace: str) -> Manifest:
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
-
-
-def role(
-    account: str, namespace: str, rules: Sequence[Manifest], *, openshift: bool = False
-) -> list[Manifest]:
-    """A Role and its RoleBinding, named as the account; nothing if there is nothing to grant."""
-    rules = [*rules, USE_PRIVILEGED_SCC] if openshift else rules
-    metadata = {"name": account, "namespace": namespace}
-    return _grant("Role", metadata, metadata, rules, account, namespace)
-
-
-def cluster_role(
-    account: str, namespace: str, rules: Sequence[Manifest], *, name: str = "", binding: str = ""
-) -> list[Manifest]:
-    """A ClusterRole and its binding, by default named as the account; nothing without rules."""
-    metadata, of_binding = {"name": name or account}, {"name": binding or account}
-    return _grant("ClusterRole", metadata, of_binding, rules, account, namespace)
-
-
-def _grant(
-    kind: str,
-    metadata: Manifest,
-    of_binding: Manifest,
-    rules: Sequence[Manifest],
-    account: str,
-    namespace: str,
-) -> list[Manifest]:
-    if not rules:
-        return []
-    return [
-        {"apiVersion": API_VERSION, "kind": kind, "metadata": dict(metadata), "rules": list(rules)},
-        {
-            "apiVersion": API_VERSION,
-            "kind": f"{kind}Binding",
-            "metadata": dict(of_binding),
-            "roleRef": {"apiGroup": GROUP, "kind": kind, "name": metadata["name"]},
-            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
-        },
-    ]
+API_VERSION = "rbac.authorization.k8s.io/v1"

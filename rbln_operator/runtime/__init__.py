@@ -3,6 +3,7 @@
 from ._cache import Cache
 from ._context import Context
 from ._controller import Controller, KeyedController, Requeue, Scrape, Watch, owners
+from ._dependents import Dependents
 from ._election import Election
 from ._errors import LeadershipLost, ManagerError, NotWatched, TerminalError
 from ._events import Recorder
@@ -30,6 +31,7 @@ __all__ = [
     "Change",
     "Context",
     "Controller",
+    "Dependents",
     "Election",
     "Exporter",
     "Index",

@@ -2,19 +2,24 @@
 
 from rbln_operator import View
 from rbln_operator.kube import Conflict, KubeError, UnknownKind, metadata_of
+from rbln_operator.runtime import Dependents
 
 from ..api.policy import CONTAINER, ComponentStatus
 from ..operands import family
-from .adoption import written
 from .objects import Objects
 
 # In all namespaces, because the kind has none in one group and does in the other.
-RULES = {
-    group: View(
-        written(f"{group}/v1alpha1", "NodeFeatureRule"), fields=f"metadata.name={family.NAME}"
-    )
-    for group in family.GROUPS
-}
+_RULES = Dependents(
+    *(
+        View(
+            metadata_of(f"{group}/v1alpha1", "NodeFeatureRule"),
+            fields=f"metadata.name={family.NAME}",
+        )
+        for group in family.GROUPS
+    ),
+    singleton=True,
+)
+RULES = dict(zip(family.GROUPS, _RULES.views, strict=True))
 DEFINITIONS = {
     group: View(
         metadata_of("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
@@ -41,7 +46,7 @@ async def keep(objects: Objects) -> tuple[ComponentStatus, bool]:
                 problems.append(f"cannot read the NodeFeatureRules of {group}: {error}")
                 continue
             place = namespace if await ctx.client.is_namespaced(view.kind) else ""
-            await objects.apply(family.rule(view.kind.api_version, place), view)
+            await _RULES.apply(ctx, objects.policy, family.rule(view.kind.api_version, place))
         except Conflict:
             raise
         except (KubeError, ValueError) as failure:

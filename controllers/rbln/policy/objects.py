@@ -1,34 +1,32 @@
-"""The one way in which the policy's objects are applied, adopted, repaired and removed."""
+"""Which objects a policy has, and which it should no longer have."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from attrs import evolve, frozen
 
-from rbln_operator import Context, Key, Resource, View
-from rbln_operator.kube import Invalid, Manifest, owned_by
+from rbln_operator import Context, Resource, View
+from rbln_operator.kube import Manifest, metadata_of
+from rbln_operator.runtime import Dependents
 
 from .. import rbac
 from ..api import RBLNClusterPolicy
 from ..operands import Operand, Site
-from .adoption import Written, adopt, written
 
-_NAMESPACED = {
+_KINDS = {
     "DaemonSet": "apps/v1",
     "Service": "v1",
     "ConfigMap": "v1",
     "RoleBinding": rbac.API_VERSION,
     "Role": rbac.API_VERSION,
     "ServiceAccount": "v1",
-}
-_CLUSTER_WIDE = {
     "ClusterRoleBinding": rbac.API_VERSION,
     "ClusterRole": rbac.API_VERSION,
     "DeviceClass": "resource.k8s.io/v1",
 }
+_CLUSTER_WIDE = {"ClusterRoleBinding", "ClusterRole", "DeviceClass"}
 OPTIONAL_KIND = "DeviceClass"
-_IMMUTABLE_FIELDS = {"spec.selector", "roleRef"}
 
 
 class Name(NamedTuple):
@@ -51,12 +49,17 @@ OBSOLETE = (
 
 
 @cache
-def views(namespace: str) -> Mapping[str, View[Written]]:
-    """By kind. They select no label, because the vendor's objects have none."""
-    return {
-        kind: View(written(api_version, kind), namespace=namespace if kind in _NAMESPACED else "")
-        for kind, api_version in (_NAMESPACED | _CLUSTER_WIDE).items()
-    }
+def _dependents(namespace: str) -> Dependents:
+    """They select no label, because the vendor's objects have none."""
+    kinds = (
+        View(metadata_of(api_version, kind), namespace="" if kind in _CLUSTER_WIDE else namespace)
+        for kind, api_version in _KINDS.items()
+    )
+    return Dependents(*kinds, singleton=True)
+
+
+def views(namespace: str) -> dict[str, View[Resource]]:
+    return {view.kind.kind: view for view in _dependents(namespace).views}
 
 
 def is_of_a_policy(obj: Resource) -> bool:
@@ -77,51 +80,21 @@ class Objects:
         possible = [daemon_set, *map(Name.of, operand.support(evolve(site, openshift=True)))]
         if any(name.kind == OPTIONAL_KIND for name in possible):
             # Their names come from the spec, which may have said otherwise before.
-            classes = self.ctx.cache.all(self._view(OPTIONAL_KIND))
+            classes = self.ctx.cache.all(self._optional_view)
             possible += (Name(OPTIONAL_KIND, each.name) for each in classes)
         wanted = {daemon_set, *map(Name.of, operand.support(site))}
         await self.remove(n for n in possible if n not in wanted or not operand.enabled(site.spec))
 
     async def remove(self, names: Iterable[Name]) -> None:
         for kind, name in names:
-            view = self._view(kind)
-            obj = self.ctx.cache.get(view, Key(view.namespace, name))
-            if obj is None or obj.terminating:
-                continue
-            # Outside our namespace, a name alone may be that of a plugin installed by hand.
-            if is_of_a_policy(obj) or (obj.namespace and obj.controller is None):
-                await self.ctx.client.delete(obj)
-                self.ctx.log.info("Removed an object", kind=kind, object=str(obj.key))
+            await _dependents(self.site.namespace).remove(self.ctx, self.policy, kind, name)
 
     async def apply_all(self, manifests: Sequence[Manifest]) -> None:
-        for manifest in manifests:
-            view = self._view(manifest["kind"])
-            if view.kind.kind == OPTIONAL_KIND and (error := self.ctx.cache.error(view)):
-                raise ValueError(f"DRA needs Kubernetes 1.34 or later, and its API: {error}")
-            await self.apply(manifest, view)
+        for each in manifests:
+            if each["kind"] == OPTIONAL_KIND and (why := self.ctx.cache.error(self._optional_view)):
+                raise ValueError(f"DRA needs Kubernetes 1.34 or later, and its API: {why}")
+            await _dependents(self.site.namespace).apply(self.ctx, self.policy, each)
 
-    async def apply(self, manifest: Manifest, view: View[Written]) -> None:
-        """Make the object so. One that is as we left it costs no request."""
-        client, metadata = self.ctx.client, manifest["metadata"]
-        found = self.ctx.cache.get(view, Key(metadata.get("namespace") or "", metadata["name"]))
-        if found and (owner := found.controller) and not is_of_a_policy(found):
-            raise ValueError(
-                f"{found.kind} {found.key} is controlled by {owner.kind} {owner.name}; "
-                "remove it there, or delete it"
-            )
-        if found and found.terminating:
-            return  # its end wakes us
-        try:
-            if found and await adopt(client, found):
-                # The object looks unchanged, so `ctx.apply` might not ask.
-                await client.apply(owned_by(manifest, self.policy))
-            await self.ctx.apply(manifest, owner=self.policy)
-        except Invalid as error:
-            fields = {cause.field for cause in error.causes}
-            if not (found and fields and fields <= _IMMUTABLE_FIELDS):
-                raise
-            await client.delete(found)
-            await self.ctx.apply(manifest, owner=self.policy)
-
-    def _view(self, kind: str) -> View[Written]:
-        return views(self.site.namespace)[kind]
+    @property
+    def _optional_view(self) -> View[Resource]:
+        return views(self.site.namespace)[OPTIONAL_KIND]

@@ -14,7 +14,6 @@ from ..installation import Installation
 from ..operands import OPERANDS, Operand, Site
 from ..stored import StoredPolicy, active
 from . import family_rule, fleet, status
-from .adoption import Written
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Verdict
 
@@ -61,7 +60,7 @@ def _active_policy(_: Resource, cache: Cache) -> Iterable[Key]:
     return [policy.key] if policy else []
 
 
-def _may_be_drift(change: Change[Written]) -> bool:
+def _may_be_drift(change: Change[Resource]) -> bool:
     if not any(obj.name.startswith("rbln-") or is_of_a_policy(obj) for obj in change.objects):
         return False
     # Without a generation, metadata does not show whether the content changed.

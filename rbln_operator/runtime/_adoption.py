@@ -12,12 +12,14 @@ from typing import Any
 
 import orjson
 
-from rbln_operator import Client, Resource
-from rbln_operator.kube import Manifest
+from ..kube import Client, Manifest, Resource
 
 # What nobody else may add to, if not the whole spec. So others' labels and annotations stay, and
-# on a DaemonSet `kubectl rollout restart` and an update strategy do too.
-_CONTENT = {"DaemonSet": ("f:spec", "f:template", "f:spec"), "ConfigMap": ("f:data",)}
+# on a workload `kubectl rollout restart` and an update strategy do too.
+_CONTENT = {
+    **dict.fromkeys(("DaemonSet", "Deployment", "StatefulSet"), ("f:spec", "f:template", "f:spec")),
+    **dict.fromkeys(("ConfigMap", "Secret"), ("f:data",)),
+}
 
 
 class Written(Resource, metadata_only=True):
