@@ -10,6 +10,7 @@ from ._events import Recorder
 from ._exporting import Exporter
 from ._main import run, run_until_signalled
 from ._manager import Manager
+from ._mirror import Mirror, mirror, snapshot
 from ._predicates import (
     all_of,
     annotations_changed,
@@ -39,6 +40,7 @@ __all__ = [
     "LeadershipLost",
     "Manager",
     "ManagerError",
+    "Mirror",
     "NotWatched",
     "Recorder",
     "Requeue",
@@ -53,9 +55,11 @@ __all__ = [
     "generation_changed",
     "labels_changed",
     "matching",
+    "mirror",
     "negated",
     "owners",
     "run",
     "run_until_signalled",
+    "snapshot",
     "version_changed",
 ]

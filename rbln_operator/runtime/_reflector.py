@@ -74,11 +74,23 @@ class Reflector(Generic[R]):
             except KubeError as error:
                 await self._recover(error)
 
-    async def _list(self) -> None:
+    async def list_once(self) -> None:
+        """In place of `run`: fill the store, and leave it at that."""
+        try:
+            await self._list_whole()
+        except (UnknownKind, Forbidden) as error:
+            if not self.await_kind:
+                raise
+            self.error = error
+
+    async def _list_whole(self) -> None:
         try:
             await self._list_pages()
         except (Expired, VersionTooLarge):
             await self._list_pages()
+
+    async def _list(self) -> None:
+        await self._list_whole()
         if not self._version:  # an aggregated API may have no versions to watch from
             await asyncio.sleep(self._next_pause())
 

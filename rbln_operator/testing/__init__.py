@@ -1,5 +1,6 @@
 """A real control plane on loopback, simulated kubelets, a fault proxy and an image registry."""
 
+from ..runtime._mirror import Mirror
 from ._audit import AuditLog, AuditRecord
 from ._binaries import fetch_binaries
 from ._cluster import Cluster
@@ -8,7 +9,6 @@ from ._errors import ClusterError
 from ._faults import Fault
 from ._history import Happening, History
 from ._kubelets import Kubelets, Trouble
-from ._mirror import Mirror
 from ._processes import Process
 from ._proxy import FaultProxy
 from ._registry import Registry

@@ -21,9 +21,9 @@ from ..kube._crd import crd_name
 from ..kube._resource import R, as_key
 from ..kube._view import ViewLike
 from ..runtime import Index, KeyedController, Manager
+from ..runtime._mirror import PATIENCE, Mirror, mirror
 from ._control_plane import ControlPlane
 from ._history import History, history
-from ._mirror import PATIENCE, Mirror, mirror
 
 _Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ..kube import ApiError, Client, ConnectionFailed, Expired, Manifest, Resource, View
 from ..kube._errors import error_from_status
 from ..kube._feed import Feed
+from ..runtime._mirror import PATIENCE
 from ..runtime._tasks import Tasks
 from ._errors import ClusterError
-from ._mirror import PATIENCE
 
 _WATCH_SECONDS = 300
 _RETRY_SECONDS = 0.1

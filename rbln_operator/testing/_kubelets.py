@@ -24,10 +24,10 @@ from ..kube import (
     load_connection,
 )
 from ..runtime import Change, Index
+from ..runtime._mirror import PATIENCE, mirror
 from ..runtime._tasks import Tasks
 from . import _pod_status
 from ._control_plane import ControlPlane
-from ._mirror import PATIENCE, mirror
 
 T = TypeVar("T")
 

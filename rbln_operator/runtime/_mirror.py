@@ -1,19 +1,20 @@
 """A cache without a manager, for whoever only wants to look on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ..kube import Client
 from ..kube._resource import R
 from ..kube._view import ViewLike, as_view
-from ..runtime import Cache, Change, Index
-from ..runtime._cache import Informers
-from ..runtime._tasks import Tasks
+from ._cache import Cache, Informers
+from ._store import Change, Index
+from ._tasks import Tasks
 
 T = TypeVar("T")
+Read: TypeAlias = ViewLike[Any] | Index[Any]
 
 PATIENCE = 90.0
 
@@ -43,6 +44,10 @@ class Mirror(Cache):
                 await self._changed.wait()
         return result
 
+    def problems(self) -> list[str]:
+        """Why it may be out of date just now; empty if its watches are running."""
+        return self._informers.problems()
+
     def _wake(self, _: object) -> None:
         self._changed.set()
         self._changed.clear()
@@ -53,12 +58,11 @@ class Mirror(Cache):
 
 
 @asynccontextmanager
-async def mirror(client: Client, *reads: ViewLike[Any] | Index[Any]) -> AsyncIterator[Mirror]:
-    informers = Informers(client, Random())
-    for read in reads:
-        store = informers.add(as_view(read.view if isinstance(read, Index) else read)).store
-        if isinstance(read, Index):
-            store.add_index(read)
+async def mirror(
+    client: Client, *reads: Read, optional: Iterable[Read] = ()
+) -> AsyncIterator[Mirror]:
+    """Watch these during the block. An `optional` one that is unserved or forbidden is empty."""
+    informers = _informers(client, reads, optional)
     looking = Mirror(informers)
     tasks = Tasks(looking._fail)
 
@@ -73,3 +77,24 @@ async def mirror(client: Client, *reads: ViewLike[Any] | Index[Any]) -> AsyncIte
         yield looking
     finally:
         await tasks.stop(PATIENCE)
+
+
+async def snapshot(client: Client, *reads: Read, optional: Iterable[Read] = ()) -> Cache:
+    """Like `mirror`, but each view is listed once and never watched."""
+    informers = _informers(client, reads, optional)
+    lists = (informer.reflector.list_once() for informer in informers)
+    for error in await asyncio.gather(*lists, return_exceptions=True):
+        if error is not None:
+            raise error
+    return Cache(informers)
+
+
+def _informers(client: Client, needed: Iterable[Read], optional: Iterable[Read]) -> Informers:
+    informers = Informers(client, Random())
+    for reads, is_optional in ((needed, False), (optional, True)):
+        for read in reads:
+            view = as_view(read.view if isinstance(read, Index) else read)
+            store = informers.add(view, optional=is_optional).store
+            if isinstance(read, Index):
+                store.add_index(read)
+    return informers
