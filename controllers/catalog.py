@@ -31,6 +31,7 @@ OPERATORS: Mapping[str, Operator] = {
     "maintenance": Operator(
         maintenance.KINDS,
         lambda client, namespace: maintenance.set_up(client, namespace, vendors()),
+        lambda: maintenance.lifecycle(vendors()),
     ),
 }
 

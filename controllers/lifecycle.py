@@ -1,7 +1,7 @@
 """What each operator is asked when it arrives in a cluster, and when it leaves."""
 
-from collections.abc import Iterable, Sequence, Set
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
+from typing import NamedTuple, TypeVar
 
 from rbln_operator import Client, Resource
 from rbln_operator.kinds import Node
@@ -10,6 +10,12 @@ from rbln_operator.nodes import Edit
 
 _Kind = TypeVar("_Kind", bound=Resource)
 _MOST_NAMED = 20
+
+
+class Chore(NamedTuple):
+    obj: Resource
+    what: str
+    do: Callable[[], Awaitable[object]]
 
 
 class Lifecycle:
@@ -28,6 +34,10 @@ class Lifecycle:
     async def holds(self, client: Client, nodes: Sequence[Node]) -> dict[str, str]:
         """By name, the nodes that it keeps out of service or is about to, each with the reason."""
         return {}
+
+    async def chores(self, client: Client) -> list[Chore]:
+        """What `cleanup` does to other objects, before it turns to the nodes."""
+        return []
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
         """Takes its hold, labels and annotations off a node.

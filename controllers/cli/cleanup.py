@@ -55,6 +55,7 @@ async def main(flags: argparse.Namespace) -> int:
         await _refuse_beside_an_operator(client)
         selected = {key for each in await client.list(_Selection) for key in each.keys}
         cleanup = _Cleanup(client, selected, dry_run=flags.dry_run)
+        await cleanup.chores()
         await cleanup.nodes()
         await cleanup.finalizers()
         await cleanup.ledgers()
@@ -102,6 +103,17 @@ class _Cleanup:
         self.changes = 0
         self.kept: set[str] = set()
         self.failed: list[str] = []
+
+    async def chores(self) -> None:
+        for lifecycle in self._lifecycles:
+            for obj, what, do in await lifecycle.chores(self._client):
+                try:
+                    if not self._dry_run:
+                        with suppress(NotFound):
+                            await do()
+                    self._tell(obj, what)
+                except KubeError as error:
+                    self._fail(obj, error)
 
     async def nodes(self) -> None:
         remaining = iter(await self._client.list(Node))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rbln_operator import Client
 from rbln_operator.runtime import KeyedController
 
+from ..lifecycle import Lifecycle
 from .api import MaintenanceOperatorConfig, NodeMaintenance
 from .site import Site, Vendor
 
@@ -44,4 +45,10 @@ def controllers(site: Site) -> list[KeyedController]:
     ]
 
 
-__all__ = ["KINDS", "Site", "Vendor", "controllers", "set_up"]
+def lifecycle(vendors: Sequence[Vendor]) -> Lifecycle:
+    from .leaving import MaintenanceLifecycle
+
+    return MaintenanceLifecycle(Site(namespace="", vendors=tuple(vendors)))
+
+
+__all__ = ["KINDS", "Site", "Vendor", "controllers", "lifecycle", "set_up"]

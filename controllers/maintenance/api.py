@@ -21,6 +21,10 @@ READY_CLOCK = f"{_GROUP}/ready-time"
 NEVER_EXPIRE = f"{_GROUP}/garbage-collector.ignore"
 DRAIN_CLOCK = "rbln-operator/drain-start-time"
 RELEASED = "rbln-operator/released"
+SERVED = "rbln-operator/served"
+
+NVIDIAS_OPERATOR = "app.kubernetes.io/component=maintenance-operator-controller-manager"
+"""A selector for its pods."""
 
 READY, REQUESTOR_FAILED = "Ready", "RequestorFailed"
 

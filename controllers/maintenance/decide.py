@@ -35,12 +35,12 @@ def decide(facts: Facts, site: Site) -> Step:
         if not has_started(request):
             return Rest()
         # Somebody else's finalizer keeps it, and it must not go on reading as Ready.
-        return Report(_in_phase(request, Phase.PENDING, "It is deleted, and holds nothing"))
+        return Report(in_phase(request, Phase.PENDING, "It is deleted, and holds nothing"))
     if node is None or not is_about(request, node):
         if request.terminating:
             return _drop_finalizer(request)
         absence = "does not exist" if node is None else "was replaced; make a new request"
-        return Report(_in_phase(request, Phase.PENDING, f"Node {request.spec.node_name} {absence}"))
+        return Report(in_phase(request, Phase.PENDING, f"Node {request.spec.node_name} {absence}"))
     return _Machine(facts, node, site).step()
 
 
@@ -48,7 +48,7 @@ def stamp(clock: str, now: float) -> Mark:
     return Mark({"annotations": {clock: encode(datetime.fromtimestamp(now, UTC))}})
 
 
-def cordon_of(request: NodeMaintenance, node: Node, site: Site) -> Cordon:
+def _cordon_of(request: NodeMaintenance, node: Node, site: Site) -> Cordon:
     """A cordon that NVIDIA's operator placed for this request is ours now.
 
     So is that of a driver's helper, which would otherwise lift it in mid-maintenance.
@@ -66,15 +66,17 @@ class _Machine:
         self.request, self.spec = facts.request, facts.request.spec
         self.status = self.request.status or RequestStatus()
         self.phase, self.holder = phase_of(self.request), holder_of(self.request)
-        self.cordon = cordon_of(self.request, node, site)
+        self.cordon = _cordon_of(self.request, node, site)
         self.pods = [pod for pod in facts.pods if pod.key != Key(site.namespace, site.own_pod)]
 
     def step(self) -> Step:
         request, started = self.request, has_started(self.request)
         if is_released(request):
             return self.giving_back()
-        if FINALIZER not in request.finalizers and (started or self.spec.additional_requestors):
-            return Mark({"finalizers": [*request.finalizers, FINALIZER]})
+        is_ours = FINALIZER in request.finalizers and api.SERVED in request.annotations
+        if not is_ours and (started or self.spec.additional_requestors):
+            finalizers = list(dict.fromkeys([*request.finalizers, FINALIZER]))
+            return Mark({"finalizers": finalizers, "annotations": {api.SERVED: "true"}})
         # What an inherited or hand-edited node lacks: the hold, or its vendor's claim.
         if started and (repair := self.cordon.joined_by(self.holder).edit).changes(self.node):
             return EditNode(self.node, repair)
@@ -202,7 +204,7 @@ class _Machine:
     # What the phases share.
 
     def entering(self, phase: Phase, message: str = "") -> RequestStatus:
-        return _in_phase(self.request, phase, message)
+        return in_phase(self.request, phase, message)
 
     def report(self, phase: Phase, message: str = "", until: float | None = None) -> Report:
         return Report(self.entering(phase, message), until)
@@ -223,7 +225,7 @@ class _Machine:
         return deadline is not None and self.facts.now >= deadline
 
 
-def _in_phase(request: NodeMaintenance, phase: Phase, message: str) -> RequestStatus:
+def in_phase(request: NodeMaintenance, phase: Phase, message: str) -> RequestStatus:
     status, is_ready = request.status or RequestStatus(), phase is Phase.READY
     ready = Condition.of(api.READY, is_ready, phase.value, message, generation=request.generation)
     return evolve(status, conditions=with_conditions(status.conditions, ready))

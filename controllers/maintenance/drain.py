@@ -7,13 +7,11 @@ from attrs import evolve, frozen
 from rbln_operator.kube import Selector
 from rbln_operator.nodes import Block, Budget, Refusal, Workload, pod_names, some, why_present
 
-from .api import DrainSpec, DrainStatus
+from .api import NVIDIAS_OPERATOR, DrainSpec, DrainStatus
 from .request import is_found
 
 _MOST_LISTED = 500
-_NVIDIAS_OPERATOR = Selector.parse(
-    "app.kubernetes.io/component=maintenance-operator-controller-manager"
-)
+_NVIDIAS_OPERATOR = Selector.parse(NVIDIAS_OPERATOR)
 _REMEDIES = {
     Block.EMPTY_DIR: "set drainSpec.deleteEmptyDir=true",
     Block.NO_CONTROLLER: "set drainSpec.force=true",

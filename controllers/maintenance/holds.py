@@ -19,10 +19,7 @@ def abandoned_holds_controller(site: Site) -> Controller:
     async def lift(node: Node, ctx: Context) -> None:
         abandoned = [each for each in sorted(holds_on(node)) if await _is_abandoned(each, ctx)]
         if abandoned:
-            cordon = site.cordon(node)
-            for holder in abandoned:
-                cordon = cordon.released_by(holder)
-            await cordon.edit.write(ctx.client, node)
+            await site.released(node, abandoned).write(ctx.client, node)
             ctx.log.info("Lifted holds whose requests are gone", node=node.name, holds=abandoned)
 
     return Controller(

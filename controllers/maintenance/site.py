@@ -1,12 +1,13 @@
 """Where this operator runs, and whom it shares the nodes with."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from attrs import frozen
 
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Selector
-from rbln_operator.nodes import Cordon, holders
+from rbln_operator.nodes import Cordon, Edit, holders
 from rbln_operator.rollout import Keys
 
 
@@ -49,3 +50,9 @@ class Site:
         """The node's cordon, with its vendor's claims if it has a vendor. See `Cordon.of`."""
         claims = next((each.keys.claims for each in self.vendors if each.knows(node)), None)
         return Cordon.of(node, claims, adopt=adopt, inherit=inherit)
+
+    def released(self, node: Node, holds: Iterable[str]) -> Edit:
+        cordon = self.cordon(node)
+        for holder in holds:
+            cordon = cordon.released_by(holder)
+        return cordon.edit

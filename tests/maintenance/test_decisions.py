@@ -24,7 +24,7 @@ def step_in(phase, *, now=NOON_SECONDS, config=None, notes=None, **spec):
     request = NodeMaintenance.from_manifest(manifest).replace(
         owners=(Owner("v1", "Node", "a", node.uid),),
         finalizers=(api.FINALIZER,),
-        annotations=notes or {},
+        annotations={api.SERVED: "true"} | (notes or {}),
     )
     if phase != "Pending":
         node = Cordon.of(node).held_by(holder_of(request)).edit.applied_to(node)

@@ -1,57 +1,24 @@
-"""Pausing MachineConfigPools. The CRDs are stand-ins, and no controller of OpenShift runs."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Pausing MachineConfigPools, on stand-ins for OpenShift's CRDs."""
 
 import pytest
-from attrs import evolve
 
 from rbln_controllers.maintenance import api
 from rbln_controllers.maintenance.pools import has_machine_config_pools
-from rbln_operator import Key, Resource
-from rbln_operator.kube import Definition
-from tests.maintenance.desk import SITE
-
-GROUP = "machineconfiguration.openshift.io"
-CLUSTER = Definition(scope="Cluster")
-ON_OPENSHIFT = evolve(SITE, has_pools=True)
-
-
-class MachineConfigPool(Resource, api_version=f"{GROUP}/v1", definition=CLUSTER):
-    spec: Mapping[str, Any]
-    status: Mapping[str, Any] | None = None
-
-
-class MachineConfig(Resource, api_version=f"{GROUP}/v1", definition=CLUSTER):
-    pass
-
-
-class Infrastructure(Resource, api_version="config.openshift.io/v1", definition=CLUSTER):
-    status: Mapping[str, Any] | None = None
+from rbln_operator import Key
+from tests.maintenance.openshift import (
+    ON_OPENSHIFT,
+    Infrastructure,
+    MachineConfigPool,
+    add_pool,
+    pause_of,
+)
 
 
 @pytest.fixture
 async def pool(idle_desk):
-    """The pool `worker`, up to date, with the nodes `a` and `b`."""
-    desk, cluster = idle_desk, idle_desk.cluster
-    await cluster.install(MachineConfigPool, MachineConfig, Infrastructure)
-    current = {"configuration": {"name": "rendered-1"}}
-    pool = await cluster.create(MachineConfigPool(Key("", "worker"), spec=current))
-    await cluster.patch(pool, {"status": current}, subresource="status")
-    owner = {"apiVersion": pool.api_version, "kind": pool.kind, "name": "worker", "uid": pool.uid}
-    config = await cluster.create(MachineConfig(Key("", "rendered-1")))
-    await cluster.patch(config, {"metadata": {"ownerReferences": [owner]}})
-    await desk.add_nodes("b")
-    for name in "ab":
-        desired = {f"{GROUP}/desiredConfig": "rendered-1"}
-        await desk.edit_node(name, {"metadata": {"annotations": desired}})
-    await desk.configure(maxParallelOperations=0)
-    return pool
-
-
-async def pause_of(desk):
-    pool = await desk.cluster.get(MachineConfigPool, "worker")
-    return pool.spec.get("paused", False), pool.annotations.get(api.POOL_PAUSED)
+    await idle_desk.add_nodes("b")
+    await idle_desk.configure(maxParallelOperations=0)
+    return await add_pool(idle_desk, "a", "b")
 
 
 async def test_a_pool_is_paused_from_its_first_request_to_its_last(idle_desk, pool):

@@ -27,7 +27,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* The flag that tells the operator and the hooks which operators are on. */}}
 {{- define "rbln.controllersFlag" -}}
-{{- $names := list "rbln" -}}
+{{- $names := list -}}
+{{- range $name := list "rbln" "maintenance" }}
+{{- if (get $.Values $name).enabled }}{{ $names = append $names $name }}{{ end }}
+{{- end -}}
 --controllers={{ join "," $names }}
 {{- end }}
 

@@ -5,6 +5,7 @@
     - rblnclusterpolicies.rebellions.ai
     - rblndrivers.rebellions.ai
   verbs: [get, create, patch]
+{{- include "rbln.maintenanceCrdRules" . }}
 {{- end }}
 
 {{- if .Values.crds.upgrade.enabled }}

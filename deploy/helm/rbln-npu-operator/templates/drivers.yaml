@@ -1,3 +1,4 @@
+{{- if .Values.rbln.enabled }}
 {{- range $name, $spec := include "rbln.driverSpecs" . | fromJson }}
 ---
 apiVersion: rebellions.ai/v1alpha1
@@ -6,4 +7,5 @@ metadata:
   name: {{ $name }}
   labels: {{- include "rbln.labels" $ | nindent 4 }}
 spec: {{- toYaml $spec | nindent 2 }}
+{{- end }}
 {{- end }}

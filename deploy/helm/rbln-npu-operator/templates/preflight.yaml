@@ -8,6 +8,7 @@
 - apiGroups: [rebellions.ai]
   resources: [rblnclusterpolicies, rblndrivers]
   verbs: [list]
+{{- include "rbln.maintenancePreflightRules" . }}
 {{- end }}
 
 {{- $hook := dict "root" . "weight" -2 "rules" (include "rbln.preflightRules" .) }}
