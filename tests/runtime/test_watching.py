@@ -9,8 +9,7 @@ import pytest
 from rbln_operator import Client, Key, Resource, View
 from rbln_operator.kinds import ConfigMap
 from rbln_operator.kube import _feed, load_connection, metadata_of
-from rbln_operator.runtime import _reflector
-from rbln_operator.testing._mirror import mirror
+from rbln_operator.runtime import _reflector, mirror
 
 MAPS = View(ConfigMap, namespace="default", labels="suite=watching")
 TOO_LARGE = {"details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}}
