@@ -87,8 +87,8 @@ async def test_a_clean_stop_hands_over_to_the_second_replica_without_an_expiry(
     first = (await leader.logged("Leading"))["identity"]
     standby = operators.start(user="second")
     await standby.logged("Standing by")
-    mark = cluster.control_plane.audit.mark()
     await begin_rollout(fleet, 6)
+    mark = cluster.control_plane.audit.mark()
     await node_writes(fleet, 15)
     requests = cluster.control_plane.audit.requests(user="second", since=mark)
     assert {each.verb for each in requests} <= {"watch"}

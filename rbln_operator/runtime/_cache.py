@@ -105,8 +105,17 @@ class Informers:
 
     async def _await_crd(self, kind: type[Resource]) -> None:
         """Return once a CRD serves the kind, or when the CRDs cannot be watched."""
-        feed, version, loop = self._client._feed(_CRDS), "0", asyncio.get_running_loop()
+        feed, loop = self._client._feed(_CRDS), asyncio.get_running_loop()
         with suppress(KubeError):
+            # Listed first: a watch with no version is a streaming list, which old etcds refuse.
+            found, version, token = await feed.page()
+            while token:
+                more, _, token = await feed.page(token)
+                found += more
+            names = [crd["metadata"]["name"] for crd in found]
+            del found
+            if any(_may_define(name, kind) for name in names) and await self._is_served_soon(kind):
+                return
             while True:
                 started = loop.time()
                 async with feed.watch(version, _CRD_WATCH_SECONDS) as events:
@@ -148,23 +157,23 @@ class Cache:
 
     def get(self, view: ViewLike[R], key: Key | str) -> R | None:
         """The object, or None if the view has none of that key."""
-        store, key = self._informers[view].store, as_key(key)
+        store, key = self._store(view), as_key(key)
         if key.namespace and store.view.namespace not in ("", key.namespace):
             raise NotWatched(f"{key} is outside the cached {store.view}")
         return store.objects.get(key)
 
     def all(self, view: ViewLike[R]) -> list[R]:
         """Every object of the view, in no order."""
-        return list(self._informers[view].store.objects.values())
+        return list(self._store(view).objects.values())
 
     def find(self, index: Index[R], value: str) -> list[R]:
         """The objects that the index files under exactly this value, ordered by key."""
-        objects = self._informers[index.view].store.objects
+        objects = self._store(index.view).objects
         return [objects[key] for key in sorted(self._entries(index).get(value, ()))]
 
     def first(self, index: Index[R], value: str, count: int) -> list[R]:
         """The first `count` of what `find` would give."""
-        objects = self._informers[index.view].store.objects
+        objects = self._store(index.view).objects
         return [objects[key] for key in nsmallest(count, self._entries(index).get(value, ()))]
 
     def count(self, index: Index[R], value: str) -> int:
@@ -177,14 +186,17 @@ class Cache:
 
     def unreadable(self, view: ViewLike[R]) -> dict[Key, str]:
         """The objects that do not fit their class, and why. They are absent or out of date."""
-        return dict(self._informers[view].store.unreadable)
+        return dict(self._store(view).unreadable)
 
     def error(self, view: ViewLike[R]) -> KubeError | None:
         """Why the view is not being kept up to date, such as an optional kind's `UnknownKind`."""
         return self._informers[view].reflector.error
 
+    def _store(self, view: ViewLike[R]) -> Store[R]:
+        return self._informers[view].store
+
     def _entries(self, index: Index[R]) -> Mapping[str, Collection[Key]]:
-        entries = self._informers[index.view].store.index(index)
+        entries = self._store(index.view).index(index)
         if entries is None:
             raise NotWatched(f"add this index of {as_view(index.view)} to the controller's `reads`")
         return entries

@@ -184,8 +184,10 @@ async def test_an_optional_view_comes_and_goes_with_its_crd_whatever_the_plural(
                 "/version",
                 "/apis/cache.example/v1",
                 "/apis/apiextensions.k8s.io/v1",
-                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+                *["/apis/apiextensions.k8s.io/v1/customresourcedefinitions"] * 2,
             ]
+            # Without a version, this server would end the watch at once, and we would poll.
+            assert int(proxy.requests[mark - 1].query["resourceVersion"]) > 0
             mark = len(proxy.requests)
         await proxy.seen(watches_crds, since=mark)
         assert ctx.cache.all(view) == []

@@ -330,17 +330,21 @@ async def test_a_resync_replays_the_store_about_every_ten_hours_without_a_reques
 
 async def test_a_missing_optional_kind_costs_only_a_watch_even_if_its_crd_does_not_serve_it():
     view = Script(MISSING)
-    crds = Script([event("configmaps.", 1), event("others.", 2), 600], *[[bookmark(7), 600]] * 5)
+    crds = Script(
+        Page([item("configmaps.", 1)], "1", ""),
+        [event("others.", 2), 600],
+        *[[bookmark(7), 600]] * 5,
+    )
     feeds = Feeds(view, crds)
     await feeds.run(4000, optional=True)
     assert (view.asked, feeds.discoveries) == (["stream"], 3)
-    assert crds.asked == ["watch", "watch 2"] + ["watch 7"] * 5
+    assert crds.asked == ["list", "watch 1", "watch 2"] + ["watch 7"] * 5
 
 
 @pytest.mark.parametrize("failure", [refusal(403), [], [error_event(410)]])
 async def test_where_crds_cannot_be_watched_an_optional_kind_is_asked_for_slowly(failure):
     view = Script(*[MISSING] * 8)
-    await Feeds(view, Script(*[failure] * 8)).run(100, optional=True)
+    await Feeds(view, Script(*[Page([], "1", ""), failure] * 8)).run(100, optional=True)
     assert view.gaps[-4:] == [10] * 4
 
 
