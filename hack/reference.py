@@ -70,7 +70,7 @@ def _kind(kind: type[Resource]) -> Iterator[str]:
         if why := refusal(field):
             refused.setdefault(why, []).append(f"`{path}`")
     if rules or refused:
-        yield f"### What a {kind.kind} may not say\n"
+        yield f"### {kind.kind} refusals\n"
         yield from _heading("Field", "The API server's answer")
         yield from (_row("`spec`", rule) for rule in rules)
         yield from (_row(", ".join(paths), why) for why, paths in refused.items())

@@ -477,3 +477,589 @@ spec:
                 items:
                   type: string
                 description: The Ready reasons that have had their one Warning event for the present generation.
+              revisions:
+                type: object
+                description: 'What `onFailure: Rollback` goes by. It is kept under any policy, to be there
+                  when needed.'
+                properties:
+                  lastGood:
+                    type: object
+                    description: What a rollback returns to.
+                    required:
+                    - registry
+                    - image
+                    - version
+                    - imagePullPolicy
+                    properties:
+                      registry:
+                        type: string
+                        description: The former `spec.registry`.
+                      image:
+                        type: string
+                        description: The former `spec.image`.
+                      version:
+                        type: string
+                        description: The former `spec.version`.
+                      imagePullPolicy:
+                        type: string
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        description: The former `spec.imagePullPolicy`.
+                      imagePullSecrets:
+                        type: array
+                        items:
+                          type: string
+                        description: The former `spec.imagePullSecrets`. A rollback uses the present ones
+                          as well.
+                      resources:
+                        type: object
+                        description: The former `spec.resources`.
+                        properties:
+                          requests:
+                            type: object
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                          limits:
+                            type: object
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                          claims:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  type: string
+                      env:
+                        type: array
+                        items:
+                          type: object
+                          description: An environment variable, as in a container.
+                          required:
+                          - name
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    resource:
+                                      type: string
+                                    divisor:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      x-kubernetes-int-or-string: true
+                                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                                fileKeyRef:
+                                  type: object
+                                  required:
+                                  - volumeName
+                                  - path
+                                  - key
+                                  properties:
+                                    volumeName:
+                                      type: string
+                                    path:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                        description: The former `spec.env`.
+                      manager:
+                        type: object
+                        description: 'The image of the init container that prepares a node for its driver.
+                          A change here starts no rollout: it reaches each node with its next driver pod.'
+                        properties:
+                          registry:
+                            type: string
+                            description: The host, perhaps with a port and a path, that the image is pulled
+                              from.
+                            default: docker.io
+                          image:
+                            type: string
+                            pattern: '[a-zA-Z0-9\-]+'
+                            description: The repository within the registry.
+                            default: rebellions/rbln-k8s-driver-manager
+                          version:
+                            type: string
+                            description: A tag, v0.3.0 or later, or a `sha256:` digest.
+                            default: latest
+                          imagePullPolicy:
+                            type: string
+                            enum:
+                            - Always
+                            - IfNotPresent
+                            - Never
+                            description: When the kubelet pulls the image. The version `latest` is always
+                              pulled.
+                            default: IfNotPresent
+                          imagePullSecrets:
+                            type: array
+                            items:
+                              type: string
+                            description: Further Secrets for the driver's and RSMD's pods, which both
+                              run this image.
+                          env:
+                            type: array
+                            items:
+                              type: object
+                              description: An environment variable, as in a container.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                                valueFrom:
+                                  type: object
+                                  properties:
+                                    configMapKeyRef:
+                                      type: object
+                                      required:
+                                      - key
+                                      properties:
+                                        name:
+                                          type: string
+                                        key:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                    secretKeyRef:
+                                      type: object
+                                      required:
+                                      - key
+                                      properties:
+                                        name:
+                                          type: string
+                                        key:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                    fieldRef:
+                                      type: object
+                                      required:
+                                      - fieldPath
+                                      properties:
+                                        apiVersion:
+                                          type: string
+                                        fieldPath:
+                                          type: string
+                                    resourceFieldRef:
+                                      type: object
+                                      required:
+                                      - resource
+                                      properties:
+                                        containerName:
+                                          type: string
+                                        resource:
+                                          type: string
+                                        divisor:
+                                          anyOf:
+                                          - type: integer
+                                          - type: string
+                                          x-kubernetes-int-or-string: true
+                                          pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                                    fileKeyRef:
+                                      type: object
+                                      required:
+                                      - volumeName
+                                      - path
+                                      - key
+                                      properties:
+                                        volumeName:
+                                          type: string
+                                        path:
+                                          type: string
+                                        key:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                            x-kubernetes-validations:
+                            - rule: 'false'
+                              message: manager.env was removed; set eviction in the RBLNClusterPolicy,
+                                under driver.upgradePolicy.podDeletion
+                        default: {}
+                      smd:
+                        type: object
+                        description: The image of the system management daemon (RSMD). Its tag is the
+                          driver's version. A change here reaches each node when its driver pod next starts.
+                        properties:
+                          registry:
+                            type: string
+                            description: The host, perhaps with a port and a path, that the image is pulled
+                              from.
+                            default: docker.io
+                          image:
+                            type: string
+                            pattern: '[a-zA-Z0-9\-]+'
+                            description: The repository within the registry.
+                            default: rebellions/rbln-smd
+                        default: {}
+                  onTrial:
+                    type: object
+                    description: What is being rolled out, until every node runs it.
+                    required:
+                    - registry
+                    - image
+                    - version
+                    - imagePullPolicy
+                    properties:
+                      registry:
+                        type: string
+                        description: The former `spec.registry`.
+                      image:
+                        type: string
+                        description: The former `spec.image`.
+                      version:
+                        type: string
+                        description: The former `spec.version`.
+                      imagePullPolicy:
+                        type: string
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        description: The former `spec.imagePullPolicy`.
+                      imagePullSecrets:
+                        type: array
+                        items:
+                          type: string
+                        description: The former `spec.imagePullSecrets`. A rollback uses the present ones
+                          as well.
+                      resources:
+                        type: object
+                        description: The former `spec.resources`.
+                        properties:
+                          requests:
+                            type: object
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                          limits:
+                            type: object
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                          claims:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  type: string
+                      env:
+                        type: array
+                        items:
+                          type: object
+                          description: An environment variable, as in a container.
+                          required:
+                          - name
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                            valueFrom:
+                              type: object
+                              properties:
+                                configMapKeyRef:
+                                  type: object
+                                  required:
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                secretKeyRef:
+                                  type: object
+                                  required:
+                                  - key
+                                  properties:
+                                    name:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                fieldRef:
+                                  type: object
+                                  required:
+                                  - fieldPath
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                resourceFieldRef:
+                                  type: object
+                                  required:
+                                  - resource
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    resource:
+                                      type: string
+                                    divisor:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      x-kubernetes-int-or-string: true
+                                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                                fileKeyRef:
+                                  type: object
+                                  required:
+                                  - volumeName
+                                  - path
+                                  - key
+                                  properties:
+                                    volumeName:
+                                      type: string
+                                    path:
+                                      type: string
+                                    key:
+                                      type: string
+                                    optional:
+                                      type: boolean
+                        description: The former `spec.env`.
+                      manager:
+                        type: object
+                        description: 'The image of the init container that prepares a node for its driver.
+                          A change here starts no rollout: it reaches each node with its next driver pod.'
+                        properties:
+                          registry:
+                            type: string
+                            description: The host, perhaps with a port and a path, that the image is pulled
+                              from.
+                            default: docker.io
+                          image:
+                            type: string
+                            pattern: '[a-zA-Z0-9\-]+'
+                            description: The repository within the registry.
+                            default: rebellions/rbln-k8s-driver-manager
+                          version:
+                            type: string
+                            description: A tag, v0.3.0 or later, or a `sha256:` digest.
+                            default: latest
+                          imagePullPolicy:
+                            type: string
+                            enum:
+                            - Always
+                            - IfNotPresent
+                            - Never
+                            description: When the kubelet pulls the image. The version `latest` is always
+                              pulled.
+                            default: IfNotPresent
+                          imagePullSecrets:
+                            type: array
+                            items:
+                              type: string
+                            description: Further Secrets for the driver's and RSMD's pods, which both
+                              run this image.
+                          env:
+                            type: array
+                            items:
+                              type: object
+                              description: An environment variable, as in a container.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                                valueFrom:
+                                  type: object
+                                  properties:
+                                    configMapKeyRef:
+                                      type: object
+                                      required:
+                                      - key
+                                      properties:
+                                        name:
+                                          type: string
+                                        key:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                    secretKeyRef:
+                                      type: object
+                                      required:
+                                      - key
+                                      properties:
+                                        name:
+                                          type: string
+                                        key:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                    fieldRef:
+                                      type: object
+                                      required:
+                                      - fieldPath
+                                      properties:
+                                        apiVersion:
+                                          type: string
+                                        fieldPath:
+                                          type: string
+                                    resourceFieldRef:
+                                      type: object
+                                      required:
+                                      - resource
+                                      properties:
+                                        containerName:
+                                          type: string
+                                        resource:
+                                          type: string
+                                        divisor:
+                                          anyOf:
+                                          - type: integer
+                                          - type: string
+                                          x-kubernetes-int-or-string: true
+                                          pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                                    fileKeyRef:
+                                      type: object
+                                      required:
+                                      - volumeName
+                                      - path
+                                      - key
+                                      properties:
+                                        volumeName:
+                                          type: string
+                                        path:
+                                          type: string
+                                        key:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                            x-kubernetes-validations:
+                            - rule: 'false'
+                              message: manager.env was removed; set eviction in the RBLNClusterPolicy,
+                                under driver.upgradePolicy.podDeletion
+                        default: {}
+                      smd:
+                        type: object
+                        description: The image of the system management daemon (RSMD). Its tag is the
+                          driver's version. A change here reaches each node when its driver pod next starts.
+                        properties:
+                          registry:
+                            type: string
+                            description: The host, perhaps with a port and a path, that the image is pulled
+                              from.
+                            default: docker.io
+                          image:
+                            type: string
+                            pattern: '[a-zA-Z0-9\-]+'
+                            description: The repository within the registry.
+                            default: rebellions/rbln-smd
+                        default: {}
+                  rejected:
+                    type: object
+                    description: The spec's revision has failed, and the last good one is rendered in
+                      its place.
+                    required:
+                    - version
+                    - fingerprint
+                    - failure
+                    properties:
+                      version:
+                        type: string
+                        description: The version that failed.
+                      fingerprint:
+                        type: string
+                        description: Of what that revision loads. A spec that loads anything else is tried.
+                      failure:
+                        type: object
+                        description: Where and how a revision failed.
+                        required:
+                        - node
+                        - step
+                        - reason
+                        properties:
+                          node:
+                            type: string
+                            description: The node's name.
+                          step:
+                            type: string
+                            description: The upgrade state that the node failed in, or `soak`.
+                          reason:
+                            type: string
+                            description: What was noted on the node.
+                      retrying:
+                        type: boolean
+                        description: It will be tried again as soon as no node bears the old failure.
+                        default: false
+                  failed:
+                    type: array
+                    items:
+                      type: string
+                    description: The fingerprints of the last 16 revisions that failed on a node.

@@ -74,9 +74,7 @@ deepest templates first, so the others can rely on what is checked here.
     {{- if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$" $key) }}
       {{- fail (printf "%s: the key becomes part of a name; use at most 40 lowercase letters, digits and inner hyphens" $path) }}
     {{- end }}
-    {{- $selector := dict "nodeSelector" (deepCopy (($instance | default dict).nodeSelector | default dict)) }}
-    {{- include "rbln.toFields" $selector }}
-    {{- if not $selector }}
+    {{- if not ($instance | default dict).nodeSelector }}
       {{- fail (printf "%s has no nodeSelector, and inherits none; add one, such as rebellions.ai/npu.family: atom" $path) }}
     {{- end }}
     {{- $_ := set $blocks $path $instance }}
@@ -84,6 +82,12 @@ deepest templates first, so the others can rely on what is checked here.
   {{- range $path, $block := $blocks }}
     {{- if eq (toString ($block.image | default dict).tag) "" }}
       {{- fail (printf "%s.image.tag is empty; set it to a driver version, in quotes" $path) }}
+    {{- end }}
+    {{- /* Dropping a half-written entry would give a canary's driver to further nodes. */}}
+    {{- range $label, $value := $block.nodeSelector }}
+      {{- if or (kindIs "invalid" $value) (not (regexMatch "^([[:alnum:]]([-_.[:alnum:]]{0,61}[[:alnum:]])?)?$" (toString $value))) }}
+        {{- fail (printf "%s.nodeSelector has no valid value for %s; give it one that a label can have, or remove it" $path $label) }}
+      {{- end }}
     {{- end }}
     {{- range $label := list "rebellions.ai/npu.driver.owner" "rebellions.ai/npu.driver.pool" "rebellions.ai/npu.deploy.driver" }}
       {{- if hasKey ($block.nodeSelector | default dict) $label }}

@@ -1,0 +1,171 @@
+"""From the vendor's release to ours by `helm upgrade`, on to a later one of ours, and back."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rbln_controllers
+from e2e.harness import COMMAND
+from e2e.release import NAME, release_on, run
+from rbln_controllers.rbln import KINDS, names
+from rbln_controllers.rbln.api import RBLNClusterPolicy
+from rbln_operator import Key, crd_for
+from rbln_operator.kinds import DaemonSet
+from rbln_operator.kube import Unstructured
+from rbln_operator.testing import fetch_binaries
+from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD, fleet_on
+from tests.rbln.vendor import Vendor
+
+VENDOR_CHART = Path(__file__).with_name("vendor_chart")
+Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+Deployment = Unstructured.of("apps/v1", "Deployment")
+WHOLE_KINDS = [Unstructured.of(kind.api_version, kind.kind) for kind in KINDS]
+DEPLOYMENT = Key(NAMESPACE, f"{NAME}-controller-manager")
+
+
+@pytest.fixture
+async def fleet(cluster, kubelets, registry):
+    async with fleet_on(cluster, kubelets, registry) as empty:
+        yield empty
+    await cluster.install(*KINDS)  # in place of the vendor's
+
+
+@pytest.fixture
+async def release(cluster, kubelets, registry, fleet, tmp_path):
+    async with release_on(cluster, kubelets, registry, tmp_path) as none_yet:
+        yield none_yet
+
+
+async def install_vendors_crd(cluster, *, newer=False):
+    """Without what only we have, and written as the vendor's hook writes it."""
+    crd = crd_for(RBLNClusterPolicy)
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    upgrades = spec["properties"]["driver"]["properties"]["upgradePolicy"]["properties"]
+    del upgrades["maxUnavailable"], upgrades["preventScaleDown"]
+    del spec["properties"]["deviceConfigManager"], spec["properties"]["partitionManager"]
+    if newer:
+        spec["properties"]["deviceConfigManager"] = spec["properties"].pop("vfioManager")
+        del spec["required"], spec["x-kubernetes-validations"]
+    flags = ("--server-side", "--force-conflicts", "--field-manager=rbln-npu-operator-crd")
+    await cluster.kubectl("apply", *flags, "-f-", stdin=json.dumps(crd))
+
+
+async def what_a_refusal_must_keep(cluster):
+    objects = [await cluster.get(Crd, crd_for(kind)["metadata"]["name"]) for kind in KINDS]
+    objects += [each for kind in (*WHOLE_KINDS, Deployment) for each in await cluster.list(kind)]
+    return {each.uid: each.generation for each in objects}
+
+
+def a_later_release(folder):
+    """Our code, with another script in the driver's pod template."""
+    copy = shutil.copytree(rbln_controllers.__path__[0], folder / "rbln_controllers")
+    script = copy / "rbln/driver/scripts/pre-stop.sh"
+    script.write_text(f"{script.read_text()}echo a-later-release\n")
+    return folder
+
+
+async def test_a_switch_in_mid_rollout_touches_only_the_node_in_flight(
+    cluster, registry, fleet, release, tmp_path
+):
+    await install_vendors_crd(cluster)
+    await fleet.add_nodes(2)
+    finished, in_flight = fleet.names
+
+    def driver(node):
+        pod = fleet.operand(node, names.DRIVER)
+        return pod if pod and pod.ready else None
+
+    async with Vendor(cluster, NAMESPACE) as vendor:
+        theirs = f"--set=driver.enabled=true,driver.image.registry={registry.host}"
+        theirs += ",driver.upgradePolicy.autoUpgrade=true,driver.image.tag="
+        await release.helm("install", NAME, VENDOR_CHART, theirs + OLD)
+        await vendor.serve(fleet.names)
+        await fleet.until(lambda: driver(finished) and driver(in_flight))
+        await release.helm("upgrade", NAME, VENDOR_CHART, theirs + NEW)
+        await vendor.serve(fleet.names)
+        pool = Key(NAMESPACE, driver(finished).controller.name)
+        await cluster.wait_for(DaemonSet, pool, lambda found: found.observed)
+        await cluster.delete(driver(finished))
+        await fleet.until(lambda: (pod := driver(finished)) and NEW in pod.containers[0].image)
+        await vendor.leave_upgrading(in_flight)
+    guard = await fleet.guard(f"job-{in_flight}")
+    untouched = [driver(finished), fleet.job(finished)]
+    await fleet.call_witness()
+    mark = cluster.control_plane.audit.mark()
+
+    values = tmp_path / "values.yaml"
+    values.write_text(await release.helm("get", "values", NAME, "--all", "--output=yaml"))
+    before = await what_a_refusal_must_keep(cluster)
+    await release.deploy("upgrade", "-f", values, f"--set=driver.image.tag={NEWER}", succeeds=False)
+    [(_, refusal)] = release.hooks
+    assert f"rbln-driver:{NEW}-" in refusal.output
+    assert f"rbln-driver:{NEWER}-" in refusal.output
+    assert await what_a_refusal_must_keep(cluster) == before
+
+    await release.deploy("upgrade", "-f", values)
+    await fleet.until_waiting(guard.name)
+    await fleet.until(lambda: names.POOL in fleet.seen.get(DaemonSet, pool).node_selector)
+    assert "maxUnavailable" in await cluster.kubectl("get", "crd", "-o=yaml")
+
+    release.sources["later"] = a_later_release(tmp_path / "later")
+    await release.deploy("upgrade", "--no-hooks", "-f", values, "--set=operator.image.tag=later")
+    whole = Unstructured.of("apps/v1", "DaemonSet")
+    await cluster.wait_for(whole, pool, lambda found: "a-later-release" in str(found.to_manifest()))
+
+    await cluster.delete(guard)
+    await fleet.until_on(NEW)
+    verdict = await fleet.verdict(limit=1)
+    assert verdict.driver_deletions == {in_flight: 1}
+    assert finished not in verdict.states
+    assert not fleet.node(in_flight).unschedulable
+    assert release.forbidden(mark) == []
+
+    # The way back, as docs/migration.md gives it.
+    untouched.append(driver(in_flight))
+    ours = ("-n", NAMESPACE, "deployment", "-l", "control-plane=controller-manager")
+    await cluster.kubectl("scale", *ours, "--replicas=0")
+    await release.until_operators_end()
+    cleanup = await run(cluster.control_plane, COMMAND, "cleanup")
+    assert cleanup.status == 0, cleanup.output
+    await release.helm("rollback", NAME, "2", "--force-conflicts")
+    restored = (await cluster.get(Deployment, DEPLOYMENT)).to_manifest()["spec"]
+    assert restored["replicas"] == 1
+    assert restored["template"]["spec"]["containers"][0]["command"] == ["/usr/bin/npu-operator"]
+    async with Vendor(cluster, NAMESPACE) as vendor:
+        await vendor.serve(fleet.names)
+    await cluster.wait_for(DaemonSet, pool, lambda found: found.observed)
+    await fleet.until(lambda: fleet.seen.get(DaemonSet, pool).observed)
+    assert all(map(fleet.is_alive, untouched))
+
+
+async def test_helm_3_switches_too_though_it_checks_the_policy_against_the_old_crd(
+    cluster, release
+):
+    release.program = fetch_binaries(["kubernetes-helm=3"], ["helm"]) / "helm"
+    await install_vendors_crd(cluster)
+    await release.helm("install", NAME, VENDOR_CHART, "--set=driver.enabled=true")
+    before = await what_a_refusal_must_keep(cluster)
+
+    await release.deploy("upgrade", "--set=driver.enabled=true")
+
+    assert (await what_a_refusal_must_keep(cluster)).keys() == before.keys()
+    await cluster.wait_for(RBLNClusterPolicy, "rbln-cluster-policy", lambda policy: policy.status)
+
+
+async def test_a_cluster_on_the_newer_api_is_refused_before_anything_changes(cluster, release):
+    await install_vendors_crd(cluster, newer=True)
+    await release.helm("install", NAME, VENDOR_CHART, "--set=validator.image.tag=v0.7.0")
+    before = await what_a_refusal_must_keep(cluster)
+
+    await release.deploy("upgrade", succeeds=False)
+
+    [(hook, refusal)] = release.hooks
+    assert hook == "preflight-install"
+    assert "0.7 API (RBLNClusterPolicy rbln-cluster-policy has deviceConfigM" in refusal.output
+    assert await what_a_refusal_must_keep(cluster) == before
+
+    # As Helm 4 may do on `helm install`, before any hook.
+    await cluster.install(RBLNClusterPolicy)
+    assert "0.7 API" in (await run(cluster.control_plane, COMMAND, "preflight", "install")).output

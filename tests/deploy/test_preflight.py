@@ -1,0 +1,67 @@
+"""What the hooks object to."""
+
+import json
+
+import pytest
+
+from rbln_controllers.rbln import lifecycle, names, simulation
+from rbln_controllers.rbln.upgrade import KEYS
+from rbln_operator import Key
+from rbln_operator.kinds import Node
+from tests.rbln.vendor import Vendor
+
+
+async def test_a_switch_may_change_nothing_that_a_driver_loads(
+    cluster, kubelets, registry, installation, monkeypatch
+):
+    async def objections(drivers):
+        monkeypatch.setenv("RELEASE_NAME", "ours")
+        monkeypatch.setenv("RELEASE_DRIVERS", json.dumps(drivers))
+        return " ".join(await lifecycle().objections(cluster))
+
+    await simulation.add_npu_node(kubelets, "a")
+    await simulation.add_npu_node(kubelets, "b", labels={"env": "canary"})
+    await cluster.create(simulation.policy_manifest(registry))
+    manifest = simulation.driver_manifest(registry, "3.0.0", resources={"limits": {"cpu": 1}})
+    driver, spec = await cluster.create(manifest), manifest["spec"]
+    assert await objections({"rbln-driver": spec | {"version": "3.1.0"}}) == ""
+    async with Vendor(cluster, installation.namespace) as vendor:
+        await vendor.serve(["a", "b"])
+
+    assert await objections({}) == ""  # an RBLNDriver that was applied by hand stays
+    await cluster.patch(
+        driver, {"metadata": {"annotations": {"meta.helm.sh/release-name": "ours"}}}
+    )
+    assert "remove the driver of RBLNDriver rbln-driver on a, b;" in await objections({})
+
+    harmless = {"resources": {"limits": {"cpu": "1000m"}}, "manager": {"version": "v0.3.1"}}
+    assert await objections({"rbln-driver": spec | harmless}) == ""
+    for change, words in (
+        ({"version": "3.1.0"}, "change the driver's image"),
+        ({"image": "mirror/rbln-driver"}, "change the driver's image"),
+        ({"env": [{"name": "A", "value": "1"}]}, "env or resources"),
+        ({"nodeSelector": {"env": "canary"}}, "remove the driver of RBLNDriver rbln-driver on a;"),
+    ):
+        assert words in await objections({"rbln-driver": spec | change})
+    canary = spec | {"nodeSelector": {"env": "canary"}}
+    assert "by canary on b;" in await objections({"rbln-driver": spec, "canary": canary})
+
+
+@pytest.mark.parametrize(
+    ("state", "labels", "auto_upgrade", "is_held"),
+    [
+        ("upgrade-done", {}, True, False),
+        ("upgrade-skipped", {}, True, False),
+        ("validation-required", {}, True, True),
+        ("upgrade-failed", {}, False, True),
+        ("upgrade-required", {}, True, True),
+        ("upgrade-required", {}, False, False),
+        ("upgrade-required", {KEYS.skip: "true"}, True, False),
+    ],
+)
+async def test_an_uninstall_waits_for_held_nodes_and_those_whose_turn_may_come(
+    state, labels, auto_upgrade, is_held
+):
+    notes = {names.UPGRADE_ENABLED: "true"} if auto_upgrade else {}
+    node = Node(Key("", "a"), labels={KEYS.state: state} | labels, annotations=notes)
+    assert await lifecycle().holds(None, [node]) == ({"a": state} if is_held else {})
