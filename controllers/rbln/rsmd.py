@@ -19,6 +19,7 @@ from .api.driver import DriverStatus
 from .driver.instance import Instance, driver_sets, every_instance, instances_of
 from .driver.manifests import VALIDATIONS, script
 from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
+from .driver.rollback import in_force, spec_in_force_changed
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
 from .stored import StoredPolicy, active_policy
@@ -118,7 +119,7 @@ class _Reconciler:
             Instance,
             self._reconcile,
             name="rsmd",
-            when=generation_changed,
+            when=spec_in_force_changed,
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
                 Watch(self._installation.daemon_sets, _concerned_with, after=_COALESCE_SECONDS),
@@ -130,7 +131,7 @@ class _Reconciler:
         if instance.terminating or instance.problem or active_policy(ctx.cache) is None:
             return
         try:
-            await self._keep(instance, ctx)
+            await self._keep(instance.replace(spec=in_force(instance)), ctx)
         except Conflict:
             raise
         except (KubeError, NameTaken) as error:

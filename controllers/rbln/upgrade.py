@@ -10,25 +10,22 @@ from rbln_operator.rollout import (
     CONDITION_TYPES,
     Accelerator,
     Input,
-    Keys,
     Revision,
     Settings,
     Survey,
     UpgradePolicy,
     upgrade_controller,
 )
-from rbln_operator.runtime import Cache, KeyedController, changed, generation_changed
+from rbln_operator.runtime import Cache, KeyedController, changed
 
 from . import driver, names, placement
 from .api import RBLNDriver
 from .installation import Installation
+from .keys import KEYS
 from .stored import StoredPolicy, active
 
-_CONVENTIONAL = Keys.with_prefix("rebellions.ai/npu-driver-upgrade")
-KEYS = evolve(
-    _CONVENTIONAL,
-    claims=evolve(_CONVENTIONAL.claims, cleared=("rebellions.ai/npu-pod-eviction-blocked",)),
-)
+__all__ = ["KEYS", "PAUSED", "Npu", "controllers"]
+
 PAUSED = "rebellions.ai/npu-driver-upgrade-paused"
 """On the policy, where GitOps would revert `paused` in the spec."""
 _RESOURCES = ("rebellions.ai/",)
@@ -59,7 +56,7 @@ class Npu(Accelerator):
         self.pods_by_node = installation.pods_by_node
         self.inputs = [
             Input(View(StoredPolicy), changed(_governing)),
-            Input(View(RBLNDriver), generation_changed),
+            Input(View(RBLNDriver), driver.spec_in_force_changed),
             Input(installation.daemon_sets, changed(_smd_version)),
         ]
 
@@ -104,7 +101,7 @@ class Npu(Accelerator):
         instance = daemon_set.labels.get(names.INSTANCE, "")
         if (owner := cache.get(RBLNDriver, instance)) is None:
             return f"RBLNDriver {instance}"
-        version = owner.spec.version
+        version = driver.in_force(owner).version
         if daemon_set.annotations.get(names.VERSION) != version:
             return f"RBLNDriver {instance} to put version {version} into {daemon_set.name}"
         # RSMD returns with the driver, from whatever template its DaemonSet has by then.
@@ -112,6 +109,9 @@ class Npu(Accelerator):
         if smd is None or _smd_version(smd) != version:
             return f"DaemonSet {instance}-smd to carry version {version}"
         return ""
+
+    def is_trusted(self, daemon_set: DaemonSet) -> bool:
+        return daemon_set.annotations.get(driver.RESTORED) == self.revision(daemon_set).digest
 
     def move(self, node: Node) -> Edit | None:
         destination = placement.pending(node)

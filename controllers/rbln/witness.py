@@ -25,13 +25,24 @@ class Verdict:
     """By node, each state that it entered."""
     driver_deletions: Counter[str] = Factory(Counter)
     evicted: list[str] = Factory(list)
+    versions: defaultdict[str, list[str]] = Factory(lambda: defaultdict(list))
+    """By node, the version of each driver pod that it has had, from the one found there."""
 
 
 def judge(happenings: Iterable[Happening], *, limit: int, namespace: str) -> Verdict:
     """While it records, nobody but the operator may cordon, uncordon or delete workloads."""
     court = _Court(limit, namespace)
-    for kind, event, obj in happenings:
-        (court.hear_node if kind == "Node" else court.hear_pod)(event, obj)
+    court.hear(happenings)
+    return court.verdict
+
+
+def judge_rollback(
+    happenings: Iterable[Happening], *, cost: int, namespace: str, good: str, bad: str
+) -> Verdict:
+    """As `judge`. Also, `bad` may reach only `cost` nodes, once, and all must end on `good`."""
+    court = _Court(cost, namespace)
+    court.hear(happenings)
+    court.check_rollback(good, bad)
     return court.verdict
 
 
@@ -42,7 +53,25 @@ class _Court:
         self._namespace = namespace
         self._nodes: dict[str, Manifest] = {}
         self._cordoned_by_people: set[str] = set()
+        self._disturbed: set[str] = set()
         self._pods: dict[str, Manifest] = {}
+
+    def hear(self, happenings: Iterable[Happening]) -> None:
+        for kind, event, obj in happenings:
+            (self.hear_node if kind == "Node" else self.hear_pod)(event, obj)
+
+    def check_rollback(self, good: str, bad: str) -> None:
+        versions, complain = self.verdict.versions, self.verdict.violations.append
+        reached = sorted(name for name in versions if bad in versions[name])
+        if not 0 < len(reached) <= self._limit:
+            complain(f"{bad} reached {len(reached)} nodes: {reached}")
+        for name, node in self._nodes.items():
+            if versions[name] != ([good, bad, good] if name in reached else [good]):
+                complain(f"{name} ran the drivers {versions[name]}")
+            if self._is_out(node) or _state(node) != "upgrade-done":
+                complain(f"{name} was left in {_state(node)}")
+            if name not in reached and name in self._disturbed:
+                complain(f"{name} was cordoned for nothing")
 
     def hear_node(self, event: str, node: Manifest) -> None:
         name, before = _name(node), self._nodes.pop(_name(node), None)
@@ -55,6 +84,7 @@ class _Court:
         elif _state(node) != _state(before):
             self.verdict.states[name].append(_state(node) or "")
         if before and _is_cordoned(before) and not _is_cordoned(node):
+            self._disturbed.add(name)
             self._check_uncordon(node)
 
         out = [name for name, node in self._nodes.items() if self._is_out(node)]
@@ -67,6 +97,8 @@ class _Court:
         before = self._pods.pop(uid, None)
         if event != "DELETED":
             self._pods[uid] = pod
+        if _component(pod) == "rbln-driver" and _node(pod) and not (before and _node(before)):
+            self.verdict.versions[_node(pod)].append(_version(pod))
         is_going = event == "DELETED" or _is_terminating(pod)
         if before and is_going and not _is_terminating(before) and _node(pod) in self._nodes:
             self._check_deletion(pod)
@@ -128,6 +160,11 @@ def _node(pod: Manifest) -> str:
 
 def _component(pod: Manifest) -> str | None:
     return _labels(pod).get("app.kubernetes.io/component")
+
+
+def _version(pod: Manifest) -> str:
+    image: str = pod["spec"]["containers"][0].get("image", "")
+    return image.rpartition(":")[2].partition("-")[0]
 
 
 def _is_terminating(pod: Manifest) -> bool:

@@ -123,6 +123,66 @@ class PoolStatus:
 
 
 @frozen(kw_only=True)
+class DriverInputs:
+    """The fields of a spec that a rollback restores, each as it stood there."""
+
+    registry: str
+    """The former `spec.registry`."""
+    image: str
+    """The former `spec.image`."""
+    version: str
+    """The former `spec.version`."""
+    image_pull_policy: PullPolicy
+    """The former `spec.imagePullPolicy`."""
+    image_pull_secrets: tuple[str, ...] = ()
+    """The former `spec.imagePullSecrets`. A rollback uses the present ones as well."""
+    resources: ResourceRequirements | None = None
+    """The former `spec.resources`."""
+    env: tuple[EnvVar, ...] = ()
+    """The former `spec.env`."""
+    manager: ManagerSpec = ManagerSpec()
+    smd: SmdSpec = SmdSpec()
+
+
+@frozen(kw_only=True)
+class Failure:
+    """Where and how a revision failed."""
+
+    node: str
+    """The node's name."""
+    step: str
+    """The upgrade state that the node failed in, or `soak`."""
+    reason: str
+    """What was noted on the node."""
+
+
+@frozen(kw_only=True)
+class Rejection:
+    """The spec's revision has failed, and the last good one is rendered in its place."""
+
+    version: str
+    """The version that failed."""
+    fingerprint: str
+    """Of what that revision loads. A spec that loads anything else is tried."""
+    failure: Failure
+    retrying: bool = False
+    """It will be tried again as soon as no node bears the old failure."""
+
+
+@frozen(kw_only=True)
+class Revisions:
+    """What `onFailure: Rollback` goes by. It is kept under any policy, to be there when needed."""
+
+    last_good: DriverInputs | None = None
+    """What a rollback returns to."""
+    on_trial: DriverInputs | None = None
+    """What is being rolled out, until every node runs it."""
+    rejected: Rejection | None = None
+    failed: tuple[str, ...] = ()
+    """The fingerprints of the last 16 revisions that failed on a node."""
+
+
+@frozen(kw_only=True)
 class DriverStatus:
     """Whether the drivers run. A rollout's progress is in the RBLNClusterPolicy's status."""
 
@@ -142,6 +202,7 @@ class DriverStatus:
     and SmdError is there for as long as RSMD's objects cannot be written."""
     warned_of: tuple[str, ...] = ()
     """The Ready reasons that have had their one Warning event for the present generation."""
+    revisions: Revisions | None = None
 
 
 class RBLNDriver(

@@ -17,6 +17,8 @@ from .revision import ALIASES, READY_DIR, READY_ENV, Revision, write_aliases
 
 CONTAINER = "rbln-driver-container"
 DIGEST = "rebellions.ai/last-applied-hash"
+RESTORED = "rebellions.ai/driver-restored-digest"
+"""On a DaemonSet during a rollback: the digest that it has returned to."""
 RDS_CONFIG = "rbln-driver-rds-bind-config"
 VALIDATIONS = host_path("run-rbln-validations", "/run/rbln/validations", "DirectoryOrCreate")
 
@@ -78,6 +80,8 @@ def daemon_set(
     revision: Revision,
     aliases: Mapping[str, str],
     installation: Installation,
+    *,
+    restored: bool = False,
 ) -> Manifest:
     digest, template_hash = revision.stamps(aliases)
     labels = {**pods.labels(names.DRIVER), POOL_OF_POD: pool.name, names.INSTANCE: driver.name}
@@ -88,6 +92,7 @@ def daemon_set(
         names.VERSION: driver.spec.version,
         PLATFORM: str(pool.platform),
         ALIASES: write_aliases(aliases),
+        **({RESTORED: digest} if restored else {}),
     }
     subscriptions = _subscriptions(pool, installation.openshift)
     return {

@@ -11,11 +11,12 @@ from rbln_operator.kube import Conflict, KubeError, find_condition
 from rbln_operator.runtime import Cache, Change, changed, generation_changed
 
 from .. import names
+from ..api.driver import DriverSpec, Failure
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
 from ..stored import StoredPolicy, active_policy
-from . import fleet, manifests, status
+from . import fleet, manifests, rollback, status, trial
 from .images import Finding, ImageChecks
 from .instance import Instance, driver_sets, every_instance, instances_of
 from .objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
@@ -37,7 +38,9 @@ class _Pass:
 
     ctx: Context
     instance: Instance
+    """With the spec to render, which during a rollback is not the user's."""
     policy: PolicySpec
+    restored: bool = False
     pools: list[PoolReport] = Factory(list)
     failures: list[Exception] = Factory(list)
 
@@ -55,6 +58,7 @@ class Reconciler:
         self._images = ImageChecks(installation.namespace)
         self._daemon_sets = DaemonSets(installation.daemon_sets)
         self._takeover = Takeover()
+        self._trial = trial.Trial(installation)
         self._backlog = Backlog(installation)
         self._waiting_since: dict[Key, float] = {}
 
@@ -67,13 +71,18 @@ class Reconciler:
             when=changed(_what_others_write),
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
-                Watch(Node, self._concerned_with, when=changed(routing_input), after=after),
+                Watch(Node, self._concerned_with, when=changed(_of_node), after=after),
                 Watch(installation.daemon_sets, instances_of, after=after),
-                Watch(installation.pods, _instance_of, when=_driver_came_or_went, after=after),
+                Watch(installation.pods, _instance_of, when=_driver_changed, after=after),
                 Watch(self._rds_config, every_instance),
                 *shared_watches(self._shared),
             ],
-            reads=[*fleet.INDEXES, installation.pods_by_node, self._pods_by_digest],
+            reads=[
+                *fleet.INDEXES,
+                installation.pods_by_node,
+                self._pods_by_digest,
+                *self._trial.indexes,
+            ],
             gone=self._forget,
         )
 
@@ -90,6 +99,7 @@ class Reconciler:
             return
         work = _Pass(ctx, instance, policy.spec)
         try:
+            await self._choose_revision(work)
             await apply_shared(ctx, *self._shared)
             await self._keep_rds_config(work)
             await self._keep_pools(work)
@@ -103,6 +113,15 @@ class Reconciler:
                 raise failure
 
     # Acting.
+
+    async def _choose_revision(self, work: _Pass) -> None:
+        stored = await self._trial.record(work.ctx, work.instance, work.policy.upgrades)
+        work.instance = stored.replace(spec=rollback.in_force(stored))
+        work.restored = rollback.rejection(stored) is not None
+        try:
+            await self._trial.take_request(work.ctx, stored)
+        except KubeError as error:  # which must not hold up a rollback
+            work.failures.append(error)
 
     async def _keep_rds_config(self, work: _Pass) -> None:
         ctx, rds, namespace = work.ctx, work.policy.rds, self._installation.namespace
@@ -182,7 +201,9 @@ class Reconciler:
         if existing and existing.terminating:
             return evolve(report, waiting="its former DaemonSet is still being deleted")
         aliases = read_aliases(existing.annotations) if existing else {}
-        manifest = manifests.daemon_set(instance, pool, revision, aliases, installation)
+        manifest = manifests.daemon_set(
+            instance, pool, revision, aliases, installation, restored=work.restored
+        )
         await self._daemon_sets.write(ctx, manifest, instance)
         return report
 
@@ -202,6 +223,7 @@ class Reconciler:
         for pool in fleet.wanted_pools(cache, name):
             blank = _blank_report(cache, work.instance, pool)
             pools.setdefault(blank.name, evolve(blank, waiting="it is being created"))
+        dead_end, old_failure = self._failures(work)
         return Snapshot(
             instance=work.instance,
             failure="; ".join(map(str, work.failures)),
@@ -213,6 +235,24 @@ class Reconciler:
             without_family=nodes(fleet.WITHOUT_FAMILY),
             tied=nodes(fleet.TIED),
             left_behind=0 if work.policy.upgrades.auto_upgrade else left_behind,
+            auto_upgrade=work.policy.upgrades.auto_upgrade,
+            dead_end=dead_end,
+            old_failure=old_failure,
+        )
+
+    def _failures(self, work: _Pass) -> tuple[Failure | None, Failure | None]:
+        cache = work.ctx.cache
+        stored = cache.get(Instance, work.instance.key) or work.instance
+
+        def failure(spec: DriverSpec) -> Failure | None:
+            return self._trial.evidence(cache, stored, rollback.inputs_of(spec)).failure
+
+        revisions = rollback.revisions_of(stored)
+        has_way_back = revisions.on_trial and revisions.last_good
+        is_last_resort = trial.rolls_back(work.policy.upgrades) and not has_way_back
+        return (
+            failure(work.instance.spec) if is_last_resort else None,
+            failure(stored.spec) if work.restored else None,
         )
 
     def _count_outdated(self, cache: Cache, owner: str, daemon_set: DaemonSet) -> int:
@@ -250,7 +290,11 @@ class Reconciler:
 def _what_others_write(instance: Instance) -> object:
     stored = instance.status
     smd_error = stored and find_condition(stored.conditions, status.SMD_ERROR)
-    return instance.generation, stored and stored.smd, smd_error
+    return instance.generation, stored and stored.smd, smd_error, trial.is_retry_requested(instance)
+
+
+def _of_node(node: Node) -> object:
+    return routing_input(node), trial.standing(node)
 
 
 def _blank_report(cache: Cache, instance: Instance, pool: Pool) -> PoolReport:
@@ -268,8 +312,10 @@ def _pool_and_digest(pod: Pod) -> Iterator[str]:
         yield from (f"{pool}/{c.env.get(names.DIGEST_VARIABLE)}" for c in pod.init_containers)
 
 
-def _driver_came_or_went(change: Change[Pod]) -> bool:
-    return len(change.objects) == 1 and fleet.is_driver(change.objects[0])
+def _driver_changed(change: Change[Pod]) -> bool:
+    """A driver pod came, went, or became or ceased to be Ready."""
+    old, new = change.old, change.new
+    return fleet.is_driver(change.objects[0]) and not (old and new and old.ready == new.ready)
 
 
 def _instance_of(pod: Pod, _: Cache) -> Iterable[Key]:

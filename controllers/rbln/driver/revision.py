@@ -44,9 +44,32 @@ class Stamps(NamedTuple):
     """Of all the inputs. A new one matters only to a node that is upgrading anyway."""
 
 
+class _Load(NamedTuple):
+    """What the driver loads."""
+
+    image: str
+    pull_policy: str
+    env: tuple[EnvVar, ...]
+    resources: ResourceRequirements
+
+    @staticmethod
+    def of(spec: DriverSpec, pool: Pool) -> "_Load":
+        binding = pods.literal_env(RBLN_RDS_BINDING="enabled" if pool.rds else None)
+        return _Load(
+            driver_image(spec, pool.platform),
+            pods.pull_policy(spec.version, spec.image_pull_policy),
+            own_env(*spec.env, *binding),
+            pods.with_default_requests(spec.resources),
+        )
+
+    @property
+    def digest(self) -> str:
+        return _hash(self.image, self.pull_policy, _env(self.env), _resources(self.resources))
+
+
 @frozen(kw_only=True)
 class Revision:
-    """The inputs of one pool's pods. `encode` and `decode` store it."""
+    """The inputs of one pool's pods."""
 
     image: str
     pull_policy: str
@@ -66,12 +89,8 @@ class Revision:
     @staticmethod
     def of(spec: DriverSpec, policy: PolicySpec, pool: Pool) -> "Revision":
         manager, eviction = spec.manager, policy.upgrades.eviction
-        binding = pods.literal_env(RBLN_RDS_BINDING="enabled" if pool.rds else None)
         return Revision(
-            image=driver_image(spec, pool.platform),
-            pull_policy=pods.pull_policy(spec.version, spec.image_pull_policy),
-            env=own_env(*spec.env, *binding),
-            resources=pods.with_default_requests(spec.resources),
+            **_Load.of(spec, pool)._asdict(),
             manager_image=pods.image_reference(manager.registry, manager.image, manager.version),
             manager_pull_policy=pods.pull_policy(manager.version, manager.image_pull_policy),
             manager_pull_secrets=manager.image_pull_secrets,
@@ -84,7 +103,7 @@ class Revision:
         )
 
     def stamps(self, aliases: Mapping[str, str] | None = None) -> Stamps:
-        digest = _hash(self.image, self.pull_policy, _env(self.env), _resources(self.resources))
+        digest = _Load(self.image, self.pull_policy, self.env, self.resources).digest
         template_hash = _hash(
             digest,
             [self.manager_image, self.manager_pull_policy, self.manager_pull_secrets],
@@ -92,6 +111,11 @@ class Revision:
             [self.force_eviction, self.delete_empty_dirs, self.device_class],
         )
         return Stamps(*((aliases or {}).get(ours, ours) for ours in (digest, template_hash)))
+
+
+def digest_of(spec: DriverSpec, pool: Pool) -> str:
+    """Our own digest, whatever alias a DaemonSet has for it."""
+    return _Load.of(spec, pool).digest
 
 
 def own_env(*env: EnvVar) -> tuple[EnvVar, ...]:

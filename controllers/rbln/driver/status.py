@@ -9,7 +9,9 @@ from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import EMPTY, Condition, find_condition, with_conditions
 
 from .. import names
-from ..api.driver import DriverStatus, PoolState, PoolStatus, SmdStatus
+from ..api.driver import DriverStatus, Failure, PoolState, PoolStatus, RBLNDriver, SmdStatus
+from ..keys import KEYS
+from . import rollback
 from .instance import ERROR, INVALID_SPEC, Instance
 
 READY = "AllDriverPoolsReady"
@@ -19,12 +21,16 @@ NO_IMAGE = "DriverImageNotFound"
 POOL_NOT_READY = "DriverPoolNotReady"
 SMD_NOT_READY = "SmdNotReady"
 TIE = "ConflictingNodeSelector"
+ROLLED_BACK = "RolledBack"
+NO_ROLLBACK = "CannotRollBack"
 
+SOAK = "soak"
+"""The step of a failure that came after the node's upgrade."""
 SMD_ERROR = "SmdError"
 """A condition that the RSMD reconciler keeps for as long as it fails."""
 MOST_NODES, _MOST_IMAGES, _MOST_POOLS, LONGEST_ERROR = 5, 3, 20, 1000
 
-_WARNED_ONCE = {INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY}
+_WARNED_ONCE = {INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY, NO_ROLLBACK}
 _WITHOUT_COUNTS = {NO_POLICY, INVALID_SPEC, ERROR}
 
 
@@ -68,6 +74,11 @@ class Snapshot:
     """A node that is the instance's to serve and has not been routed yet."""
     left_behind: int = 0
     """How many nodes run an older driver that no rollout will replace."""
+    auto_upgrade: bool = True
+    dead_end: Failure | None = None
+    """Under `onFailure: Rollback`, a failure of what is rendered, with nothing to return to."""
+    old_failure: Failure | None = None
+    """During a rollback, a failure of the rejected revision that a node still bears."""
 
 
 class Verdict(NamedTuple):
@@ -98,9 +109,13 @@ def judge(seen: Snapshot) -> Verdict:
     if failure := seen.failure or _smd_failure(stored, seen.instance.generation):
         return Verdict(ERROR, failure[:LONGEST_ERROR])
     missing = _missing_images(seen.pools)
+    unlabelled = ""
     if seen.without_family.total:
-        message = f"No usable {names.FAMILY} label on {seen.without_family}"
-        return Verdict(NO_FAMILY, ". ".join(filter(None, (message, missing))))
+        unlabelled = f"No usable {names.FAMILY} label on {seen.without_family}"
+    if verdict := _after_a_failure(seen):
+        return Verdict(verdict.reason, _sentences(verdict.message, unlabelled, missing))
+    if unlabelled:
+        return Verdict(NO_FAMILY, _sentences(unlabelled, missing))
     if missing:
         return Verdict(NO_IMAGE, missing)
     if verdict := _pools_not_ready(seen) or _smd_not_ready(seen) or _still_settling(seen, stored):
@@ -109,6 +124,43 @@ def judge(seen: Snapshot) -> Verdict:
         advice = "make one selector a superset of the others"
         return Verdict(TIE, f"nodeSelector ties with another RBLNDriver's on {seen.tied}; {advice}")
     return Verdict(READY, _all_is_well(seen))
+
+
+def why_rolled_back(instance: RBLNDriver) -> str:
+    """Empty unless it is."""
+    if (rejected := rollback.rejection(instance)) is None:
+        return ""
+    good = rollback.in_force(instance).version
+    settings = " with its former settings" if good == rejected.version else ""
+    return f"{_failed(rejected.version, rejected.failure)}. Rolled back to {good}{settings}"
+
+
+def _after_a_failure(seen: Snapshot) -> Verdict | None:
+    instance, why = seen.instance, why_rolled_back(seen.instance)
+    if seen.dead_end:
+        failed = _failed(rollback.in_force(instance).version, seen.dead_end)
+        has_good = rollback.revisions_of(instance).last_good is not None
+        lack = "It is itself the last good one" if has_good else "No version is known to be good"
+        retry = f"`kubectl annotate node {seen.dead_end.node} {KEYS.requested}=true`"
+        advice = f"{lack}, so the rollout stays halted. Change the spec, or retry with {retry}"
+        return Verdict(NO_ROLLBACK, _sentences(why, failed, advice))
+    if (rejected := rollback.rejection(instance)) is None:
+        return None
+    retry = f"`kubectl annotate rblndriver {instance.name} {KEYS.requested}=true`"
+    advice = f"Change the spec, or try it again with {retry}"
+    if rejected.retrying and seen.old_failure:
+        advice = f"The retry waits for the rollback to reach node {seen.old_failure.node}"
+    idle = "" if seen.auto_upgrade else "No node is moved, because autoUpgrade is off"
+    return Verdict(ROLLED_BACK, _sentences(why, advice, idle))
+
+
+def _failed(version: str, failure: Failure) -> str:
+    what = "failed its soak" if failure.step == SOAK else "failed"
+    return f"Version {version} {what} on node {failure.node}: {failure.reason}"
+
+
+def _sentences(*sentences: str) -> str:
+    return ". ".join(filter(None, sentences))
 
 
 def _smd_failure(stored: DriverStatus, generation: int) -> str:
