@@ -15,6 +15,7 @@ from ._discovery import Discovery, Endpoint
 from ._errors import Conflict, Expired, NotFound
 from ._feed import Feed, accept_header
 from ._frozen import Manifest
+from ._misuse import require_kind, require_object
 from ._resource import Key, R, Resource, Unstructured, as_key, key_of
 from ._transport import Transport
 from ._view import View, ViewLike, as_view
@@ -174,6 +175,7 @@ class Client:
 
         With `if_unchanged`, raises `Conflict` if the object changed since `obj` was read.
         """
+        require_object(obj)
         body = encode(patch, keep_nulls=True)
         if if_unchanged:
             version = _version_of(obj)
@@ -227,6 +229,7 @@ class Client:
 
         Raises `Conflict` if the name now has another UID, or if `if_unchanged` does not hold.
         """
+        require_object(obj)
         preconditions = {
             "uid": obj.uid or None,
             "resourceVersion": _version_of(obj) if if_unchanged else None,
@@ -276,6 +279,7 @@ class Client:
         return Feed(self._transport, self._discovery, view)
 
     async def _endpoint(self, kind: type[Resource]) -> Endpoint:
+        require_kind(kind)
         return await self._discovery.endpoint(kind.api_version, kind.kind)
 
     async def _store(
@@ -334,6 +338,7 @@ class Client:
 
 
 def kind_and_manifest(obj: Resource | Manifest) -> tuple[type[Resource], dict[str, Any]]:
+    require_object(obj)
     if isinstance(obj, Resource):
         return type(obj), obj.to_manifest()
     if missing := [name for name in ("apiVersion", "kind", "metadata") if name not in obj]:

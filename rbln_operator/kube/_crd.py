@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import attrs
 
 from ._codec import REQUIRED, Field, camel_case, encode, fields_of, is_blank, per_class
+from ._misuse import require_kind
 from ._resource import Resource, group_of, own_fields
 from ._schema import Rule, Schema
 
@@ -38,6 +39,7 @@ def crd_for(kind: type[Resource]) -> dict[str, Any]:
     make the schema. A field without a default is required; a `status` field gets the
     status subresource.
     """
+    require_kind(kind)
     group, _, version = kind.api_version.rpartition("/")
     if "." not in group:
         raise TypeError(f"the api_version of {kind.__name__} needs a domain, as in example.com/v1")

@@ -5,7 +5,8 @@ from typing import Generic, TypeAlias
 from attrs import field, frozen
 
 from ._frozen import EMPTY, Manifest
-from ._resource import R, Resource
+from ._misuse import require_kind
+from ._resource import R
 from ._selectors import Selector, fields_match, parse_fields
 
 
@@ -23,12 +24,7 @@ class View(Generic[R]):
     fields: str = field(default="", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        is_resource = isinstance(self.kind, type) and issubclass(self.kind, Resource)
-        if not (is_resource and hasattr(self.kind, "api_version")):
-            raise TypeError(
-                f"{self.kind!r} is no kind; declare one as "
-                '`class Name(Resource, api_version="group/v1")`'
-            )
+        require_kind(self.kind)
         Selector.parse(self.labels)
         parse_fields(self.fields)
 

@@ -2,8 +2,9 @@
 
 from ._cache import Cache
 from ._context import Context
-from ._controller import Controller, KeyedController, Requeue, Scrape, Watch, owners
+from ._controller import Controller, KeyedController, Requeue, Scrape, Watch, owners, with_finalizer
 from ._dependents import Dependents
+from ._draft import Draft
 from ._election import Election
 from ._errors import LeadershipLost, ManagerError, NotWatched, TerminalError
 from ._events import Recorder
@@ -33,6 +34,7 @@ __all__ = [
     "Context",
     "Controller",
     "Dependents",
+    "Draft",
     "Election",
     "Exporter",
     "Index",
@@ -62,4 +64,5 @@ __all__ = [
     "run_until_signalled",
     "snapshot",
     "version_changed",
+    "with_finalizer",
 ]

@@ -13,6 +13,7 @@ from ..kube._resource import R, key_of
 from ..telemetry import Logger, Metrics, get_logger
 from ._cache import Cache, Informers
 from ._events import Recorder
+from ._misuse import require_each
 from ._queue import WorkQueue
 from ._store import Store
 from ._tasks import Tasks
@@ -20,6 +21,12 @@ from ._tasks import Tasks
 
 class Context:
     """Read from `cache`; write through `client`, `apply` and `set_status`."""
+
+    cache: Cache
+    client: Client
+    events: Recorder
+    metrics: Metrics
+    log: Logger
 
     def __init__(
         self,
@@ -36,7 +43,7 @@ class Context:
         self.client = client
         self.events = events
         self.metrics = metrics
-        self.log: Logger = get_logger(f"controllers.{name}")
+        self.log = get_logger(f"controllers.{name}")
         self._name = name
         self._informers = informers
         self._queue = queue
@@ -68,7 +75,7 @@ class Context:
     async def set_status(self, obj: R, status: object) -> R:
         """Write `status` if it differs from the object's. Raises `Conflict` if `obj` is stale."""
         if not hasattr(obj, "status"):
-            raise TypeError(f"{type(obj).__name__} declares no `status` field")
+            raise TypeError(f"{type(obj).__name__} declares no `status` field; add one to it")
         if patch := merge_patch(encode(obj.status) or {}, encode(status)):
             body = {"status": patch}
             return await self.client.patch(obj, body, subresource="status", if_unchanged=True)
@@ -76,6 +83,7 @@ class Context:
 
     def enqueue(self, key: Key, *, after: float = 0) -> None:
         """Have this controller reconcile `key`."""
+        require_each([key], Key, "pass `obj.key`, or Key(namespace, name)")
         self._queue.add(key, after=after)
 
     def start_task(self, work: Coroutine[Any, Any, object]) -> None:

@@ -7,10 +7,12 @@ from attrs import field, frozen
 from prometheus_client import Metric
 
 from ..kube import Key, Resource
+from ..kube._misuse import require_frozen
 from ..kube._resource import R
 from ..kube._view import ViewLike, as_view
 from ._cache import Cache
 from ._context import Context
+from ._misuse import require_async, require_each, require_lists
 from ._predicates import Predicate
 from ._queue import Backoff
 from ._store import Index
@@ -30,6 +32,8 @@ class Requeue:
 
 
 class Scrape(NamedTuple):
+    """What a controller's `collect` is given."""
+
     cache: Cache
     leading: bool
     """False on a standby, and until the cache is synced."""
@@ -73,6 +77,35 @@ class Watch(Generic[R]):
     """Read the view as empty while its CRD is absent, instead of waiting for it."""
 
 
+def with_finalizer(
+    name: str,
+    reconcile: Callable[[R, Context], Outcome],
+    cleanup: Callable[[R, Context], Outcome],
+) -> Callable[[R, Context], Outcome]:
+    """A reconciler that keeps a deleted object until `cleanup(obj, ctx)` has returned None.
+
+    The finalizer `name` is in place before `reconcile` first sees the object. `cleanup` may run
+    more than once. Owned objects need none of this: Kubernetes deletes them with their owner.
+    """
+    if "/" not in name:
+        raise ValueError(f"a finalizer's name needs a domain; write it as example.com/{name}")
+    require_async(reconcile, "obj", "ctx")
+    require_async(cleanup, "obj", "ctx")
+
+    async def guarded(obj: R, ctx: Context) -> Requeue | None:
+        if not obj.terminating:
+            held = await ctx.client.add_finalizer(obj, name)
+            # After a conflict it was read again, and may have been deleted meanwhile.
+            return await reconcile(held, ctx) if held and not held.terminating else None
+        if name not in obj.finalizers:
+            return None
+        if (again := await cleanup(obj, ctx)) is None:
+            await ctx.client.remove_finalizer(obj, name)
+        return again
+
+    return guarded
+
+
 class KeyedController:
     """Calls `reconcile(key, ctx)` for each key that its watches name.
 
@@ -98,6 +131,11 @@ class KeyedController:
         backoff: Backoff | None = None,
         collect: Collect | None = None,
     ) -> None:
+        require_each([name], str, "a KeyedController takes a name first, and a Controller a kind")
+        require_async(reconcile, "key", "ctx")
+        require_lists(watches=watches, reads=reads, start_with=start_with)
+        require_each(watches, Watch, "write `watches=[Watch(kind, keys)]`, or use `owns`")
+        require_each(start_with, Key, "write `start_with=[Key(namespace, name)]`")
         if not (watches or start_with):
             raise ValueError(f"nothing would ever run controller {name!r}; give it `watches`")
         if workers < 1:
@@ -112,6 +150,8 @@ class KeyedController:
         self._timeout = timeout
         self._backoff = backoff
         self._collect = collect
+        for view in (*self._reads, *(as_view(watch.view) for watch in watches)):
+            require_frozen(view.kind)
 
 
 class Controller(KeyedController):
@@ -140,6 +180,10 @@ class Controller(KeyedController):
         collect: Collect | None = None,
     ) -> None:
         subject = as_view(view)
+        require_async(reconcile, "obj", "ctx")
+        if gone is not None:
+            require_async(gone, "key", "ctx")
+        require_lists(owns=owns, watches=watches)
 
         async def reconcile_key(key: Key, ctx: Context) -> Requeue | None:
             if (obj := ctx.cache._informers[subject].store.objects.get(key)) is not None:

@@ -23,6 +23,7 @@ from ._election import Election, Elector
 from ._errors import LeadershipLost, ManagerError
 from ._events import Recorder
 from ._exporting import Exporter, ManagerCollector, measure_lag
+from ._misuse import require_each
 from ._queue import WorkQueue
 from ._runner import Runner, declare
 from ._tasks import Tasks
@@ -63,6 +64,7 @@ class Manager:
         stop_timeout: float = 30,
         random: Random | None = None,
     ) -> None:
+        require_each(controllers, KeyedController, "pass each `Controller(kind, reconcile)` singly")
         for taken, uses in Counter(controller.name for controller in controllers).items():
             if uses > 1:
                 raise ValueError(f"two controllers are named {taken!r}; give one another `name`")

@@ -2,8 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+import shutil
+import subprocess
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from ..kube import (
@@ -23,32 +26,57 @@ from ..kube._view import ViewLike
 from ..runtime import Index, KeyedController, Manager
 from ..runtime._mirror import PATIENCE, Mirror, mirror
 from ._control_plane import ControlPlane
+from ._errors import ClusterError
 from ._history import History, history
+from ._sweep import Creations
 
 _Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 
 
 class Cluster(Client):
-    """An administrator's `Client` that can also wait, and run controllers."""
+    """An administrator's `Client` that can also wait, and run controllers.
 
-    def __init__(self, control_plane: ControlPlane) -> None:
-        super().__init__(load_connection(control_plane.kubeconfig), field_manager="test")
-        self.control_plane = control_plane
+    `source` is a running control plane, or the kubeconfig of a disposable cluster.
+    """
+
+    def __init__(self, source: ControlPlane | Path) -> None:
+        self._local = source if isinstance(source, ControlPlane) else None
+        self._kubeconfig = source.kubeconfig if isinstance(source, ControlPlane) else Path(source)
+        super().__init__(load_connection(self._kubeconfig), field_manager="test")
+        self._creations = None if self._local else Creations()
+        if self._creations:
+            self._creations.follow(self)
+
+    @property
+    def control_plane(self) -> ControlPlane:
+        """Raises `ClusterError` on a disposable cluster."""
+        if self._local is None:
+            raise ClusterError(
+                f"the cluster in {self._kubeconfig} is not a local control plane; "
+                "run this test on Linux, without naming a cluster"
+            )
+        return self._local
 
     async def kubectl(self, *args: str | os.PathLike[str], stdin: str | None = None) -> str:
         """What the real kubectl prints. Raises `ClusterError` if it fails."""
-        return await asyncio.to_thread(self.control_plane.kubectl, *args, input=stdin)
+        if self._local:
+            return await asyncio.to_thread(self._local.kubectl, *args, input=stdin)
+        return await asyncio.to_thread(_kubectl_on_path, self._kubeconfig, args, stdin or "")
 
     async def install(self, *kinds: type[Resource]) -> None:
-        """Apply the CRDs of these classes, and wait until they are served and garbage-collected."""
+        """Apply the CRDs of these classes, and wait until they are served and garbage-collected.
+
+        A disposable cluster's garbage collector may take another 30 seconds to notice them.
+        """
+        definitions = [crd_for(kind) for kind in kinds]
         absent = [kind for kind in kinds if await self.get(_Crd, crd_name(kind)) is None]
-        for kind in kinds:
-            await self.apply(crd_for(kind))
+        for definition in definitions:
+            await self.apply(definition)
         for kind in absent:
             await self.wait_for(_Crd, crd_name(kind), _is_established)
             await self._wait_for_discovery(kind)
-        if absent:
-            await asyncio.to_thread(self.control_plane.restart_controller_manager)
+        if absent and self._local:
+            await asyncio.to_thread(self._local.restart_controller_manager)
 
     async def _wait_for_discovery(self, kind: type[Resource]) -> None:
         """It follows the CRD's status by a moment, and cannot be watched."""
@@ -104,13 +132,20 @@ class Cluster(Client):
     async def running(
         self, *controllers: KeyedController, **options: Any
     ) -> AsyncIterator[Manager]:
-        """Run controllers during the block, as the user `operator`. The options are `Manager`'s.
+        """Run controllers during the block, locally as the user `operator`.
 
-        The block starts once the cache is synced, and is interrupted if the manager fails.
+        The options are `Manager`'s. The block starts once the cache is synced, and is interrupted
+        if the manager fails.
         """
-        if "connection" not in options:
-            options["connection"] = load_connection(self.control_plane.kubeconfig_for("operator"))
-        async with running(Manager(*controllers, **options)) as manager:
+        # Even for `connection=None`, which to a manager means the default kubeconfig.
+        if options.get("connection") is None:
+            own = self._local.kubeconfig_for("operator") if self._local else self._kubeconfig
+            options["connection"] = load_connection(own)
+        manager = Manager(*controllers, **options)
+        if self._creations:
+            for client in manager._clients:
+                self._creations.follow(client)
+        async with running(manager):
             yield manager
 
 
@@ -129,6 +164,21 @@ async def running(manager: Manager) -> AsyncIterator[Manager]:
         # A test's own assertion should not come out wrapped in a group.
         first = failures.exceptions[0]
         raise first from first.__cause__
+
+
+def _kubectl_on_path(kubeconfig: Path, args: Sequence[str | os.PathLike[str]], stdin: str) -> str:
+    if not (program := shutil.which("kubectl")):
+        raise ClusterError("there is no kubectl on PATH; install it")
+    done = subprocess.run(
+        [program, f"--kubeconfig={kubeconfig}", *args],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        raise ClusterError(f"kubectl {' '.join(map(str, args))} failed: {done.stderr.strip()}")
+    return done.stdout
 
 
 def _only(kind: type[R], key: Key) -> View[R]:

@@ -1,13 +1,16 @@
-"""Removes what one test left on a shared control plane."""
+"""Removes what one test left on a shared cluster."""
 
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from urllib.parse import quote
 
 import orjson
 
-from ..kube import Client, NotFound
+from ..kube import Client, Key, Manifest, NotFound, UnknownKind, metadata_of
+from ..kube._client import Hooks
+from ..kube._resource import key_of
 from ._audit import AuditRecord
 
 # Slow to delete, and harmless to the next test.
@@ -33,6 +36,54 @@ async def sweep(client: Client, requests: Iterable[AuditRecord]) -> None:
     for prefix, plural in _DEPENDENTS:
         while left := await _paths(client, prefix, plural):
             await _remove(client, left)
+
+
+class Creations:
+    """What some clients created, on a cluster that has no audit log to ask.
+
+    Others live there too, so what the clients only changed is left alone.
+    """
+
+    def __init__(self) -> None:
+        self._objects: list[tuple[str, str, Key]] = []
+
+    def follow(self, client: Client) -> None:
+        client._hooks = hooks = _Noting(client._hooks, self._objects)
+        client._transport._on_response = hooks.answered
+
+    async def remove(self, client: Client) -> None:
+        paths = []
+        for api_version, kind, key in dict.fromkeys(self._objects):
+            with suppress(UnknownKind):  # its CRD has gone, and so has the object
+                endpoint = await client._endpoint(metadata_of(api_version, kind))
+                if endpoint.plural not in _KEPT:
+                    paths.append(endpoint.item(key))
+        await _remove(client, paths)
+
+
+# A task awaits one request at a time, so this is the status of the write that it reports next.
+_last_status: ContextVar[str] = ContextVar("last_status", default="")
+
+
+class _Noting(Hooks):
+    def __init__(self, inner: Hooks, created: list[tuple[str, str, Key]]) -> None:
+        self._inner = inner
+        self._created = created
+
+    def before_write(self) -> None:
+        self._inner.before_write()
+
+    def answered(self, method: str, code: str) -> None:
+        _last_status.set(code)
+        self._inner.answered(method, code)
+
+    def stored(self, raw: Manifest) -> None:
+        if _last_status.get() == "201":
+            self._created.append((raw["apiVersion"], raw["kind"], key_of(raw)))
+        self._inner.stored(raw)
+
+    def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
+        self._inner.removed(api_version, kind, key, uid)
 
 
 def _path_of(request: AuditRecord) -> str:
