@@ -1,42 +1,14 @@
 """A built wheel, installed outside the checkout, driven by nothing but kubectl."""
 
 import json
-import shutil
 import subprocess
-import sys
-import sysconfig
-import venv
 from pathlib import Path
-
-import pytest
 
 from e2e.harness import LEASE, Lease
 from rbln_controllers.rbln import simulation
 from tests.rbln.fleet import NEW, OLD
 
 ROOT = Path(__file__).parent.parent
-SOURCES = ("rbln_operator", "controllers", "pyproject.toml", "README.md", "LICENSE")
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The `bin` of a new environment. It borrows our dependencies, and so needs no network."""
-    folder = tmp_path_factory.mktemp("installed")
-    for name in SOURCES:
-        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
-        (folder / "source").mkdir(exist_ok=True)
-        copy(ROOT / name, folder / "source" / name)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder]
-    subprocess.run([*build, folder / "source"], check=True, capture_output=True)
-    shutil.rmtree(folder / "source")
-
-    venv.create(folder / "venv")
-    python = folder / "venv/bin/python"
-    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-deps"]
-    subprocess.run([*pip, *folder.glob("*.whl")], check=True, capture_output=True)
-    [site] = folder.glob("venv/lib/*/site-packages")
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "venv/bin"
 
 
 def test_the_wheel_holds_every_source_file(installed):
