@@ -9,7 +9,7 @@ import pytest
 
 from rbln_controllers.maintenance.api import NodeMaintenance
 from rbln_controllers.rbln.witness import judge
-from rbln_operator.kinds import Node, Pod
+from rbln_operator.kinds import ConfigMap, Node, Pod
 from rbln_operator.testing import ClusterError
 from tests.maintenance.desk import config_manifest, desk_on, filters, request_manifest
 from tests.rbln.fleet import NAMESPACE, NEW, fleet_on
@@ -176,7 +176,7 @@ async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_
             waiting = (r for r in desk.seen.all(NodeMaintenance) if r.name not in served)
             return [r for r in waiting if getattr(desk.condition(r.name), "status", "") == "True"]
 
-        async with cluster.history(Node, Pod, NodeMaintenance) as history:
+        async with cluster.history(Node, Pod, ConfigMap, NodeMaintenance) as history:
             until_the_first_kill = desk.kubelets.never_ready(image=NEW)
             await fleet.set_version(NEW)
             await fleet.until(lambda: any(fleet.node(n).unschedulable for n in fleet.names))
@@ -199,7 +199,7 @@ async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_
             happenings = await history.so_far()
 
     assert "SchedulingDisabled" not in await cluster.kubectl("get", "nodes")
-    of_nodes_and_pods = [each for each in happenings if each.kind != "NodeMaintenance"]
+    of_nodes_and_pods = [each for each in happenings if each.kind in ("Node", "Pod")]
     verdict = judge(of_nodes_and_pods, limit=8, namespace=NAMESPACE)
     assert verdict.violations == []
     assert verdict.driver_deletions == Counter(fleet.names)
@@ -209,12 +209,13 @@ async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_
 
 
 def check_limits(happenings, npus, *, requests, out, upgrades, npus_out):
-    """Replays the API server's record. Each `maxUnavailable` binds those whom it admits."""
+    """Replays the API server's record. Each `maxUnavailable` binds when its side takes a slot."""
     held, upgrading, cordoned, ready, peaks = set(), set(), set(), {}, Counter()
+    versions, known_slots = {}, set()
     for kind, event, obj in happenings:
         metadata, name = obj["metadata"], obj["metadata"]["name"]
         if kind == "Node":
-            before, was_held, was_upgrading = held | upgrading | cordoned, set(held), set(upgrading)
+            versions[name] = metadata["resourceVersion"]
             holders = metadata.get("annotations", {}).get("rbln-operator/held-by", "")
             assert holders.count("maintenance:") <= 1
             for nodes, belongs in (
@@ -223,10 +224,17 @@ def check_limits(happenings, npus, *, requests, out, upgrades, npus_out):
                 (cordoned, obj["spec"].get("unschedulable")),
             ):
                 (nodes.add if belongs else nodes.discard)(name)
-            if held - was_held:
-                assert len(before | {name}) <= out
-            if upgrading - was_upgrading:
-                assert len((before | {name}) & set(npus)) <= npus_out
+        elif name == "rbln-operator-slots":
+            slots = set(obj.get("data", {}).values())
+            # A slot for a version that the node has left behind admits nobody.
+            usable = [s for s in map(json.loads, slots) if versions[s["node"]] == s["version"]]
+            new = [slot for slot in map(json.loads, slots - known_slots) if slot in usable]
+            taken = held | upgrading | cordoned | {slot["node"] for slot in usable}
+            if any(slot["holder"] == "maintenance" for slot in new):
+                assert len(taken) <= out
+            if any(slot["holder"] == "driver-upgrade" for slot in new):
+                assert len(taken & set(npus)) <= npus_out
+            known_slots = slots
         elif kind == "NodeMaintenance":
             ready.pop(name, None)
             conditions = obj.get("status", {}).get("conditions", ())

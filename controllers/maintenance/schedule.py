@@ -102,7 +102,9 @@ def schedule(
     def limit_on(node: Node) -> tuple[str, Collection[str]] | None:
         if len(busy) >= most_busy:
             return f"maxParallelOperations allows {most_busy} node(s) in maintenance", busy
-        if most_out is not None and node.name not in out and len(out) >= most_out:
+        # A slot alone does not make a node free of charge: it may never be used.
+        others_out = len(out) - (node.name in out)
+        if most_out is not None and not site.is_unavailable(node) and others_out >= most_out:
             return f"maxUnavailable allows {most_out} node(s) out of service", out
         if len(kept) >= MOST_SLOTS:
             return f"at most {MOST_SLOTS} nodes can be in maintenance or upgrading", out

@@ -16,8 +16,8 @@ from rbln_controllers.rbln.upgrade import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition
-from rbln_operator.nodes import Cordon, Edit
-from rbln_operator.rollout import UpgradePolicy, _admission
+from rbln_operator.nodes import Cordon, Edit, Slot
+from rbln_operator.rollout import UpgradePolicy, _admission, _gates
 from tests.maintenance.desk import SITE
 
 EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
@@ -118,6 +118,12 @@ def test_a_request_that_is_over_budget_does_not_starve_one_whose_node_is_down_al
     assert world.run() == ["n04"]
 
 
+def test_a_node_that_an_upgrade_has_only_reserved_is_not_free_of_charge():
+    world = asked_for_all(1, max_unavailable=0)
+    world.slots = (Slot.reserve("driver-upgrade", world.nodes["n00"], EPOCH),)
+    assert world.run() == []
+
+
 def test_only_a_node_in_mid_upgrade_has_to_wait():
     states = ["upgrade-failed", "upgrade-skipped", "upgrade-required", "upgrade-done"]
     states += ["cordon-required", "pod-restart-required", "uncordon-required"]
@@ -204,9 +210,17 @@ def test_no_limit_is_passed_beside_an_upgrade_with_stale_caches_and_late_or_lost
 
     def plan_upgrades(nodes):
         holding = [node for node in nodes.values() if KEYS.holds_slot(node)]
-        fleet = _admission.Fleet(node=nodes.get, holding=holding, down=(), managed=len(nodes))
-        free = [node for node in nodes.values() if node not in holding and not holds_on(node)]
-        free = random.sample(free, min(len(free), 2))
+        fleet = _admission.Fleet(
+            node=nodes.get,
+            lineage=None,  # only gates ask for it, and the policy has none
+            load=lambda _: 0,
+            still_waits=lambda node: not holds_on(node),
+            holding=holding,
+            down=(),
+            canaries=(),
+            managed=len(nodes),
+        )
+        free = [_gates.Candidate(name) for name in random.sample(list(nodes), 2)]
         outcome = _admission.admit(world.slots, fleet, free, policy, KEYS, EPOCH)
         world.slots = outcome.slots
         return [(node, Edit(labels={KEYS.state: "cordon-required"})) for node in outcome.starting]
