@@ -1,6 +1,7 @@
 """The chart from `helm install` to `helm uninstall`, with the operator under its own RBAC."""
 
 import pytest
+import yaml
 
 from e2e.harness import COMMAND
 from e2e.release import ACCOUNT, NAME, release_on, run
@@ -58,9 +59,13 @@ async def test_every_sample_becomes_ready_with_no_request_refused(
     async def upgrade(name, *flags):
         await release.deploy("upgrade", "--no-hooks", "-f", sample(name), *flags)
 
-    async def put(verb, name):
-        text = sample(name).read_text().replace("repo.rebellions.ai", registry.host)
-        await cluster.kubectl(verb, "-f-", stdin=text)
+    def manifest(name):
+        return yaml.safe_load(sample(name).read_text().replace("repo.rebellions.ai", registry.host))
+
+    async def set_policy(name):
+        """`kubectl replace` would race with the operator's writes to the status."""
+        whole_spec = {"op": "replace", "path": "/spec", "value": manifest(name)["spec"]}
+        await cluster.patch(fleet.policy, [whole_spec], style="json")
 
     for kind in KINDS:
         await withdraw(cluster, crd_for(kind)["metadata"]["name"])
@@ -98,10 +103,10 @@ async def test_every_sample_becomes_ready_with_no_request_refused(
         await cluster.wait_for(role, Key(NAMESPACE, "rbln-driver"))
 
         await cluster.kubectl("delete", "rblndrivers", "--all")
-        await put("replace", "policy-sandbox.yaml")
+        await set_policy("policy-sandbox.yaml")
         await until_ready(fleet, FOR_MACHINES)
-        await put("replace", "policy-container.yaml")
-        await put("create", "driver.yaml")
+        await set_policy("policy-container.yaml")
+        await cluster.create(manifest("driver.yaml"))
         await until_ready(fleet, with_plugin, {"rbln-driver"})
         await fleet.until_on("3.5.1", "atom", "canary", "rebel")
 
