@@ -136,7 +136,7 @@ def check_traces(collector, first, second, killed_at):
     steps = collector.children(root)
     assert attributes_of(root)["outcome"] == "done"
     assert root.parent_span_id == b""
-    assert [step.name for step in steps] == list(IN_FLIGHT)
+    assert [step.name for step in steps] == [s for s in KEYS.states if s in IN_FLIGHT]
     starts = [step.start_time_unix_nano for step in steps]
     ends = [step.end_time_unix_nano for step in steps]
     assert [root.start_time_unix_nano, *ends] == [*starts, root.end_time_unix_nano]

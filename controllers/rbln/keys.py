@@ -7,5 +7,6 @@ from rbln_operator.rollout import Keys
 _CONVENTIONAL = Keys.with_prefix("rebellions.ai/npu-driver-upgrade")
 KEYS = evolve(
     _CONVENTIONAL,
+    holder="driver-upgrade",
     claims=evolve(_CONVENTIONAL.claims, cleared=("rebellions.ai/npu-pod-eviction-blocked",)),
 )

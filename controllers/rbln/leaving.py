@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from rbln_operator import Client
 from rbln_operator.kinds import Node
 from rbln_operator.nodes import Cordon, Edit
-from rbln_operator.rollout import HOLDER, State
+from rbln_operator.rollout import State
 
 from ..lifecycle import Lifecycle
 from . import names, placement, switch
@@ -65,7 +65,7 @@ class RblnLifecycle(Lifecycle):
         ]
         labels = [KEYS.state, names.NPU_PRESENT, names.OWNER, names.POOL, *deployed]
         notes = _NOTES if names.POOL in selected else (*_NOTES, PLATFORM)
-        return leave(HOLDER).edit | Edit(
+        return leave(KEYS.holder).edit | Edit(
             labels=dict.fromkeys(labels), annotations=dict.fromkeys(notes)
         )
 

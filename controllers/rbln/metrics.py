@@ -7,12 +7,11 @@ from prometheus_client import Metric
 
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Conditions, find_condition
-from rbln_operator.rollout import State
 from rbln_operator.runtime import Cache, Exporter, KeyedController, Scrape
 from rbln_operator.telemetry import gauges
 
 from . import names
-from .driver import fleet
+from .driver import fleet, rollback
 from .driver.instance import INVALID_SPEC, Instance, driver_sets, living
 from .driver.routing import in_scope
 from .installation import Installation
@@ -52,6 +51,7 @@ class _Gauges:
         if scrape.leading:
             yield from _of_workloads(policy)
             yield from self._of_drivers(cache)
+            yield _of_rollbacks(living(cache))
             yield from _of_upgrade(policy, nodes)
 
     def _of_drivers(self, cache: Cache) -> Iterator[Metric]:
@@ -79,6 +79,17 @@ class _Gauges:
         )
 
 
+def _of_rollbacks(drivers: list[Instance]) -> Metric:
+    values = {}
+    for driver in drivers:
+        rejected, why = rollback.rejection(driver), ("", "", "")
+        if rejected:
+            why = rejected.version, rejected.failure.node, rejected.failure.step
+        values[driver.name, *why] = int(rejected is not None)
+    text, labels = "1 while it is rolled back", ("driver", "version", "node", "step")
+    return gauges("rbln_operator_driver_rolled_back", text, values, *labels)
+
+
 def _of_workloads(policy: StoredPolicy | None) -> Iterator[Metric]:
     workloads = policy.status.workloads if policy else ()
     counts = {each.type: each.node_count for each in workloads}
@@ -91,7 +102,7 @@ def _of_workloads(policy: StoredPolicy | None) -> Iterator[Metric]:
 def _of_upgrade(policy: StoredPolicy | None, nodes: list[Node]) -> Iterator[Metric]:
     if policy and policy.spec and policy.spec.upgrades.auto_upgrade:
         found = Counter(map(KEYS.state_of, nodes))
-        counts = {state: found[state] for state in State}
+        counts = {state: found[state] for state in KEYS.states}
         yield gauges(
             "rbln_operator_driver_upgrade_nodes", "Managed nodes in each state", counts, "state"
         )

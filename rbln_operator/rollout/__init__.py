@@ -5,19 +5,19 @@ from ._engine import upgrade_controller
 from ._facts import Revision
 from ._inspect import Inspection, Inspector, Standing
 from ._plan import Forecast, Plan, plan
-from ._policy import Canary, PodDeletion, UpgradePolicy, WaitForCompletion
+from ._policy import Canary, Drain, PodDeletion, RebootPolicy, UpgradePolicy, WaitForCompletion
 from ._progress import Progress
 from ._report import CONDITION_TYPES, Survey
-from ._states import HOLDER, Keys, State
+from ._states import Keys, RebootKeys, State
 from ._steps import Awaiting
 from ._windows import Window
 
 __all__ = [
     "CONDITION_TYPES",
-    "HOLDER",
     "Accelerator",
     "Awaiting",
     "Canary",
+    "Drain",
     "Forecast",
     "Input",
     "Inspection",
@@ -26,6 +26,8 @@ __all__ = [
     "Plan",
     "PodDeletion",
     "Progress",
+    "RebootKeys",
+    "RebootPolicy",
     "Revision",
     "Settings",
     "Standing",

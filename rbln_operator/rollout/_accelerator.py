@@ -2,22 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from attrs import evolve
+
 from ..kinds import DaemonSet, Node, Pod
-from ..kube import View
+from ..kube import View, with_conditions
 from ..nodes import Devices, Edit, Workload
-from ..runtime import Cache, Context, Index, Requeue
+from ..runtime import Cache, Context, Index, Requeue, generation_changed
 from ..runtime._predicates import Predicate
 from ._facts import Revision
-from ._policy import UpgradePolicy
-from ._report import Survey
+from ._policy import RebootPolicy, UpgradePolicy
+from ._report import CONDITION_TYPES, Survey
 from ._states import Keys
+
+_REPORTED = ("driver_upgrade", "conditions")
 
 
 class Settings(NamedTuple):
     policy: UpgradePolicy
     devices: Devices
+    reboot: RebootPolicy = RebootPolicy()
+    """Read only if the keys have `reboot`."""
 
 
 class Input(NamedTuple):
@@ -28,43 +35,73 @@ class Input(NamedTuple):
 
 
 class Accelerator(ABC):
-    """A driver that runs as the pods of `OnDelete` DaemonSets, and is proved by validator pods."""
+    """A driver that runs as the pods of `OnDelete` DaemonSets.
+
+    Give the five attributes that have no default, `settings` and `manages`.
+    """
 
     keys: Keys
     daemon_sets: View[DaemonSet]
     """Holds the driver's. Their namespace is also the ledger's."""
-    pods_by_node: Index[Pod]
-    """Holds the driver's pods and the validator's."""
     driver_labels: str
     """A selector for the driver's DaemonSets and pods."""
-    validator_labels: str
+    validator_labels: str = ""
+    """For the pods that prove the driver by being Ready. Default: the driver's own."""
     companion_labels: str = ""
     """For DaemonSets and pods that must also be Ready on a canary, if there are any."""
     resource_prefixes: tuple[str, ...]
     """As in `Devices`. Nodes with fewer pods that ask for such a resource go first."""
-    inputs: Sequence[Input]
     reports_on: View[Any]
     """The objects in whose status `publish` writes."""
+
+    @cached_property
+    def pods_by_node(self) -> Index[Pod]:
+        """Holds the driver's pods and the validator's. Default: all of their namespace."""
+        return Index(View(Pod, namespace=self.daemon_sets.namespace), lambda pod: [pod.node])
+
+    @cached_property
+    def inputs(self) -> Sequence[Input]:
+        """Default: the specs of the objects in `reports_on`."""
+        return [Input(self.reports_on, generation_changed)]
 
     @abstractmethod
     def settings(self, cache: Cache) -> Settings | None:
         """None while that cannot be told; the engine then touches nothing."""
 
     @abstractmethod
-    def revision(self, obj: Pod | DaemonSet) -> Revision:
-        """What a driver pod runs, or a DaemonSet's new pods would."""
-
-    @abstractmethod
     def manages(self, node: Node) -> bool:
         """A node that stops being managed is released, whatever its state."""
 
-    @abstractmethod
-    async def publish(self, survey: Survey | None, ctx: Context) -> Requeue | None:
-        """Write the rollout's status, or with None remove it. See `Survey.report`."""
+    def revision(self, obj: Pod | DaemonSet) -> Revision:
+        """What a driver pod runs, or a DaemonSet's new pods would."""
+        return Revision.of(obj)
 
-    def expects_driver(self, node: Node) -> bool:
-        """Whether a managed node that has no driver pod should get one."""
-        return True
+    async def publish(self, survey: Survey | None, ctx: Context) -> Requeue | None:
+        """Write the rollout's status, or with None remove it. See `Survey.report`.
+
+        By default it goes to each object of `reports_on`, whose `status` must then never be None,
+        and have the fields `driver_upgrade: Progress | None` and `conditions: Conditions`.
+        """
+        valid_for = None
+        for obj in ctx.cache.all(self.reports_on):
+            status, progress = getattr(obj, "status", None), None
+            if status is None or not all(hasattr(status, name) for name in _REPORTED):
+                raise TypeError(
+                    f"give {obj.kind} a default `status` with the fields "
+                    f"{' and '.join(_REPORTED)}, or override `publish`"
+                )
+            if survey:
+                progress, ours, valid_for = survey.report(status.driver_upgrade, obj.generation)
+                conditions = with_conditions(status.conditions, *ours)
+            else:
+                conditions = tuple(c for c in status.conditions if c.type not in CONDITION_TYPES)
+            status = evolve(status, driver_upgrade=progress, conditions=conditions)
+            await ctx.set_status(obj, status)
+        return None if valid_for is None else Requeue(after=valid_for)
+
+    def expects_driver(self, node: Node) -> bool | None:
+        """Whether a managed node with no driver pod should get one. None: if a set selects it."""
+        return None
 
     def is_own(self, pod: Workload) -> bool:
         """The operator's pod and its operands' are never evicted or waited for."""

@@ -6,22 +6,23 @@ from contextlib import suppress
 from attrs import Factory, define, evolve
 
 from ..kinds import Node
-from ..kube import Conflict
+from ..kube import AlreadyExists, Conflict
 from ..nodes import WORKLOADS_BY_NODE, Edit, Evictor, live_workloads
+from ..nodes._reboot import reboot_pod
 from ..runtime import Context
 from ._accelerator import Accelerator, Settings
 from ._decide import decide
 from ._facts import Facts
 from ._observe import Observer
 from ._preparation import puller
-from ._states import HOLDING, Keys, State
-from ._steps import Evict, Probe, Pull, Replace, Rest, Wait, Write
+from ._states import HOLDING, IN_FLIGHT, Keys, State
+from ._steps import Dismiss, Evict, Probe, Pull, Reboot, Replace, Rest, Wait, Write
 from ._telemetry import Telemetry
 
 _REPEAT_STUCK_SECONDS = 60
 _STALE_CACHE_SECONDS = 2
 _PROBE_LASTS_SECONDS = 4
-EMPTYING = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART)
+EMPTYING = IN_FLIGHT[: IN_FLIGHT.index(State.VALIDATION)]
 
 
 @define
@@ -59,8 +60,8 @@ class Actor:
 
         live = memo.cache_is_behind
         facts = await self._facts(node, settings, memo, ctx, live=live)
-        if facts and not live and isinstance(decide(facts, self._keys), Replace):
-            # The last check: no cache is trusted with the one step that cannot be undone.
+        if facts and not live and isinstance(decide(facts, self._keys), Replace | Reboot):
+            # The last check: no cache is trusted with a step that cannot be undone.
             facts = await self._facts(node, settings, memo, ctx, live=True)
         if facts and facts.puller and self._keys.state_of(node) is not State.CORDON:
             await ctx.client.delete(facts.puller)
@@ -79,8 +80,10 @@ class Actor:
         match decide(facts, self._keys):
             case Rest():
                 return None
-            case Write(edit, reason):
+            case Write(edit, reason, event):
                 await self.write(node, edit, reason, ctx)
+                if event:
+                    ctx.events.normal(node, *event)
                 if reason.startswith("pod eviction"):
                     pods = sorted(str(pod.key) for pod in (*facts.occupants, *facts.suspects))
                     ctx.log.info("Pods kept a node from its upgrade", node=node.name, pods=pods)
@@ -111,6 +114,17 @@ class Actor:
                     await ctx.client.delete(facts.puller)
                 else:
                     await ctx.client.create(puller(node, source, self._keys))
+                return None
+            case Reboot(boot_id, source):
+                assert self._keys.reboot is not None
+                ctx.log.info("Rebooting a node", node=node.name, bootID=boot_id)
+                pod_labels = {self._keys.reboot.required: "true"}
+                with suppress(AlreadyExists):  # the cache is behind
+                    await ctx.client.create(reboot_pod(node, boot_id, source, pod_labels))
+                return None
+            case Dismiss(pod):
+                with suppress(Conflict):  # the name is a newer pod's
+                    await ctx.client.delete(pod)
                 return None
             case Wait() as wait:
                 self._tell_if_stuck(node, wait.stuck, memo, ctx)

@@ -10,7 +10,7 @@ from ..kube import EMPTY
 from ..nodes import MOST_SLOTS, Slot
 from ._gates import Candidate, Gates, Lineage, closed_to_all
 from ._policy import UpgradePolicy
-from ._states import HOLDER, Keys, State
+from ._states import Keys, State
 from ._steps import AWAIT_SLOT, Awaiting, Wait
 
 
@@ -55,17 +55,17 @@ def admit(
     keys: Keys,
     now: datetime,
 ) -> Admission:
-    kept = [slot for slot in slots if slot.holder != HOLDER or _is_needed(slot, fleet, keys)]
+    kept = [slot for slot in slots if slot.holder != keys.holder or _is_needed(slot, fleet, keys)]
     if not policy.auto_upgrade:
         return Admission(tuple(kept))
 
     reserved = [(slot, node) for slot in kept if (node := fleet.node(slot.node))]
-    ours = [(slot, node) for slot, node in reserved if slot.holder == HOLDER]
+    ours = [(slot, node) for slot, node in reserved if slot.holder == keys.holder]
     # Reserved, and then the admitter crashed or its write failed.
     starting = [n for slot, n in ours if slot.is_unused(n) and keys.state_of(n) is State.QUEUED]
-    taken = {s.uid for s in kept if s.holder == HOLDER} | {node.uid for node in fleet.holding}
+    taken = {s.uid for s in kept if s.holder == keys.holder} | {node.uid for node in fleet.holding}
     out = taken | {node.uid for node in fleet.down}
-    out |= {node.uid for _, node in reserved if keys.state in node.labels}
+    out |= {node.uid for _, node in reserved if keys.has_state(node)}
     most_taken = min(policy.max_parallel_upgrades or MOST_SLOTS, MOST_SLOTS)
     most_out = policy.unavailable_limit(fleet.managed)
     gates = _gates(fleet, [*fleet.holding, *(node for _, node in ours)], policy, keys)
@@ -86,7 +86,7 @@ def admit(
             )
         elif fleet.still_waits(node):
             gates.let_in(candidate)
-            kept.append(Slot.reserve(HOLDER, node, now))
+            kept.append(Slot.reserve(keys.holder, node, now))
             starting.append(node)
             taken.add(node.uid)
             out.add(node.uid)

@@ -30,9 +30,9 @@ from ._admission import admit
 from ._board import Board
 from ._canary import Mark
 from ._decide import admission
-from ._observe import Observer
+from ._observe import WEIGHING, Observer
 from ._report import MOST_NAMED, Remark, Survey
-from ._states import HOLDER, IN_FLIGHT, Cause, State
+from ._states import IN_FLIGHT, Cause, State
 from ._steps import AWAIT_SLOT
 
 _ADMISSION = Key("fleet", "admission")
@@ -45,7 +45,10 @@ _BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
 def upgrade_controller(
     accelerator: Accelerator, *, name: str = "upgrade-controller"
 ) -> KeyedController:
-    """The controller that rolls the accelerator's driver over its nodes. Use it in one manager."""
+    """The controller that rolls the accelerator's driver over its nodes. Use it in one manager.
+
+    Where a manager has several, each needs a `name` of its own, which labels its metrics.
+    """
     return _Engine(accelerator, time.time).controller(name)
 
 
@@ -61,6 +64,7 @@ class _Engine:
 
     def controller(self, name: str) -> KeyedController:
         accelerator, observer = self._accelerator, self._observer
+        errands = [observer.pullers, *observer.rebooters]
         return KeyedController(
             name,
             self._reconcile,
@@ -70,7 +74,7 @@ class _Engine:
                 Watch(Node, _to(_STATUS), when=changed(self._reported), after=_STATUS_PAUSE),
                 Watch(accelerator.pods_by_node.view, self._node_of_operand, when=content_changed),
                 Watch(WORKLOADS, self._node_being_emptied, when=content_changed),
-                Watch(observer.pullers.view, lambda pod, _: [Key("", pod.node)]),
+                *(Watch(each.view, lambda pod, _: [Key("", pod.node)]) for each in errands),
                 Watch(Slice, self._canary_of_slice, when=content_changed, optional=True),
                 Watch(Budget, self._nodes_evicting, when=content_changed),
                 Watch(accelerator.daemon_sets, self._nodes_of_set, when=changed(self._template)),
@@ -82,7 +86,7 @@ class _Engine:
                 observer.nodes,
                 observer.daemon_sets,
                 observer.users,
-                observer.pullers,
+                *errands,
                 SLICES_BY_NODE,
                 accelerator.pods_by_node,
                 WORKLOADS_BY_NODE,
@@ -166,7 +170,7 @@ class _Engine:
 
     def _survey(self, settings: Settings, cache: Cache) -> Survey:
         keys, ledger = self._keys, Ledger.read(cache, self._namespace)
-        since = {slot.uid: slot.since for slot in ledger.slots if slot.holder == HOLDER}
+        since = {slot.uid: slot.since for slot in ledger.slots if slot.holder == keys.holder}
 
         def first(*states: State) -> list[Node]:
             nodes = (n for s in states for n in cache.first(self._observer.nodes, s, MOST_NAMED))
@@ -207,21 +211,22 @@ class _Engine:
 
     def _standing(self, node: Node) -> object:
         """All that admission counts of a node."""
-        is_labelled = self._keys.state in node.labels
-        is_down = is_labelled and (node.unschedulable or not node.ready)
+        is_counted = self._keys.has_state(node)
+        is_down = is_counted and (node.unschedulable or not node.ready)
         is_failed = self._keys.state_of(node) is State.FAILED
         mark = node.annotations.get(self._keys.canary)
-        return self._keys.holds_slot(node), is_labelled, is_down, is_failed, mark
+        return self._keys.holds_slot(node), is_counted, is_down, is_failed, mark
 
     def _reported(self, node: Node) -> object:
-        return node.labels.get(self._keys.state), node.annotations.get(self._keys.canary)
+        keys = self._keys
+        return keys.has_state(node), keys.state_of(node), node.annotations.get(keys.canary)
 
     def _template(self, daemon_set: DaemonSet) -> object:
         return daemon_set.generation, daemon_set.observed, daemon_set.annotations
 
     def _if_involved(self, node: Node, _: Cache) -> Iterator[Key]:
         keys = self._keys
-        is_marked = keys.state in node.labels or keys.claims.key in node.annotations
+        is_marked = keys.has_state(node) or keys.claims.key in node.annotations
         if is_marked or keys.holds_slot(node) or self._accelerator.manages(node):
             yield node.key
 
@@ -245,7 +250,7 @@ class _Engine:
             yield node.key
 
     def _nodes_evicting(self, _: Budget, cache: Cache) -> Iterator[Key]:
-        for state in (State.CORDON, State.EVICTION):
+        for state in WEIGHING:
             yield from (node.key for node in cache.find(self._observer.nodes, state))
 
     def _nodes_of_set(self, daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:

@@ -10,8 +10,9 @@ from ..kube import EMPTY, Selector
 from ..nodes import Budget, Devices, Edit, Refusal, Workload
 from ._canary import Health
 from ._gates import Lineage
-from ._policy import UpgradePolicy
+from ._policy import RebootPolicy, UpgradePolicy
 
+_DIGEST, _TEMPLATE = "rbln-operator/driver-digest", "rbln-operator/driver-template"
 _MOST_RESTARTS = 10
 _STUCK = frozenset(
     {
@@ -33,6 +34,18 @@ class Revision(NamedTuple):
     template: str
     """Of the whole pod. A node that is upgrading anyway replaces a pod that has another."""
 
+    @property
+    def annotations(self) -> dict[str, str]:
+        """For the driver's pod template, so that `of` finds this revision."""
+        return {_DIGEST: self.digest, _TEMPLATE: self.template}
+
+    @staticmethod
+    def of(obj: Pod | DaemonSet) -> "Revision":
+        """What `annotations` put into the pod or the template; without those, its images."""
+        notes = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
+        images = " ".join(each.image for each in (*obj.init_containers, *obj.containers))
+        return Revision(notes.get(_DIGEST, images), notes.get(_TEMPLATE, ""))
+
 
 @frozen(kw_only=True)
 class Driver:
@@ -51,6 +64,13 @@ class Driver:
     """If the node is to change DaemonSets, the edit that does it, and so removes the pod."""
     held_back: str = ""
     """What must happen before a new pod may be started."""
+    loaded: str = ""
+    """The digest that the kernel runs, where that is known and takes a reboot to change."""
+
+    @property
+    def unloaded(self) -> bool:
+        """The pod has brought another driver than the kernel runs."""
+        return self.installed is not None and self.loaded not in ("", self.installed.digest)
 
     @property
     def outdated(self) -> bool:
@@ -90,7 +110,9 @@ class Driver:
 
     @property
     def _has_digest(self) -> bool:
-        return bool(self.installed and self.target and self.installed.digest == self.target.digest)
+        if self.installed is None or self.target is None or self.unloaded:
+            return False
+        return self.installed.digest == self.target.digest
 
     @property
     def _unready(self) -> list[Container]:
@@ -120,6 +142,8 @@ class Facts:
     health: Health = Health()
     """Looked at only if the policy has canaries."""
     pool_is_proven: bool = False
+    reboot: RebootPolicy = RebootPolicy()
+    rebooter: Pod | None = None
 
     @property
     def awaited_jobs(self) -> list[Workload]:

@@ -21,7 +21,7 @@ from ._moves import Moves
 from ._observe import Observer
 from ._progress import Progress
 from ._report import Remark, Survey
-from ._states import HOLDER, State
+from ._states import State
 from ._steps import AWAIT_SLOT, Awaiting, Evict, Rest, Wait, Write
 
 _OPERATOR = "the operator to take its next step"
@@ -83,6 +83,7 @@ class Inspector:
             observer.daemon_sets,
             observer.users,
             observer.pullers,
+            *observer.rebooters,
             accelerator.pods_by_node,
             WORKLOADS_BY_NODE,
             BUDGETS_BY_NAMESPACE,
@@ -94,7 +95,7 @@ class Inspector:
     def nodes(self, cache: Cache) -> list[Node]:
         """Those that the engine manages or has yet to let go of, by name."""
         keys, manages = self._keys, self.accelerator.manages
-        ours = (n for n in cache.all(Node) if keys.state in n.labels or manages(n))
+        ours = (n for n in cache.all(Node) if keys.has_state(n) or manages(n))
         return sorted(ours, key=lambda node: node.name)
 
     def claimants(self, cache: Cache, nodes: Iterable[Node]) -> list[Workload]:
@@ -108,12 +109,12 @@ class Inspector:
         self, cache: Cache, settings: Settings, now: float, claimed: Mapping[str, bool] = EMPTY
     ) -> Inspection:
         slots = self.slots(cache)
-        admitted = {slot.uid: slot.since for slot in slots if slot.holder == HOLDER}
+        admitted = {slot.uid: slot.since for slot in slots if slot.holder == self._keys.holder}
         nodes, candidates = {}, []
         for node in self.nodes(cache):
             facts = self._facts(cache, node, settings, now, claimed)
             standing = self._standing(facts, admitted.get(node.uid))
-            if self._keys.state in node.labels or standing.is_due:
+            if self._keys.has_state(node) or standing.is_due:
                 nodes[node.name] = standing
             if standing.waits_for == AWAIT_SLOT.what:
                 candidates.append(self._observer.candidate(cache, node, settings))

@@ -9,7 +9,7 @@ from ..nodes import Cordon, Edit
 from . import _wording as wording
 from ._canary import Mark
 from ._facts import Facts
-from ._states import HOLDER, HOLDING, Cause, Keys, State
+from ._states import HOLDING, Cause, Keys, State
 from ._steps import Rest, Step, Write
 
 VALIDATION_SECONDS = 600
@@ -67,14 +67,14 @@ class Moves:
             # It runs on, or pods that keep coming back could send us to and fro for ever.
             del stopped[self.keys.eviction_clock]
         annotations = {**stopped, self.keys.replace_pod: None, **self.clock_for(state), **notes}
-        edit = Edit(labels={self.keys.state: state.value}, annotations=annotations)
+        edit = self.keys.entering(state) | Edit(annotations=annotations)
         return Write(cordon.edit | edit if cordon else edit)
 
     def repair(self) -> Edit:
         """What an inherited or hand-edited node lacks: our hold, its cordon, or its clock."""
-        if self.state not in (State.WAIT_FOR_JOBS, State.EVICTION, State.RESTART):
+        if self.state in (State.VALIDATION, State.UNCORDON, State.FAILED):
             # From here on a person may put the node back into service.
-            cordon = self.cordon.joined_by(HOLDER).edit
+            cordon = self.cordon.joined_by(self.keys.holder).edit
         elif self.state is State.RESTART and not self.cordon.closed and self.old_pod_remains():
             return self.enter(State.EVICTION, self.held()).edit
         else:
@@ -138,19 +138,20 @@ class Moves:
         )
         notes = self.no_clocks() | dict.fromkeys(ours)
         return self.write_if_needed(
-            self.let_go().edit | Edit(labels={keys.state: None}, annotations=notes)
+            self.let_go().edit | keys.entering(None) | Edit(annotations=notes)
         )
 
     def write_if_needed(self, edit: Edit) -> Step:
         return Write(edit) if edit.changes(self.node) else Rest()
 
     def held(self) -> Cordon:
-        return self.cordon.held_by(HOLDER, prevent_scale_down=self.policy.prevent_scale_down)
+        return self.cordon.held_by(
+            self.keys.holder, prevent_scale_down=self.policy.prevent_scale_down
+        )
 
     def let_go(self) -> Cordon:
-        return (
-            self.cordon.left_by(HOLDER) if self.has_requestor else self.cordon.released_by(HOLDER)
-        )
+        leave = self.cordon.left_by if self.has_requestor else self.cordon.released_by
+        return leave(self.keys.holder)
 
     def clock_for(self, state: State) -> dict[str, str]:
         key, timeout = self.clocks.get(state, ("", 0))

@@ -19,7 +19,7 @@ from ._states import State
 from ._steps import AWAIT_SLOT
 
 _HOLDING, _DOWN, _CANARY = "holds a slot", "is down", "is a canary"
-_WEIGHING = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICTION)
+WEIGHING = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICTION, State.DRAIN, State.REBOOT)
 
 
 class Observer:
@@ -27,7 +27,8 @@ class Observer:
         self._accelerator = accelerator
         self._keys = accelerator.keys
         self.is_driver = Selector.parse(accelerator.driver_labels).matches
-        self.is_validator = Selector.parse(accelerator.validator_labels).matches
+        validators = accelerator.validator_labels or accelerator.driver_labels
+        self.is_validator = Selector.parse(validators).matches
         self.nodes = Index(Node, self._file_node)
         """Labelled nodes by their state, and by what else admission counts."""
         self.daemon_sets = Index(accelerator.daemon_sets, self._file_set)
@@ -35,6 +36,10 @@ class Observer:
         namespace = accelerator.daemon_sets.namespace
         pullers = View(Pod, namespace=namespace, labels=self._keys.prepull)
         self.pullers = Index(pullers, lambda pod: [pod.node])
+        reboot = self._keys.reboot
+        views = [View(Pod, namespace=namespace, labels=reboot.required)] if reboot else []
+        self.rebooters = [Index(view, lambda pod: [pod.node]) for view in views]
+        """One index, or none for a driver that needs no reboot."""
 
     def is_companion(self, labels: Mapping[str, str]) -> bool:
         selector = self._accelerator.companion_labels
@@ -54,7 +59,7 @@ class Observer:
         if workloads is None:
             workloads = cache.find(WORKLOADS_BY_NODE, node.name)
         pods = tuple(pod for pod in workloads if not self.is_own(pod))
-        weighing = self._keys.state_of(node) in _WEIGHING
+        weighing = self._keys.state_of(node) in WEIGHING
         namespaces = sorted({pod.namespace for pod in pods}) if weighing else ()
         facts = Facts(
             node=node,
@@ -67,6 +72,8 @@ class Observer:
             pods=pods,
             budgets=tuple(b for each in namespaces for b in cache.find(BUDGETS_BY_NAMESPACE, each)),
             puller=next(iter(cache.find(self.pullers, node.name)), None),
+            reboot=settings.reboot,
+            rebooter=next((p for i in self.rebooters for p in cache.find(i, node.name)), None),
         )
         if not (canary := settings.policy.canary):
             return facts
@@ -75,7 +82,9 @@ class Observer:
         return evolve(facts, health=self._health(cache, facts, operands), pool_is_proven=is_proven)
 
     def is_own(self, pod: Workload) -> bool:
-        return self._keys.prepull in pod.labels or self._accelerator.is_own(pod)
+        reboot, namespace = self._keys.reboot, self._accelerator.daemon_sets.namespace
+        is_rebooter = reboot and reboot.required in pod.labels and pod.namespace == namespace
+        return is_rebooter or self._keys.prepull in pod.labels or self._accelerator.is_own(pod)
 
     def candidate(self, cache: Cache, node: Node, settings: Settings) -> Candidate:
         driver = self._driver(cache, node)
@@ -103,12 +112,12 @@ class Observer:
         )
 
     def counts(self, cache: Cache) -> dict[State, int]:
-        return {state: cache.count(self.nodes, state) for state in State}
+        return {state: cache.count(self.nodes, state) for state in self._keys.states}
 
     def _file_node(self, node: Node) -> Iterator[str]:
         if self._keys.holds_slot(node):
             yield _HOLDING
-        if self._keys.state in node.labels:
+        if self._keys.has_state(node):
             yield self._keys.state_of(node)
             if node.unschedulable or not node.ready:
                 yield _DOWN
@@ -177,8 +186,9 @@ class Observer:
             lineage = Lineage(
                 accelerator.driver_of(target), target.name, revision.digest, is_trusted
             )
+        expected, reboot = accelerator.expects_driver(node), self._keys.reboot
         return Driver(
-            expected=accelerator.expects_driver(node),
+            expected=bool(serving) if expected is None else expected,
             pod=pod,
             installed=accelerator.revision(pod) if pod and own_set else None,
             source=target,
@@ -186,6 +196,7 @@ class Observer:
             lineage=lineage,
             move=move,
             held_back=held_back,
+            loaded=node.annotations.get(reboot.loaded, "") if reboot else "",
         )
 
 

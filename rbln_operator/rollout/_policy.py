@@ -48,6 +48,34 @@ class Canary:
 
 
 @frozen(kw_only=True)
+class Drain:
+    """How the pods that use no accelerator are evicted before a reboot. PodDisruptionBudgets
+    always hold, and DaemonSet and static pods stay."""
+
+    enable: bool = True
+    """If off, an upgrade evicts only those that a budget covers. The rest go down with the node."""
+    force: bool = False
+    """Also evict pods that no controller would bring back."""
+    delete_empty_dir: bool = False
+    """Also evict pods with an emptyDir volume, whose data is then lost."""
+    timeout_seconds: Count = 300
+    """A node that is not drained after this long is skipped. 0: no limit."""
+
+
+@frozen(kw_only=True)
+class RebootPolicy:
+    """When and how nodes are rebooted, if that is how their driver is loaded."""
+
+    unattended_upgrade: bool = False
+    """Reboot for a new driver without waiting for approval."""
+    unattended_recovery: bool = False
+    """Reboot for a driver that stays unhealthy without waiting for approval."""
+    timeout_seconds: Count = 1200
+    """A node that has no new boot ID after this long has failed. 0: no limit."""
+    drain: Drain = Drain()
+
+
+@frozen(kw_only=True)
 class UpgradePolicy:
     """How a new driver is rolled over the nodes."""
 

@@ -2,13 +2,11 @@
 
 from enum import StrEnum
 
-from attrs import frozen
+from attrs import astuple, frozen
 
 from ..kinds import Node
-from ..nodes import Claims, holders
+from ..nodes import Claims, Edit, holders
 from ._canary import Mark
-
-HOLDER = "driver-upgrade"
 
 
 class State(StrEnum):
@@ -17,6 +15,8 @@ class State(StrEnum):
     CORDON = "cordon-required"
     WAIT_FOR_JOBS = "wait-for-jobs-required"
     EVICTION = "pod-deletion-required"
+    DRAIN = "drain-required"
+    REBOOT = "node-reboot-required"
     RESTART = "pod-restart-required"
     VALIDATION = "validation-required"
     UNCORDON = "uncordon-required"
@@ -29,12 +29,15 @@ IN_FLIGHT = (
     State.CORDON,
     State.WAIT_FOR_JOBS,
     State.EVICTION,
+    State.DRAIN,
+    State.REBOOT,
     State.RESTART,
     State.VALIDATION,
     State.UNCORDON,
 )
 HOLDING = frozenset({*IN_FLIGHT, State.FAILED})
-_BY_LABEL = {state.value: state for state in State}
+_WITH_REBOOT = {state.value: state for state in State}
+_WITHOUT_REBOOT = {s.value: s for s in State if s not in (State.DRAIN, State.REBOOT)}
 
 
 class Cause(StrEnum):
@@ -45,12 +48,43 @@ class Cause(StrEnum):
     SAFE_LOAD = "safe-load"
     IN_USE = "driver-in-use"
     RETRY = "retry"
+    RECOVERY = "recovery"
+
+
+@frozen(kw_only=True)
+class RebootKeys:
+    """The names of the label `required`, and of the node annotations, that a reboot needs."""
+
+    required: str
+    approval: str
+    boot_id: str
+    old_pods: str
+    loaded: str
+    clock: str
+    drain_clock: str
+    unhealthy_clock: str
+
+    @staticmethod
+    def in_domain(domain: str) -> "RebootKeys":
+        """The conventional names, in a domain such as `example.com`."""
+        return RebootKeys(
+            required=f"{domain}/reboot-required",
+            approval=f"{domain}/approve-reboot",
+            boot_id=f"{domain}/pre-reboot-bootid",
+            old_pods=f"{domain}/pre-reboot-pods",
+            loaded=f"{domain}/loaded-driver",
+            clock=f"{domain}/reboot-start-time",
+            drain_clock=f"{domain}/drain-start-time",
+            unhealthy_clock=f"{domain}/driver-unhealthy-since",
+        )
 
 
 @frozen(kw_only=True)
 class Keys:
     """The names of a vendor's labels (`state`, `skip`, `prepull`) and node annotations."""
 
+    holder: str
+    """The engine's name among the holders of a node, and in the ledger. No two may share one."""
     state: str
     skip: str
     requested: str
@@ -71,11 +105,16 @@ class Keys:
     preparation_clock: str
     canary: str
     prepull: str
+    done: str = ""
+    """If given, a node that is done has this annotation, and no `state` label."""
+    reboot: RebootKeys | None = None
+    """If given, a new driver is loaded by a reboot."""
 
     @staticmethod
     def with_prefix(prefix: str) -> "Keys":
         """The conventional names, after a prefix such as `example.com/driver-upgrade`."""
         return Keys(
+            holder=prefix.replace("/", "."),
             state=f"{prefix}-state",
             skip=f"{prefix}.skip",
             requested=f"{prefix}-requested",
@@ -101,8 +140,42 @@ class Keys:
             prepull=f"{prefix}-prepull",
         )
 
+    @property
+    def states(self) -> tuple[State, ...]:
+        """Those that this vendor's nodes can be in. A label that names another is unknown."""
+        return tuple(self._by_label.values())
+
+    @property
+    def _by_label(self) -> dict[str, State]:
+        return _WITH_REBOOT if self.reboot else _WITHOUT_REBOOT
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The annotations that only the engine writes, but for those of its cordon."""
+        reboot = astuple(self.reboot) if self.reboot else ()
+        not_ours = (self.reboot.required, self.reboot.approval) if self.reboot else ()
+        clocks = (self.wait_clock, self.eviction_clock, self.restart_clock, self.validation_clock)
+        reasons = (self.cause, self.skip_reason, self.failure_reason, self.failure_step)
+        marks = (self.attempted_revision, self.replace_pod, self.trace, self.canary, self.done)
+        every = (self.preparation_clock, *clocks, *reasons, *marks, *reboot)
+        return tuple(key for key in every if key and key not in not_ours)
+
     def state_of(self, node: Node) -> State:
-        return _BY_LABEL.get(node.labels.get(self.state, ""), State.UNKNOWN)
+        if not (label := node.labels.get(self.state)) and self.done in node.annotations:
+            return State.DONE
+        return self._by_label.get(label or "", State.UNKNOWN)
+
+    def has_state(self, node: Node) -> bool:
+        """Whether the node is counted as one of the fleet."""
+        return self.state in node.labels or self.done in node.annotations
+
+    def entering(self, state: State | None) -> Edit:
+        """The edit that puts a node into a state, or with None out of the fleet."""
+        is_noted = self.done and state is State.DONE
+        return Edit(
+            labels={self.state: None if is_noted or state is None else state.value},
+            annotations={self.done: "true" if is_noted else None} if self.done else {},
+        )
 
     def is_mid_upgrade(self, node: Node) -> bool:
         """A failed, skipped or queued node is not: nothing is being done to it."""
@@ -117,4 +190,4 @@ class Keys:
 
     def holds_slot(self, node: Node) -> bool:
         """From admission until the write that lifts its hold, and so through a retry as well."""
-        return self.state_of(node) in HOLDING or HOLDER in holders(node)
+        return self.state_of(node) in HOLDING or self.holder in holders(node)

@@ -30,6 +30,8 @@ class Awaiting(StrEnum):
     ZONE = "zone"
     IMAGE = "image"
     SOAK = "soak"
+    APPROVAL = "approval"
+    REBOOT = "reboot"
 
 
 @frozen
@@ -44,6 +46,8 @@ class Write:
     edit: Edit
     reason: str = ""
     """Of a skip or a failure, at full length."""
+    event: tuple[str, str] | None = None
+    """The reason and message of an event to record once the edit is made."""
 
 
 @frozen
@@ -85,6 +89,21 @@ class Pull:
     source: DaemonSet
 
 
-Step: TypeAlias = Rest | Write | Wait | Evict | Replace | Probe | Pull
+@frozen
+class Reboot:
+    """Start the pod that ends this boot, from this DaemonSet's image. Only on live facts."""
+
+    boot_id: str
+    source: DaemonSet
+
+
+@frozen
+class Dismiss:
+    """Delete the pod that was to reboot the node."""
+
+    pod: Pod
+
+
+Step: TypeAlias = Rest | Write | Wait | Evict | Replace | Probe | Pull | Reboot | Dismiss
 
 AWAIT_SLOT = Wait(Awaiting.SLOT, "a free slot")

@@ -59,7 +59,7 @@ class Telemetry:
         self._step_time = _histogram("step", "Time that a node spent in a step", "step")
         self._node_time = _histogram("node", "Time from admission to the outcome", "outcome")
         # A series that is born with its first count would hide that count from `increase`.
-        for state in IN_FLIGHT:
+        for state in filter(IN_FLIGHT.__contains__, keys.states):
             self._step_time.labels(state)
         for outcome in (*_OUTCOMES.values(), _ABANDONED):
             self._node_time.labels(outcome)
@@ -97,7 +97,8 @@ class Telemetry:
         """`counts` is None while there is no rollout to speak of."""
         families = [*self._step_time.collect(), *self._node_time.collect()]
         if counts is not None:
-            waiting = {kind: waits.get(kind, 0) for kind in Awaiting}
+            never = () if self._keys.reboot else (Awaiting.APPROVAL, Awaiting.REBOOT)
+            waiting = {kind: waits.get(kind, 0) for kind in Awaiting if kind not in never}
             families += [
                 gauges("rbln_operator_rollout_nodes", "Nodes in each state", counts, "state"),
                 gauges("rbln_operator_rollout_waiting_nodes", "Nodes that wait", waiting, "reason"),

@@ -15,6 +15,10 @@ _REMEDIES = {
     Block.DAEMON_SET: "take the DaemonSet off this node",
     Block.MIRROR: "remove the static pod from this node",
 }
+DRAIN_REMEDIES = {
+    Block.EMPTY_DIR: "set upgradePolicy.drainSpec.deleteEmptyDir=true",
+    Block.NO_CONTROLLER: "set upgradePolicy.drainSpec.force=true",
+}
 
 
 def clipped(text: str) -> str:
@@ -28,9 +32,11 @@ def moment(seconds: float) -> str:
     return str(encode(datetime.fromtimestamp(seconds, UTC)))
 
 
-def blocked(blocks: Mapping[Block, Sequence[Workload]]) -> str:
+def blocked(
+    blocks: Mapping[Block, Sequence[Workload]], remedies: Mapping[Block, str] = _REMEDIES
+) -> str:
     clauses = (
-        f"{len(pods)} pod(s) {block.value}: {pod_names(pods)} ({_REMEDIES[block]})"
+        f"{len(pods)} pod(s) {block.value}: {pod_names(pods)} ({remedies[block]})"
         for block, pods in blocks.items()
     )
     return "pod eviction blocked: " + "; ".join(clauses)
