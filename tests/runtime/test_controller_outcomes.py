@@ -121,7 +121,7 @@ async def test_a_bug_in_a_reconciler_is_logged_counted_and_retried(play, caplog,
     assert text in str(caplog.records[0].exc_info[1])
 
 
-async def hang(_):
+async def hang(*_):
     await forever()
 
 
