@@ -155,6 +155,7 @@ async def test_two_requestors_share_requests_and_a_node_returns_when_both_are_do
     await desk.until(lambda: not desk.seen.all(NodeMaintenance))
 
 
+@pytest.mark.timeout(600)
 async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_no_cordon(
     desk, registry, operators
 ):
