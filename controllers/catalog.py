@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rbln_operator import Client, Resource
 from rbln_operator.runtime import KeyedController
 
-from . import maintenance, rbln
+from . import ascend, maintenance, rbln
 from .lifecycle import Lifecycle
 
 
@@ -21,9 +21,13 @@ class Operator(NamedTuple):
 
 def vendors() -> list[maintenance.Vendor]:
     """Every accelerator, enabled or not: its operator may be running in another process."""
+    from .ascend.names import KEYS, NPU_PRESENT
     from .rbln import names, upgrade
 
-    return [maintenance.Vendor(upgrade.KEYS, f"{names.NPU_PRESENT}=true")]
+    return [
+        maintenance.Vendor(upgrade.KEYS, f"{names.NPU_PRESENT}=true"),
+        maintenance.Vendor(KEYS, NPU_PRESENT),
+    ]
 
 
 OPERATORS: Mapping[str, Operator] = {
@@ -33,6 +37,7 @@ OPERATORS: Mapping[str, Operator] = {
         lambda client, namespace: maintenance.set_up(client, namespace, vendors()),
         lambda: maintenance.lifecycle(vendors()),
     ),
+    "ascend": Operator(ascend.KINDS, ascend.set_up, ascend.lifecycle),
 }
 
 

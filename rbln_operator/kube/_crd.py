@@ -44,7 +44,7 @@ def crd_for(kind: type[Resource]) -> dict[str, Any]:
     if "." not in group:
         raise TypeError(f"the api_version of {kind.__name__} needs a domain, as in example.com/v1")
     definition = kind.definition
-    schema = _object_schema(kind, own_fields(kind))
+    schema = _marked(_object_schema(kind, own_fields(kind)), tuple(definition.rules))
     has_status = "status" in schema["properties"]
     schema["properties"] = {
         "apiVersion": {"type": "string"},

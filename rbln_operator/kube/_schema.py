@@ -56,3 +56,5 @@ class Definition:
     short_names: Sequence[str] = ()
     columns: Sequence[Column] = ()
     selectable_fields: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
+    """For the whole object. Of its metadata they see only the name."""

@@ -1,0 +1,208 @@
+"""NPUClusterPolicy: openFuyao's resource, with the upgrade fields of Alauda's build."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeAlias
+
+from attrs import frozen
+
+from rbln_operator import Conditions, Resource, rollout
+from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
+from rbln_operator.kube import EMPTY, Column, Definition, Rule, Schema
+
+NAME = "cluster"
+
+Count: TypeAlias = Annotated[int, Schema(minimum=0, maximum=2**31 - 1)]
+Timeout: TypeAlias = Annotated[Count, Schema(name="timeoutSecond")]
+Ignored: TypeAlias = Mapping[str, Any]
+StateType: TypeAlias = Literal["pending", "deploying", "running", "terminated", "unmanaged"]
+
+
+@frozen(kw_only=True)
+class ImageSpec:
+    """An image. What a component leaves out comes from `daemonsets`, but for its name and tag."""
+
+    registry: str = ""
+    """There is no default. It may end in a path, as `registry.example.com/ascend` does."""
+    repository: str = ""
+    tag: str = ""
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    """Default: `IfNotPresent`."""
+    image_pull_secrets: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Placed:
+    node_selector: Mapping[str, str] = EMPTY
+    tolerations: tuple[Toleration, ...] = ()
+    image_spec: ImageSpec = ImageSpec()
+
+
+@frozen(kw_only=True)
+class Shared(Placed):
+    """What the pods of all components have."""
+
+    labels: Mapping[str, str] = EMPTY
+    annotations: Mapping[str, str] = EMPTY
+
+
+@frozen(kw_only=True)
+class CommandSpec:
+    """Replaces the container's command, or its arguments."""
+
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Component(Placed):
+    """A DaemonSet on the NPU nodes."""
+
+    managed: bool = True
+    """If off, its objects are removed."""
+    env: tuple[EnvVar, ...] = ()
+    resources: ResourceRequirements | None = None
+    command_spec: CommandSpec = CommandSpec()
+    log_rotate: Ignored = EMPTY
+    """Accepted, and without effect."""
+
+
+@frozen(kw_only=True)
+class WaitForCompletion(rollout.WaitForCompletion):
+    """Jobs to wait for on a cordoned node, before anything is evicted."""
+
+    timeout_seconds: Timeout = 0
+
+
+@frozen(kw_only=True)
+class PodDeletion(rollout.PodDeletion):
+    """How the pods that use an NPU are evicted. PodDisruptionBudgets always hold."""
+
+    timeout_seconds: Timeout = 300
+
+
+@frozen(kw_only=True)
+class DrainSpec(rollout.Drain):
+    """How the other pods are evicted before a reboot. PodDisruptionBudgets always hold."""
+
+    timeout_seconds: Timeout = 300
+
+
+@frozen(kw_only=True)
+class UpgradePolicy:
+    """How a new driver is rolled over the nodes. Each node is rebooted for it."""
+
+    auto_upgrade: bool = False
+    """Reboot without approval. If off, nodes are still cordoned and emptied, and then wait."""
+    max_parallel_upgrades: Count = 1
+    """How many nodes may be upgrading, waiting for approval or failed at once. 0: no limit."""
+    max_unavailable: Annotated[
+        int | str,
+        Rule(
+            "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
+            "must be a number from 0, or a percentage such as 10%",
+        ),
+    ] = "25%"
+    """Start no node that would put more than this many out of service, for whatever reason."""
+    wait_for_completion: WaitForCompletion = WaitForCompletion()
+    pod_deletion: PodDeletion = PodDeletion()
+    drain_spec: DrainSpec = DrainSpec()
+    reboot_timeout_second: Count = 1200
+    """A node that has no new boot ID after this long has failed. 0: no limit."""
+
+
+@frozen(kw_only=True)
+class RecoveryPolicy:
+    """A node whose driver has worked, and then stays unhealthy, is drained for a reboot."""
+
+    auto_recover: bool = False
+    """Reboot it without approval, whatever `autoUpgrade` says."""
+
+
+@frozen(kw_only=True)
+class Driver(Component):
+    """Installs the driver on the host. Turn `managed` off if the hosts bring their own."""
+
+    version: Annotated[str, Schema(pattern=r"^\w[\w.-]*$", max_length=128)] = "25.5.0"
+    """A change starts an upgrade. The variable `DRIVER_VERSION` in `env` overrides it."""
+    upgrade_policy: UpgradePolicy = UpgradePolicy()
+    recovery_policy: RecoveryPolicy = RecoveryPolicy()
+
+
+@frozen(kw_only=True)
+class Operator:
+    runtime_class: str = "ascend"
+    """The name of the RuntimeClass that is made with the runtime."""
+
+
+@frozen(kw_only=True)
+class Spec:
+    """The blocks from `trainer` on are accepted, and reported as `unmanaged`."""
+
+    operator: Operator = Operator()
+    daemonsets: Shared = Shared()
+    driver: Driver = Driver()
+    oci_runtime: Component = Component()
+    device_plugin: Component = Component()
+    exporter: Component = Component()
+    trainer: Ignored = EMPTY
+    node_d: Ignored = EMPTY
+    clusterd: Ignored = EMPTY
+    rscontroller: Ignored = EMPTY
+    vcscheduler: Ignored = EMPTY
+    vccontroller: Ignored = EMPTY
+    mindiotft: Ignored = EMPTY
+    mindioacp: Ignored = EMPTY
+    vnpu: Ignored = EMPTY
+    dra: Ignored = EMPTY
+
+
+@frozen
+class ComponentState:
+    type: StateType
+    reason: str = ""
+    message: str = ""
+
+
+@frozen
+class ComponentStatus:
+    name: str
+    state: ComponentState
+    prev_state: ComponentState | None = None
+    """The last state of another type."""
+
+
+@frozen
+class Advertised:
+    """A resource key, and how many nodes have some of it allocatable."""
+
+    name: str
+    nodes: int
+
+
+@frozen(kw_only=True)
+class Status:
+    phase: Literal["Ready", "NotReady"] | None = None
+    namespace: str = ""
+    conditions: Conditions = ()
+    component_statuses: tuple[ComponentStatus, ...] = ()
+    resources: tuple[Advertised, ...] = ()
+    driver_upgrade: rollout.Progress | None = None
+
+
+class NPUClusterPolicy(
+    Resource,
+    api_version="npu.openfuyao.com/v1",
+    definition=Definition(
+        plural="npuclusterpolicies",
+        scope="Cluster",
+        columns=[
+            Column("Status", ".status.phase"),
+            Column("Age", ".metadata.creationTimestamp", "date"),
+        ],
+        rules=[Rule(f"self.metadata.name == '{NAME}'", f"there is only one; name it {NAME}")],
+    ),
+):
+    """The driver, runtime, device plugin and exporter of Ascend NPUs. Experimental."""
+
+    spec: Spec = Spec()
+    status: Status = Status()

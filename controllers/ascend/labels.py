@@ -1,0 +1,88 @@
+"""Labels each node from what Node Feature Discovery has found on it. The key is the node."""
+
+from collections.abc import Iterable, Mapping
+
+from rbln_operator import Context, Controller, Key, Watch
+from rbln_operator.kinds import Node
+from rbln_operator.nodes import WORKLOADS, WORKLOADS_BY_NODE, Edit, Workload
+from rbln_operator.runtime import Cache, changed
+
+from .api import NAME, NPUClusterPolicy
+from .names import KEYS, NPU_PRESENT, RESOURCE_PREFIXES
+
+_NFD = "feature.node.kubernetes.io/"
+_CHIPS = {"d100": "310", "d500": "310P", "d801": "910", "d802": "910", "d803": "910", "d806": "A5"}
+_WITHOUT_DEVICE = (f"{_NFD}pci-1200_19e5.present", f"{_NFD}pci-19e5.present")
+_ARCHITECTURES = {"arm64": "huawei-arm", "amd64": "huawei-x86"}
+# Other vendors use some of these keys too, so only values that begin so are ours to remove.
+_OURS = {
+    NPU_PRESENT: "",
+    "masterselector": "dls-master-node",
+    "workerselector": "dls-worker-node",
+    "accelerator": "huawei-Ascend",
+    "host-arch": "huawei-",
+}
+
+
+def controller() -> Controller:
+    return Controller(
+        Node,
+        _reconcile,
+        name="ascend-labels",
+        when=changed(lambda node: (node.labels, KEYS.holds_slot(node))),
+        watches=[
+            Watch(NPUClusterPolicy, _all_nodes, when=changed(lambda policy: policy.uid)),
+            Watch(WORKLOADS, _node_of_user, when=lambda change: change.new is None),
+        ],
+        reads=[WORKLOADS_BY_NODE],
+        workers=8,
+    )
+
+
+def wanted(labels: Mapping[str, str]) -> dict[str, str | None]:
+    """Until discovery has looked at a node's devices, labels are added and never changed."""
+    chips = (
+        c for d, c in _CHIPS.items() if labels.get(f"{_NFD}pci-1200_19e5_{d}.present") == "true"
+    )
+    chip = next(chips, None)
+    is_discovered = chip or (
+        any(key.startswith(_NFD) for key in labels) and labels.keys().isdisjoint(_WITHOUT_DEVICE)
+    )
+    has_npu = bool(chip) if is_discovered else NPU_PRESENT in labels
+    is_master = "node-role.kubernetes.io/control-plane" in labels
+    values = {
+        NPU_PRESENT: "" if has_npu else None,
+        "masterselector": "dls-master-node" if is_master else None,
+        "workerselector": "dls-worker-node" if has_npu or not is_master else None,
+        "accelerator": chip and f"huawei-Ascend{chip}",
+        "host-arch": _ARCHITECTURES.get(labels.get("kubernetes.io/arch", "")) if has_npu else None,
+    }
+    present: dict[str, str | None] = {k: v for k, v in values.items() if v is not None}
+    if is_discovered:
+        ours = (k for k, start in _OURS.items() if k in labels and labels[k].startswith(start))
+        return dict.fromkeys(ours) | present
+    return {key: value for key, value in present.items() if key not in labels}
+
+
+async def _reconcile(node: Node, ctx: Context) -> None:
+    if ctx.cache.get(NPUClusterPolicy, NAME) is None:
+        return
+    labels = wanted(node.labels)
+    is_in_use = any(map(_uses_npu, ctx.cache.find(WORKLOADS_BY_NODE, node.name)))
+    if labels.get(NPU_PRESENT, "") is None and (is_in_use or KEYS.holds_slot(node)):
+        del labels[NPU_PRESENT]  # the driver's pod would go with it
+    if (edit := Edit(labels=labels)).changes(node):
+        await edit.write(ctx.client, node)
+        ctx.log.info("Labelled a node", node=node.name, labels=labels)
+
+
+def _uses_npu(pod: Workload) -> bool:
+    return any(name.startswith(RESOURCE_PREFIXES) for name in pod.resources)
+
+
+def _all_nodes(_: NPUClusterPolicy, cache: Cache) -> Iterable[Key]:
+    return (node.key for node in cache.all(Node))
+
+
+def _node_of_user(pod: Workload, _: Cache) -> Iterable[Key]:
+    return [Key("", pod.node)] if _uses_npu(pod) else []

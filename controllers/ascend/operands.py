@@ -1,0 +1,204 @@
+"""The four components, as manifests. Pure."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+from attrs import frozen
+
+from rbln_operator import manifests
+from rbln_operator.kinds import EnvVar
+from rbln_operator.kube import EMPTY, Manifest, encode
+from rbln_operator.manifests import rule
+from rbln_operator.rollout import Revision
+
+from .api import Component, Driver, Spec
+from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT
+
+_TREE, _PLUGIN_LOGS = "/usr/local/Ascend/driver", "/var/log/mindx-dl/devicePlugin"
+_KUBELET = ("/var/lib/kubelet/device-plugins", "/var/lib/kubelet/pod-resources")
+_READ_ONLY = (_TREE, "/usr/local/dcmi", "/run/containerd")
+_HEALTH = f"PATH=$PATH:/var/lib/Ascend/driver/tools:{_TREE}/tools:/usr/local/sbin exec npu-smi info"
+
+
+@frozen(kw_only=True)
+class Operand:
+    field: str
+    """Its block in the spec, and its name in the status."""
+    name: str
+    labels: Mapping[str, str]
+    repository: str
+    tag: str = ""
+    command: Sequence[str] = ()
+    args: Sequence[str] = ()
+    host_paths: Sequence[str] = ()
+    rules: Sequence[Manifest] = ()
+    pod: Manifest = EMPTY
+
+    def settings(self, spec: Spec) -> Component:
+        every = (spec.driver, spec.oci_runtime, spec.device_plugin, spec.exporter)
+        return every[OPERANDS.index(self)]
+
+    def registry(self, spec: Spec) -> str:
+        return self.settings(spec).image_spec.registry or spec.daemonsets.image_spec.registry
+
+    def objects(self, spec: Spec, namespace: str) -> list[Manifest]:
+        runtime_class = {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": spec.operator.runtime_class},
+            "handler": "ascend",
+        }
+        return [
+            manifests.service_account(self.name, namespace),
+            *manifests.cluster_role(self.name, namespace, self.rules),
+            *([runtime_class] if self is RUNTIME and spec.operator.runtime_class else []),
+            {
+                "apiVersion": "apps/v1",
+                "kind": "DaemonSet",
+                "metadata": {"namespace": namespace, "name": self.name, "labels": self.labels},
+                "spec": {
+                    "selector": {"matchLabels": self.labels},
+                    "updateStrategy": {"type": "OnDelete"} if self is DRIVER else None,
+                    "template": self._template(spec),
+                },
+            },
+        ]
+
+    def _template(self, spec: Spec) -> Manifest:
+        own, shared, container = self.settings(spec), spec.daemonsets, self._container(spec)
+        where: list[Manifest] = [{"key": NPU_PRESENT, "operator": "Exists"}]
+        if self is PLUGIN:
+            where.append({"key": HAMI_KEY, "operator": "NotIn", "values": [HAMI_VALUE]})
+        required = {"nodeSelectorTerms": [{"matchExpressions": where}]}
+        secrets = (each.image_spec.image_pull_secrets for each in (shared, own))
+        pod = {
+            "serviceAccountName": self.name,
+            "automountServiceAccountToken": bool(self.rules),
+            "priorityClassName": "system-node-critical",
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+            },
+            "nodeSelector": {**shared.node_selector, **own.node_selector} or None,
+            "tolerations": [*shared.tolerations, *own.tolerations] or None,
+            "imagePullSecrets": manifests.pull_secrets(*secrets),
+            "initContainers": [container] if self is DRIVER else None,
+            "containers": [_health_check(container) if self is DRIVER else container],
+            "volumes": [
+                manifests.host_path(
+                    _volume(path), path, "Directory" if path in _READ_ONLY else "DirectoryOrCreate"
+                )
+                for path in self.host_paths
+            ],
+            **self.pod,
+        }
+        labels, notes = {**shared.labels, **self.labels}, dict(shared.annotations)
+        if self is DRIVER:
+            # Only what the user has set counts, so that no release of ours reboots a fleet.
+            loaded = container["image"], container["imagePullPolicy"], _version(spec.driver)
+            inputs = loaded, own.env, own.resources, own.command_spec
+            notes |= Revision(
+                _digest(inputs), _digest((own.tolerations, shared, own.image_spec))
+            ).annotations
+        return {"metadata": {"labels": labels, "annotations": notes or None}, "spec": pod}
+
+    def _container(self, spec: Spec) -> dict[str, Any]:
+        own, shared = self.settings(spec), spec.daemonsets.image_spec
+        image, given, version = own.image_spec, own.command_spec, _version(spec.driver)
+        repository, tag = image.repository or self.repository, image.tag or self.tag or version
+        env = [
+            manifests.field_env("NODE_NAME", "spec.nodeName"),
+            manifests.field_env("HOST_IP", "status.hostIP"),
+            *([EnvVar("DRIVER_VERSION", version)] if self is DRIVER else []),
+        ]
+        return {
+            "name": self.name,
+            "image": manifests.image_reference(self.registry(spec), repository, tag),
+            "imagePullPolicy": image.image_pull_policy
+            or shared.image_pull_policy
+            or "IfNotPresent",
+            "command": given.command or self.command or None,
+            "args": given.args or (None if given.command else self.args) or None,
+            "env": manifests.merge_env(env, own.env),
+            "resources": own.resources,
+            "ports": [{"name": "metrics", "containerPort": 8082}] if self is EXPORTER else None,
+            "securityContext": manifests.privileged(),
+            "volumeMounts": [
+                manifests.mount(_volume(path), path, read_only=path in _READ_ONLY)
+                for path in self.host_paths
+            ],
+        }
+
+
+def _health_check(installer: Manifest) -> Manifest:
+    """Runs once the installer has finished, and is Ready while the chips answer."""
+    ask = ["nsenter", "--target", "1", "--mount", "--", "/bin/sh", "-c", _HEALTH]
+    probe = {"periodSeconds": 60, "timeoutSeconds": 30, "failureThreshold": 3}
+    return {
+        **{key: installer[key] for key in ("image", "imagePullPolicy", "securityContext")},
+        "name": "health",
+        "command": ["/bin/sh", "-c", "trap 'exit 0' TERM; while :; do sleep 3600 & wait; done"],
+        "readinessProbe": {"exec": {"command": ask}, **probe},
+    }
+
+
+def _version(driver: Driver) -> str:
+    given = [each.value for each in driver.env if each.name == "DRIVER_VERSION" and each.value]
+    return given[-1] if given else driver.version
+
+
+def _volume(path: str) -> str:
+    return path.strip("/").replace("/", "-").replace("_", "-").lower()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(orjson.dumps(encode(value), option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+DRIVER = Operand(
+    field="driver",
+    name="npu-driver",
+    labels={"app": "npu-driver-daemonset"},
+    repository="npu-driver-installer",
+    host_paths=["/usr/local/Ascend", "/var/lib/Ascend", "/tmp/driver_pkg"],
+    pod={"hostPID": True, "hostIPC": True, "hostNetwork": True},
+)
+RUNTIME = Operand(
+    field="ociRuntime",
+    name="ascend-runtime-containerd",
+    labels={"app": "ascend-runtime-containerd"},
+    repository="npu-container-toolkit",
+    tag="latest",
+    host_paths=["/usr/local/Ascend", "/etc/containerd", "/run/containerd", "/var/run/cdi"],
+    pod={"hostPID": True},
+)
+PLUGIN = Operand(
+    field="devicePlugin",
+    name="ascend-device-plugin",
+    labels={"name": "ascend-device-plugin-ds"},
+    repository="ascend-k8sdeviceplugin",
+    tag="v7.3.0",
+    command=["device-plugin"],
+    args=["-useAscendDocker=true", f"-logFile={_PLUGIN_LOGS}/devicePlugin.log", "-logLevel=0"],
+    host_paths=[*_KUBELET, _TREE, _PLUGIN_LOGS, "/tmp"],
+    rules=[
+        rule("", "pods", "get list watch update patch"),
+        rule("", "nodes", "get patch"),
+        rule("", "nodes/status", "get patch update"),
+        rule("", "nodes/proxy", "get"),
+        rule("", "configmaps", "get list watch create update"),
+        rule("", "events", "create"),
+    ],
+)
+EXPORTER = Operand(
+    field="exporter",
+    name="npu-exporter",
+    labels={"app": "npu-exporter"},
+    repository="npu-exporter",
+    tag="v7.3.0",
+    command=["npu-exporter"],
+    args=["-port=8082", "-ip=0.0.0.0", "-updateTime=5", "-containerMode=containerd"],
+    host_paths=_READ_ONLY,
+)
+OPERANDS = (DRIVER, RUNTIME, PLUGIN, EXPORTER)

@@ -1,0 +1,103 @@
+"""The policy's operands, labels and status, on the real control plane."""
+
+import pytest
+
+from rbln_controllers.ascend.api import Advertised
+from rbln_operator import Key
+from rbln_operator.kinds import DaemonSet
+from rbln_operator.kube import Invalid, metadata_of
+from tests.ascend.site import DISCOVERED, NFD, NPU, OLD
+from tests.rbln.fleet import NAMESPACE
+
+PRESENT = "openfuyao.com/npu.present"
+PLUGIN = ("name", "ascend-device-plugin-ds")
+
+
+async def test_the_components_are_deployed_reported_and_removed(site, operator, cluster):
+    async with operator():
+        await site.add_node("a1", {"huawei.com/Ascend310P-VPro": 2, NPU: 0, "acme.example/x": 1})
+        await site.create_policy(
+            daemonsets={},
+            driver={"imageSpec": {"registry": f"{site.registry}/drivers"}},
+            trainer={"managed": True, "imageSpec": {"tag": "v1"}},
+        )
+        await site.until_condition("Ready", "RegistryMissing", "spec.exporter.imageSpec.registry")
+        await site.until_on(OLD, "a1")
+        assert site.policy.status.phase == "NotReady"
+
+        await site.set_spec(daemonsets={"imageSpec": {"registry": site.registry}})
+        await site.until_condition("Ready", "Reconciled")
+        await site.until(lambda: len(site.seen.all(DaemonSet)) == 4)
+        images = {each.name: each.containers[0].image for each in site.seen.all(DaemonSet)}
+        assert images == {
+            "npu-driver": f"{site.registry}/drivers/npu-driver-installer:25.5.0",
+            "ascend-runtime-containerd": f"{site.registry}/npu-container-toolkit:latest",
+            "ascend-device-plugin": f"{site.registry}/ascend-k8sdeviceplugin:v7.3.0",
+            "npu-exporter": f"{site.registry}/npu-exporter:v7.3.0",
+        }
+        status = site.policy.status
+        holds = {each.type: each.status for each in status.conditions}
+        assert (status.phase, holds["Ready"], holds["Error"]) == ("Ready", "True", "False")
+        assert status.namespace == NAMESPACE
+        assert status.resources == (Advertised("huawei.com/Ascend310P-VPro", 1),)
+        assert site.component("trainer").state.type == "unmanaged"
+        assert await cluster.get(metadata_of("node.k8s.io/v1", "RuntimeClass"), "ascend")
+
+        await site.set_spec(exporter={"managed": False}, driver={"managed": False})
+        await site.until(lambda: not site.seen.get(DaemonSet, Key(NAMESPACE, "npu-exporter")))
+        await site.until(lambda: site.component("exporter").state.type == "unmanaged")
+        await site.until(lambda: site.policy.status.driver_upgrade is None)
+        assert site.component("exporter").prev_state.type == "running"
+
+
+async def test_hami_nodes_get_all_but_our_plugin_and_two_plugins_are_a_conflict(
+    site, operator, cluster
+):
+    hami = {"app.kubernetes.io/component": "hami-ascend-device-plugin"}
+    async with operator():
+        await site.add_node("shared", ascend="on")
+        await site.install("whole")
+        await site.add_pod("hami-1", "shared", **hami)
+        await site.until_on(OLD, "shared")
+        await site.until(lambda: site.pod("shared", "app", "ascend-runtime-containerd"))
+        await site.until(lambda: site.pod("whole", *PLUGIN))
+        await site.until_condition("Ready", "Reconciled")
+        assert site.pod("shared", *PLUGIN) is None
+
+        stray = await site.add_pod("hami-2", "whole", **hami)
+        conflict = await site.until_condition("Ready", "ComponentConflict", "whole runs")
+        assert "default/hami-2" in conflict.message
+        assert site.policy.status.phase == "NotReady"
+
+        await cluster.delete(stray)
+        await site.set_spec(dra={"managed": True})
+        await site.until_condition("Error", "ComponentConflict", "and dra both select whole.")
+        await site.set_spec(dra={"nodeSelector": {"ascend": "on"}})
+        await site.until_condition("Ready", "Reconciled")
+
+
+async def test_a_hand_set_label_yields_to_discovery_once_no_pod_needs_the_driver(
+    site, operator, kubelets, cluster
+):
+    by_hand = {PRESENT: "true", "accelerator": "huawei-Ascend310"}
+    async with operator():
+        await kubelets.add_node("a1", labels=by_hand, resources={NPU: 8})
+        await site.install()
+        await site.until_on(OLD, "a1")
+        job = await site.add_pod("job", "a1", limits={NPU: 1})
+        assert by_hand.items() <= site.node("a1").labels.items()
+
+        await site.edit("a1", labels={f"{NFD}kernel-version.major": "6"})
+        await site.until(lambda: "accelerator" not in site.node("a1").labels)
+        assert PRESENT in site.node("a1").labels
+        await cluster.delete(job)
+        await site.until(lambda: PRESENT not in site.node("a1").labels)
+
+        await site.edit("a1", labels=DISCOVERED)
+        await site.until(lambda: site.node("a1").labels.get(PRESENT) == "")
+
+
+async def test_only_a_policy_named_cluster_is_accepted(site, cluster):
+    manifest = {"apiVersion": "npu.openfuyao.com/v1", "kind": "NPUClusterPolicy"}
+    with pytest.raises(Invalid, match="name it cluster"):
+        await cluster.create(manifest | {"metadata": {"name": "second"}})
