@@ -42,7 +42,14 @@ _SECRETS = {
     },
 }
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_ASCEND_KEYS = {
+    "type": "array",
+    "items": {"type": "string", "pattern": r"^huawei\.com/[A-Za-z0-9]+(-[A-Za-z0-9]+)*$"},
+    "uniqueItems": True,
+}
 _OWN: dict[str, Schema] = {
+    "ascend.acpQuota.keys": _ASCEND_KEYS,
+    "ascend.acpQuota.hamiKeys": _ASCEND_KEYS,
     "crds.upgrade.imagePullSecrets": _SECRETS,
     "operator.image.tag": _TAG,
     "operator.image.pullPolicy": {"type": "string", "enum": ["Always", "IfNotPresent", "Never"]},

@@ -23,6 +23,11 @@ required:
 - rbln.enabled
 - maintenance
 - maintenance.enabled
+- ascend
+- ascend.enabled
+- ascend.acpQuota
+- ascend.acpQuota.enabled
+- ascend.acpQuota.nodeLabelKey
 - nfd
 - nfd.enabled
 - preflight

@@ -14,6 +14,22 @@ maintenance:
   # NVIDIA's Maintenance Operator runs.
   enabled: false
 
+ascend:
+  # Operate Huawei Ascend NPUs (experimental), and apply the CRD of NPUClusterPolicy in the CRD
+  # hook. The policy itself is yours to create.
+  enabled: false
+  acpQuota:
+    # Describe resource keys to the quota pages of Alauda Container Platform, in kube-public.
+    enabled: false
+    # The keys that Huawei's device plugin advertises.
+    keys: [huawei.com/Ascend910]
+    # The keys that HAMi's plugin advertises, and their `-memory` and `-core` keys.
+    hamiKeys: []
+    # The label by which ACP knows the nodes that have `keys`.
+    nodeLabelKey: openfuyao.com/npu.present
+    # The value of that label.
+    nodeLabelValue: ""
+
 nfd:
   # Must stay off. Node Feature Discovery is installed separately.
   enabled: false

@@ -28,7 +28,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* The flag that tells the operator and the hooks which operators are on. */}}
 {{- define "rbln.controllersFlag" -}}
 {{- $names := list -}}
-{{- range $name := list "rbln" "maintenance" }}
+{{- range $name := list "rbln" "maintenance" "ascend" }}
 {{- if (get $.Values $name).enabled }}{{ $names = append $names $name }}{{ end }}
 {{- end -}}
 --controllers={{ join "," $names }}

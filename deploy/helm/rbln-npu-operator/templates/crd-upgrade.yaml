@@ -6,6 +6,7 @@
     - rblndrivers.rebellions.ai
   verbs: [get, create, patch]
 {{- include "rbln.maintenanceCrdRules" . }}
+{{- include "rbln.ascendCrdRules" . }}
 {{- end }}
 
 {{- if .Values.crds.upgrade.enabled }}

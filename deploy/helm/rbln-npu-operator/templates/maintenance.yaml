@@ -59,6 +59,6 @@ rules:
     verbs: [get]
 ---
 {{ include "rbln.binding" (list . "ClusterRole" $name) }}
-{{- else if not .Values.rbln.enabled }}
-  {{- fail "rbln.enabled is off, so nothing would run; set it, or maintenance.enabled" }}
+{{- else if not (or .Values.rbln.enabled .Values.ascend.enabled) }}
+  {{- fail "rbln.enabled is off, so nothing would run; set it, maintenance.enabled or ascend.enabled" }}
 {{- end }}
