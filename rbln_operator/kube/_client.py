@@ -170,6 +170,7 @@ class Client:
         style: PatchType = "merge",
         subresource: str = "",
         if_unchanged: bool = False,
+        dry_run: bool = False,
     ) -> R:
         """Change part of an object. In a merge patch `None` removes a key, and lists replace.
 
@@ -184,7 +185,8 @@ class Client:
             else:
                 body.setdefault("metadata", {})["resourceVersion"] = version
         path = (await self._endpoint(type(obj))).item(obj.key, subresource)
-        return await self._store(type(obj), "PATCH", path, body, _CONTENT_TYPES[style])
+        query = {"dryRun": "All"} if dry_run else {}
+        return await self._store(type(obj), "PATCH", path, body, _CONTENT_TYPES[style], query)
 
     async def modify(self, obj: R, change: Callable[[R], Manifest | None]) -> R | None:
         """Merge-patch an object with `change(obj)`, never over somebody else's write.
@@ -293,7 +295,7 @@ class Client:
     ) -> R:
         query = {"fieldManager": self.field_manager, **(query or {})}
         answer = await self._write(method, path, body, content_type, query)
-        if not self.dry_run:
+        if not (self.dry_run or "dryRun" in query):
             self._report(answer)
         return kind.from_manifest(answer)
 

@@ -43,6 +43,10 @@ class Edit:
         patch = self._patch(node)
         return await client.patch(node, patch, if_unchanged=True) if patch else node
 
+    async def rehearse(self, client: Client, node: Node) -> None:
+        """Raise what `write` would, and store nothing."""
+        await client.patch(node, self._patch(node), if_unchanged=True, dry_run=True)
+
     def _patch(self, node: Node) -> dict[str, Any]:
         metadata = {
             "labels": _differences(node.labels, self.labels),

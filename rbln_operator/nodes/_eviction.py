@@ -46,6 +46,7 @@ class Refusal(NamedTuple):
     message: str
     final: bool = False
     """Asking again cannot help."""
+    by_budget: bool = False
 
 
 def why_present(pod: Workload, budgets: Iterable[Budget], refusal: Refusal | None) -> str:
@@ -58,7 +59,7 @@ def why_present(pod: Workload, budgets: Iterable[Budget], refusal: Refusal | Non
     if len(covering) > 1:
         names = " and ".join(str(budget.key) for budget in covering[:2])
         return f"{pod.key} is under more than one PodDisruptionBudget: {names}"
-    if covering and (refusal or covering[0].allowed <= 0):
+    if covering and (refusal.by_budget if refusal else covering[0].allowed <= 0):
         return f"{pod.key} is protected by PodDisruptionBudget {covering[0].key}"
     return f"{pod.key} was refused: {refusal.message}" if refusal else f"{pod.key} is being evicted"
 
@@ -130,8 +131,8 @@ class Evictor:
         except ApiError as error:
             if error.cause("NamespaceTerminating"):
                 return None  # the pod goes with its namespace
-            pause = _pause_after(error)
-            self._refusals[pod.uid] = Refusal(str(error), final=pause is None)
+            pause, by_budget = _pause_after(error), bool(error.cause("DisruptionBudget"))
+            self._refusals[pod.uid] = Refusal(str(error), pause is None, by_budget)
             return pause
         return None
 

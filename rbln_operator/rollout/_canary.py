@@ -25,6 +25,7 @@ class Mark:
     restarts: int = 0
     """Of its operands, when the soak began."""
     reason: str = ""
+    """Why its soak failed. It stays through a retry of that revision, until a soak passes."""
 
     @staticmethod
     def read(node: Node, key: str) -> "Mark | None":

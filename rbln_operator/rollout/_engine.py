@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from ..kinds import DaemonSet, Node, Pod
-from ..kube import AlreadyExists, Conflict, Key, NotFound, encode
+from ..kube import AlreadyExists, ApiError, Conflict, Key, KubeError, NotFound, encode
 from ..nodes import BUDGETS_BY_NAMESPACE, WORKLOADS, WORKLOADS_BY_NODE, Budget, Ledger, Workload
 from ..nodes._devices import SLICES_BY_NODE, Slice
 from ..runtime import (
@@ -33,12 +33,13 @@ from ._decide import admission
 from ._observe import WEIGHING, Observer
 from ._report import MOST_NAMED, Remark, Survey
 from ._states import IN_FLIGHT, Cause, State
-from ._steps import AWAIT_SLOT
+from ._steps import AWAIT_SLOT, Awaiting, Wait
 
 _ADMISSION = Key("fleet", "admission")
 _STATUS = Key("fleet", "status")
 _STATUS_PAUSE = 0.5
 _WORKERS = 16
+_REFUSED_SECONDS = 10
 _BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
 
 
@@ -109,6 +110,8 @@ class _Engine:
         if key == _ADMISSION:
             return await self._admit(settings, ctx)
         if key == _STATUS:
+            if not self._board.is_complete:
+                return None  # with nodes yet to be labelled, it would look finished
             survey = self._survey(settings, ctx.cache) if settings.policy.auto_upgrade else None
             return await self._accelerator.publish(survey, ctx)
         was_expected = self._board.expects(key.name)
@@ -118,6 +121,7 @@ class _Engine:
         finally:
             if was_expected and self._board.is_complete:
                 ctx.enqueue(_ADMISSION)
+                ctx.enqueue(_STATUS)
 
     async def _advance(self, name: str, settings: Settings, ctx: Context) -> Requeue | None:
         if (node := ctx.cache.get(Node, name)) is None:
@@ -126,7 +130,12 @@ class _Engine:
             self._board.note(name, None)
             ctx.enqueue(_ADMISSION)
             return None
-        wait = await self._actor.advance(node, settings, ctx)
+        try:
+            wait = await self._actor.advance(node, settings, ctx)
+        except KubeError as error:
+            if not isinstance(error, Conflict):
+                self._note_refusal(node, error, ctx)
+            raise
         if self._has_joined_the_queue(node, ctx.cache):
             self._board.expect(name)
         was_candidate = self._board.is_candidate(name)
@@ -139,6 +148,23 @@ class _Engine:
         if wait is None or wait.until is None:
             return None
         return Requeue(after=wait.until - self._clock(), priority=0)
+
+    def _note_refusal(self, node: Node, error: KubeError, ctx: Context) -> None:
+        wait = Wait(Awaiting.SERVER, f"a request to succeed ({error})")
+        if self._board.note(node.name, wait, queued=self._keys.state_of(node) is State.QUEUED):
+            ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+
+    async def _can_be_started(self, node: Node, ctx: Context) -> bool:
+        """A slot cannot be taken back from a node that cannot be written, so ask first."""
+        try:
+            await admission(self._keys).rehearse(ctx.client, node)
+        except (Conflict, NotFound):
+            pass  # the node has moved on, and so will free the slot
+        except ApiError as error:
+            self._note_refusal(node, error, ctx)
+            ctx.enqueue(node.key, after=_REFUSED_SECONDS)
+            return False
+        return True
 
     def _has_joined_the_queue(self, before: Node, cache: Cache) -> bool:
         now, state_of = cache.get(Node, before.name), self._keys.state_of
@@ -154,18 +180,16 @@ class _Engine:
             ctx.enqueue(_ADMISSION, after=opens - self._clock())
         if self._board.is_complete and self._board.note_admission(outcome):
             ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+        reserved = {slot.uid for slot in set(outcome.slots) - set(ledger.slots)}
+        checks = [self._can_be_started(n, ctx) for n in outcome.starting if n.uid in reserved]
+        if not all(await _all_to_the_end(checks)):
+            return Requeue(after=0)
         try:
             await ledger.write(ctx.client, outcome.slots)
         except (AlreadyExists, Conflict, NotFound):
             return Requeue()
-
-        async def start(node: Node) -> None:
-            await self._actor.write(node, admission(self._keys), "", ctx)
-
-        # One node's error does not keep the others from starting.
-        for error in await asyncio.gather(*map(start, outcome.starting), return_exceptions=True):
-            if error is not None:
-                raise error
+        start = admission(self._keys)
+        await _all_to_the_end(self._actor.write(node, start, "", ctx) for node in outcome.starting)
         return None
 
     def _survey(self, settings: Settings, cache: Cache) -> Survey:
@@ -263,6 +287,14 @@ class _Engine:
                 self._board.expect(key.name)
                 yield key
         yield from (_ADMISSION, _STATUS)
+
+
+async def _all_to_the_end(work: Iterable[Awaitable[object]]) -> list[object]:
+    """Like `gather`, but one node's error is raised only after the others have had their turn."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    if error := next((each for each in results if isinstance(each, BaseException)), None):
+        raise error
+    return list(results)
 
 
 def _to(key: Key) -> Callable[[Any, Cache], Iterable[Key]]:

@@ -58,10 +58,13 @@ class Gates:
         self._halts: dict[str, str] = {}
         self._passed: Counter[str] = Counter()
         self._trying: dict[str, set[str]] = {}
+        self._retrying: set[str] = set()
         self._zones: set[str] = set()
         self._first_zone: str | None = None
         for node, lineage in busy:
             has_failed = keys.state_of(node) is State.FAILED
+            if has_failed and keys.failed_digest(node) != lineage.digest:
+                continue  # that was another revision, and this one has yet to reach the node
             self._trying.setdefault(lineage.pool, set()).add(node.name)
             if not has_failed:
                 self._zones.add(policy.zone_of(node))
@@ -76,7 +79,8 @@ class Gates:
                 self._passed[lineage.pool] += 1
             else:
                 self._trying.setdefault(lineage.pool, set()).add(node.name)
-            if mark.phase == "failed":
+            if mark.reason:
+                self._retrying.add(node.name)
                 self._halts.setdefault(lineage.driver, f"{node.name} failed its soak")
 
     @property
@@ -87,7 +91,7 @@ class Gates:
     def closed_to(self, candidate: Candidate) -> Wait | None:
         """Ask in the order of admission, in which each zone's nodes come together."""
         lineage = candidate.lineage
-        if cause := self.halts.get(lineage.driver):
+        if (cause := self.halts.get(lineage.driver)) and candidate.name not in self._retrying:
             return Wait(Awaiting.HALT, f"a retry or a new version, since {cause}")
         if self._first_zone is None:
             self._first_zone = candidate.zone

@@ -10,9 +10,10 @@ from ._canary import SETTLING_SECONDS, Mark
 from ._moves import VALIDATION_SECONDS, Moves
 from ._preparation import Hopeless, precheck, prepull
 from ._states import Cause, State
-from ._steps import AWAIT_SLOT, Awaiting, Evict, Probe, Replace, Rest, Step, Wait, Write
+from ._steps import AWAIT_SLOT, Awaiting, Evict, Probe, Pull, Replace, Rest, Step, Wait, Write
 
 _CLAIM_RETRY_SECONDS = 5
+_LASTING = (Awaiting.SKIP_LABEL, Awaiting.NODE, Awaiting.OTHER_HOLDER)
 
 
 class Machine(Moves):
@@ -76,14 +77,14 @@ class Machine(Moves):
         if complaint and mark.phase == "settling":
             return Wait(Awaiting.SOAK, f"good health ({complaint})", settled_by if halts else None)
         if complaint:
-            return note(evolve(mark, phase="settling", since=now, reason=""))
+            return note(evolve(mark, phase="settling", since=now))
         if mark.phase != "soaking":
             restarts = self.facts.health.restarts
-            return note(evolve(mark, phase="soaking", since=now, restarts=restarts, reason=""))
+            return note(evolve(mark, phase="soaking", since=now, restarts=restarts))
         # The start was rounded down to a second.
         if self.facts.now < (end := mark.since + canary.soak_seconds + bool(canary.soak_seconds)):
             return Wait(Awaiting.SOAK, f"its soak to end, at {wording.moment(end)}", end)
-        return note(evolve(mark, phase="passed"))
+        return note(evolve(mark, phase="passed", reason=""))
 
     def queued(self) -> Step:
         if self.requested:
@@ -117,13 +118,16 @@ class Machine(Moves):
     def preparing(self, finding: Hopeless | Step, timeout: int, failure: str) -> Step:
         if isinstance(finding, Hopeless):
             return self.skip(finding.reason)
-        if not isinstance(finding, Wait) or not timeout:
+        if not isinstance(finding, Wait | Pull) or not timeout:
             return finding
         clock = self.keys.preparation_clock
         if (started := self.read_clock(clock)) is None:
             return Write(Edit(annotations={clock: str(int(self.facts.now))}))
         if self.facts.now >= (deadline := started + timeout + 1):
-            return self.skip(f"{failure}: waited {timeout}s for {finding.what}")
+            what = finding.what if isinstance(finding, Wait) else "a pod to pull it with"
+            return self.skip(f"{failure}: waited {timeout}s for {what}")
+        if isinstance(finding, Pull):
+            return finding
         return evolve(finding, until=min(deadline, finding.until or deadline))
 
     def waiting_for_jobs(self) -> Step:
@@ -173,6 +177,7 @@ class Machine(Moves):
             return self.enter(State.VALIDATION)
         if self.expired:
             seconds = self.policy.pod_restart_timeout_seconds
+            about += f", and we waited for {driver.held_back}" if driver.held_back else ""
             return self.fail(f"pod-restart timeout after {seconds}s: {about}")
         if pod is not None and not pod.terminating:
             if not driver.current or pod.uid == self.node.annotations.get(self.keys.replace_pod):
@@ -203,12 +208,14 @@ class Machine(Moves):
             return self.done()
         else:
             return self.enter(State.UNCORDON)
+        if self.driver.outdated:
+            return self.queue(Cause.RETRY)  # or the new revision would be blamed for this one
         if self.expired:
             return self.fail(f"driver validation timed out after {VALIDATION_SECONDS}s: {obstacle}")
         return Wait(Awaiting.VALIDATOR, f"validation ({obstacle})", self.deadline)
 
     def uncordoning(self) -> Step:
-        if self.has_requestor:
+        if self.has_requestor and self.cordon.closed:
             return Wait(
                 Awaiting.REQUESTOR, f"whoever set {self.keys.requestor_mode} to uncordon it"
             )
@@ -234,9 +241,11 @@ class Machine(Moves):
             notes = {**self.no_attempt(), self.keys.cause: Cause.RETRY.value}
             return self.enter(State.VALIDATION, notes=notes)
         old_template = driver.installed and not driver.current and pod and not pod.terminating
-        if self.requested or self.has_new_digest() or (at_restart and old_template):
-            return self.queue(Cause.RETRY)
-        return Rest()
+        if not (self.requested or self.has_new_digest() or (at_restart and old_template)):
+            return Rest()
+        # One that may be unable to start for long stays failed, where people and `Halt` see it.
+        obstacle = self.obstacle()
+        return obstacle if obstacle and obstacle.kind in _LASTING else self.queue(Cause.RETRY)
 
     # What the states ask.
 
@@ -250,7 +259,7 @@ class Machine(Moves):
             # It could only run into a timeout, and then keep its slot from the others.
             return Wait(Awaiting.NODE, "the node to be Ready")
         if others := sorted(self.cordon.holders - {self.keys.holder}):
-            return Wait(Awaiting.OTHER_self.keys.holder, f"{some(others, 3)} to let go")
+            return Wait(Awaiting.OTHER_HOLDER, f"{some(others, 3)} to let go")
         if self.driver.held_back:
             return Wait(Awaiting.DAEMON_SET, self.driver.held_back)
         return None

@@ -66,6 +66,8 @@ class Moves:
         if {self.state, state} == {State.EVICTION, State.RESTART}:
             # It runs on, or pods that keep coming back could send us to and fro for ever.
             del stopped[self.keys.eviction_clock]
+        if (self.state, state) == (State.RESTART, State.EVICTION) and not self.driver.ready:
+            notes = {self.keys.cause: Cause.RETRY.value, **notes}  # it cannot serve as it is
         annotations = {**stopped, self.keys.replace_pod: None, **self.clock_for(state), **notes}
         edit = self.keys.entering(state) | Edit(annotations=annotations)
         return Write(cordon.edit | edit if cordon else edit)
@@ -87,10 +89,7 @@ class Moves:
 
     def queue(self, cause: Cause) -> Write:
         notes = {**self.no_attempt(), self.keys.requested: None, self.keys.cause: cause.value}
-        # After a bad revision the node may advertise too few devices to measure the next one by.
-        had_trouble = self.mark and self.mark.phase != "passed" and cause is not Cause.REQUESTED
-        baseline = str(Mark(devices=self.mark.devices)) if self.mark and had_trouble else None
-        return self.enter(State.QUEUED, notes={**notes, self.keys.canary: baseline})
+        return self.enter(State.QUEUED, notes={**notes, self.keys.canary: self.mark_to_queue()})
 
     def give_back(self) -> Write:
         """Return to the queue. Only a node whose driver had failed stays out of service."""
@@ -102,6 +101,15 @@ class Moves:
             notes[self.keys.canary] = self.mark_to_soak()
         return self.enter(State.DONE, self.let_go(), notes)
 
+    def mark_to_queue(self) -> str | None:
+        """After a bad revision the node may advertise too few devices to be measured anew."""
+        mark = self.mark
+        if mark is None or mark.phase == "passed":
+            return None
+        if mark.digest == self.driver.lineage.digest:
+            return str(evolve(mark, phase="upgrading"))  # a failure stands until a soak passes
+        return str(Mark(devices=mark.devices))
+
     def mark_to_upgrade(self) -> str | None:
         if not self.policy.canary or self.facts.pool_is_proven or self.driver.lineage.trusted:
             return None
@@ -111,14 +119,20 @@ class Moves:
         if not (self.mark and self.past_cordon and self.driver.installed):
             return None
         pool, digest = self.driver.lineage.pool, self.driver.installed.digest
+        mark = self.mark if self.mark.digest == digest else Mark(devices=self.mark.devices)
         now = int(self.facts.now)
-        return str(evolve(self.mark, pool=pool, digest=digest, phase="settling", since=now))
+        return str(evolve(mark, pool=pool, digest=digest, phase="settling", since=now))
 
     def skip(self, reason: str) -> Write:
-        if self.cause == Cause.RETRY and not self.driver.ready:
-            return self.fail(reason)  # it has no old driver to go back into service with
-        keys = self.keys
-        notes = {keys.skip_reason: wording.clipped(reason), keys.canary: None, **self.attempt()}
+        if self.cause == Cause.RETRY:
+            return self.fail(reason)  # it has no proven driver to go back into service with
+        keys, mark = self.keys, self.mark
+        notes = {
+            keys.skip_reason: wording.clipped(reason),
+            keys.canary: str(evolve(mark, phase="failed")) if mark and mark.reason else None,
+            keys.cause: Cause.OUTDATED.value if self.driver.outdated else self.cause,
+            **self.attempt(),
+        }
         return Write(self.enter(State.SKIPPED, self.let_go(), notes).edit, reason)
 
     def fail(self, reason: str) -> Write:
@@ -155,9 +169,12 @@ class Moves:
 
     def clock_for(self, state: State) -> dict[str, str]:
         key, timeout = self.clocks.get(state, ("", 0))
-        runs_on = state is self.state or (self.state, state) == (State.RESTART, State.EVICTION)
-        if not timeout or (runs_on and self.started(state) is not None):
+        if not timeout:
             return {}
+        if (started := self.started(state)) is not None:
+            is_return = (self.state, state) == (State.RESTART, State.EVICTION)
+            if state is self.state or (is_return and self.facts.now < started + timeout):
+                return {}
         return {key: str(int(self.facts.now))}
 
     def no_clocks(self) -> dict[str, str | None]:

@@ -121,7 +121,7 @@ class Observer:
             yield self._keys.state_of(node)
             if node.unschedulable or not node.ready:
                 yield _DOWN
-        if (mark := Mark.read(node, self._keys.canary)) and mark.phase != "upgrading":
+        if (mark := Mark.read(node, self._keys.canary)) and mark.digest:
             yield _CANARY
             if mark.phase == "passed":
                 yield _passed(mark.pool, mark.digest)

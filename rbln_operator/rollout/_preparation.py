@@ -14,6 +14,7 @@ from ._steps import Awaiting, Probe, Pull, Wait
 _PULLING = ("", "ContainerCreating", "ErrImagePull", "RegistryUnavailable")
 _CANNOT_PULL = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 _ASK_AGAIN_SECONDS = 5
+_PULL, _IMAGE = "pull", "rbln-operator/image"
 
 
 class Hopeless(NamedTuple):
@@ -32,7 +33,8 @@ def precheck(facts: Facts, pods: Sequence[Workload]) -> Hopeless | Wait | Probe 
 
     # A dry run spends no budget, so it would let ten pods pass on a budget of one.
     needs = [(b, [p for p in pods if p.healthy and b.covers(p)]) for b in facts.budgets]
-    if never := [_shortfall(b, b.capacity, its) for b, its in needs if len(its) > b.capacity]:
+    known = [(budget, its) for budget, its in needs if budget.observed]
+    if never := [_shortfall(b, b.capacity, its) for b, its in known if len(its) > b.capacity]:
         return Hopeless("pod eviction blocked: " + some(never, 3, joint="; "))
     if not_now := [_shortfall(b, b.allowed, its) for b, its in needs if len(its) > b.allowed]:
         return Wait(Awaiting.EVICTION, f"a budget to recover ({some(not_now, 3, joint='; ')})")
@@ -61,9 +63,12 @@ def prepull(facts: Facts) -> Hopeless | Wait | Pull | None:
     if driver.source is None or driver.current:
         return None
     image = driver.source.containers[0].image
-    if pod is None or pod.containers[0].image != image:
+    if pod is None:
         return Pull(driver.source)
-    container = pod.containers[0]
+    # A webhook may have added containers, or pointed ours at a mirror.
+    container = next((each for each in pod.containers if each.name == _PULL), pod.containers[0])
+    if pod.annotations.get(_IMAGE, container.image) != image:
+        return Pull(driver.source)
     if container.waiting in _CANNOT_PULL:
         return Hopeless(f"image pre-pull failed: {image} is in {container.waiting}")
     if container.terminated or pod.phase == "Running" or container.waiting not in _PULLING:
@@ -76,7 +81,7 @@ def prepull(facts: Facts) -> Hopeless | Wait | Pull | None:
 def puller(node: Node, source: DaemonSet, keys: Keys) -> Manifest:
     """A pod that makes the kubelet pull the driver's image, and does nothing with it."""
     container = {
-        "name": "pull",
+        "name": _PULL,
         "image": source.containers[0].image,
         "command": ["/bin/sh", "-c", "true"],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
@@ -88,6 +93,7 @@ def puller(node: Node, source: DaemonSet, keys: Keys) -> Manifest:
             "namespace": source.namespace,
             "name": f"prepull-{node.uid}",
             "labels": {keys.prepull: "true"},
+            "annotations": {_IMAGE: container["image"]},
         },
         "spec": {
             "nodeName": node.name,

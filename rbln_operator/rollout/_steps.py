@@ -23,6 +23,7 @@ class Awaiting(StrEnum):
     DRIVER = "driver"
     VALIDATOR = "validator"
     REQUESTOR = "requestor"
+    SERVER = "server"
     PAUSE = "pause"
     WINDOW = "window"
     HALT = "halt"

@@ -22,10 +22,13 @@ from rbln_operator.rollout import (
     UpgradePolicy,
     WaitForCompletion,
     Window,
+    _reboot,
 )
 from rbln_operator.rollout._facts import Driver, Facts
 from rbln_operator.rollout._gates import Gates
+from rbln_operator.rollout._reboot import RebootMachine
 from rbln_operator.rollout._steps import Rest, Wait
+from tests.rollout.reboots import REBOOT, REBOOT_KEYS, RebootingWorld
 from tests.rollout.world import (
     BROKEN,
     KEYS,
@@ -76,6 +79,10 @@ policy_changes = st.one_of(
 
 class Rollout(RuleBasedStateMachine):
     world = None
+    leftovers = frozenset({KEYS.canary})
+
+    def new_world(self, policy):
+        return World(policy)
 
     @initialize(
         size=st.integers(2, len(NAMES)),
@@ -85,9 +92,12 @@ class Rollout(RuleBasedStateMachine):
             [{"template": "t2"}, *({"digest": d} for d in ("v2", BROKEN, LOSSY))]
         ),
         safeguards=st.just({}) | st.fixed_dictionaries({}, optional=SAFEGUARDS),
+        overlap=st.booleans(),
     )
-    def a_running_fleet(self, size, limit, pods, change, safeguards):
-        self.world = world = World(UpgradePolicy(auto_upgrade=True, max_parallel_upgrades=limit))
+    def a_running_fleet(self, size, limit, pods, change, safeguards, overlap):
+        self.world = world = self.new_world(
+            UpgradePolicy(auto_upgrade=True, max_parallel_upgrades=limit)
+        )
         self.operators = [Operator(world), Operator(world)]
         for name in NAMES[:size]:
             world.add_node(name)
@@ -97,6 +107,8 @@ class Rollout(RuleBasedStateMachine):
         with_policy(world, **safeguards)
         world.set_template(**change)
         self.operators[1].restart()
+        if overlap:  # while the queue is long and slots are free, which later is rare
+            self.two_leaders_overlap(fresh={"ledger"}, backwards=True)
 
     @rule(rounds=st.integers(1, 4), who=operators, kubelets=st.booleans())
     def things_go_well(self, rounds, who, kubelets):
@@ -219,14 +231,47 @@ class Rollout(RuleBasedStateMachine):
                 "the last"
             ]
             assert node.unschedulable == (name in world.cordoned_by_a_person)
-            assert node.annotations.keys() <= {KEYS.canary}
+            assert node.annotations.keys() <= self.leftovers
         assert not any(world.on(name, Pod, "puller") for name in world[Node])
         assert world["ledger"][1] == (), "a slot was never given back"
 
 
-def explore(examples, **options):
+class RolloutWithReboots(Rollout):
+    """The same, for a driver that only a reboot loads."""
+
+    leftovers = Rollout.leftovers | {REBOOT_KEYS.done, REBOOT.loaded, REBOOT.approval}
+
+    def new_world(self, policy):
+        return RebootingWorld(policy)
+
+    @rule(upgrade=st.booleans(), recovery=st.booleans(), drain=st.booleans())
+    def the_reboot_policy_changes(self, upgrade, recovery, drain):
+        self.world.set_reboots(upgrade=upgrade, recovery=recovery, drain=drain)
+
+    @rule(rounds=st.integers(4, 16), approve=st.booleans())
+    def nodes_get_to_the_gate_and_beyond(self, rounds, approve):
+        for name in self.world[Node] if approve else ():
+            self.world.approve(name)
+        self.things_go_well(rounds, 0, kubelets=True)
+
+    @rule(name=names, what=st.sampled_from(["approve", "boot", "sicken", "lose_rebooter"]))
+    def something_happens_to_a_host(self, name, what):
+        if name in self.world[Node]:
+            getattr(self.world, what)(name)
+
+    def and_finishes_once_nothing_is_in_the_way(self):
+        world = self.world
+        known = [name for name, n in world[Node].items() if REBOOT.loaded in n.annotations]
+        world.set_reboots(upgrade=True, recovery=True, drain=True)
+        super().and_finishes_once_nothing_is_in_the_way()
+        assert {world.modules[name] for name in known} <= {"the last"}, "a driver was never loaded"
+        assert not any(world.on(name, Pod, "rebooter") for name in world[Node])
+        assert all(node.labels.keys() == {"zone"} for node in world[Node].values())
+
+
+def explore(examples, machine=Rollout, **options):
     run_state_machine_as_test(
-        Rollout,
+        machine,
         settings=settings(
             max_examples=examples,
             stateful_step_count=40,
@@ -240,7 +285,11 @@ def explore(examples, **options):
 
 
 def test_the_promises_hold_and_the_rollout_ends():
-    explore(int(os.environ.get("ROLLOUT_EXAMPLES", "120")))
+    explore(int(os.environ.get("ROLLOUT_EXAMPLES", "90")))
+
+
+def test_the_promises_hold_through_reboots():
+    explore(int(os.environ.get("ROLLOUT_EXAMPLES", "30")), RolloutWithReboots)
 
 
 def trusts_its_cache_about_slots(slot, node):
@@ -271,7 +320,7 @@ def forgets_whom_it_let_in(gates, candidate):
     ("owner", "name", "bug", "complaint"),
     [
         (Slot, "is_past", trusts_its_cache_about_slots, "too many nodes"),
-        (Keys, "holds_slot", frees_the_slot_of_a_failed_node, "too many nodes"),
+        (Keys, "holds_slot", frees_the_slot_of_a_failed_node, "too many|after a failure|overtook"),
         (Cordon, "held_by", takes_every_cordon_for_its_own, "a person's cordon"),
         (Facts, "occupants", property(overlooks_terminating_pods), "under a pod"),
         (Gates, "let_in", forgets_whom_it_let_in, "two zones|overtook"),
@@ -283,3 +332,25 @@ def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, complaint):
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(AssertionError, match=complaint):
         explore(2000, phases=[Phase.generate])
+
+
+def keeps_the_approval(machine, state, tidied_for=RebootMachine.tidied_for):
+    edit = tidied_for(machine, state)
+    return evolve(
+        edit, annotations={k: v for k, v in edit.annotations.items() if k != REBOOT.approval}
+    )
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "complaint"),
+    [
+        (RebootMachine, "tidied_for", keeps_the_approval, "without approval"),
+        (RebootMachine, "others", lambda machine: [], "not drained"),
+        (_reboot, "_doubting", lambda facts, old_pods: facts, "before the boot"),
+    ],
+    ids=["keeps_the_approval", "drains_nothing", "trusts_an_old_status"],
+)
+def test_a_planted_bug_in_the_reboot_is_caught(monkeypatch, owner, name, bug, complaint):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError, match=complaint):
+        explore(2000, RolloutWithReboots, phases=[Phase.generate])

@@ -15,11 +15,11 @@ from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import Owner, Selector
 from rbln_operator.nodes import Budget, Devices, Edit, Workload
 from rbln_operator.nodes._devices import Slice
-from rbln_operator.rollout import Accelerator, Keys, Revision, Settings, State
+from rbln_operator.rollout import Accelerator, Keys, RebootPolicy, Revision, Settings, State
 from rbln_operator.rollout._admission import admit
 from rbln_operator.rollout._decide import admission, decide
 from rbln_operator.rollout._observe import Observer
-from rbln_operator.rollout._steps import Evict, Pull, Replace, Write
+from rbln_operator.rollout._steps import Dismiss, Evict, Pull, Reboot, Replace, Write
 
 KEYS = Keys.with_prefix("acme.example/upgrade")
 DEVICES = Devices(resource_prefixes=("acme.example/",))
@@ -74,6 +74,8 @@ class Sight:
 
 
 class World:
+    keys, observer, reboots = KEYS, OBSERVER, RebootPolicy()
+
     def __init__(self, policy):
         self.numbers = count(1)
         self.now = 1_800_000_000
@@ -193,9 +195,12 @@ class World:
                 self.remove(validator)
             self._add_operand(name, "driver", annotations=self.template, owners=(DRIVER_SET,))
         elif not drivers[0].containers[0].ready:
-            crashing = Container("main", restarts=11, waiting="CrashLoopBackOff")
+            restarts = drivers[0].containers[0].restarts
+            crashing = Container("main", restarts=max(restarts, 11), waiting="CrashLoopBackOff")
             is_broken = drivers[0].annotations["digest"] in (BROKEN, UNPULLABLE)
-            containers = (crashing if is_broken else Container("main", ready=True),)
+            containers = (
+                crashing if is_broken else Container("main", ready=True, restarts=restarts),
+            )
             if containers != drivers[0].containers:
                 self.put(
                     drivers[0].replace(phase="Running", ready=not is_broken, containers=containers)
@@ -313,16 +318,15 @@ class Operator:
         sight = Sight(self.world, moments or self.moments)
         if (node := sight.get(Node, name)) is None:
             return None, None
-        facts = OBSERVER.facts(
-            sight, node, Settings(sight.state["policy"], DEVICES), self.world.now
-        )
+        settings = Settings(sight.state["policy"], DEVICES, self.world.reboots)
+        facts = self.world.observer.facts(sight, node, settings, self.world.now)
         # Dry runs pass: this world has no webhooks, and budgets are weighed before them.
         facts = evolve(facts, probed={pod.uid for pod in facts.pods})
-        return facts, decide(facts, KEYS)
+        return facts, decide(facts, self.world.keys)
 
     def reconcile(self, name):
         world, (facts, step) = self.world, self.step(name)
-        if isinstance(step, Replace):
+        if isinstance(step, Replace | Reboot):
             live = self.moments | {kind: len(world.past) - 1 for kind in (Node, Workload)}
             facts, step = self.step(name, live)
         if facts and facts.puller and (isinstance(step, Pull) or state_in(facts) != State.CORDON):
@@ -340,24 +344,30 @@ class Operator:
             case Replace(pod):
                 # Nothing can guard the moment between the last check and the deletion.
                 world.delete_driver(pod)
+            case Reboot(boot_id):
+                world.start_rebooter(name, boot_id)
+            case Dismiss(pod):
+                self.unsent.append([lambda: world.dismiss(pod)])
 
     def admit(self, backwards=False):
         world, sight = self.world, Sight(self.world, self.moments)
         policy, (version, slots) = sight.state["policy"], sight.state["ledger"]
         alive = {node.uid for node in world[Node].values()}
-        settings = Settings(policy, DEVICES)
-        fleet = OBSERVER.fleet(sight, settings, world.now, {slot.uid for slot in slots} - alive)
+        settings = Settings(policy, DEVICES, world.reboots)
+        fleet = world.observer.fleet(
+            sight, settings, world.now, {slot.uid for slot in slots} - alive
+        )
         waiting = [node for node in sight.state[Node].values() if fleet.still_waits(node)]
-        candidates = [OBSERVER.candidate(sight, node, settings) for node in waiting]
+        candidates = [world.observer.candidate(sight, node, settings) for node in waiting]
         if backwards:
             fleet = evolve(fleet, load=lambda name: -ord(name[0]))
-        outcome = admit(slots, fleet, candidates, policy, KEYS, world.clock)
+        outcome = admit(slots, fleet, candidates, policy, world.keys, world.clock)
 
         for slot in set(outcome.slots) - set(slots):
             check_gates(sight, sight.get(Node, slot.node), outcome, world.clock)
 
         def start(node):
-            world.write_node(node, admission(KEYS))
+            world.write_node(node, admission(world.keys))
             return True
 
         # An unchanged ledger is not written, and so is not compared either.
@@ -414,6 +424,9 @@ def check_gates(sight, node, outcome, clock):
     ahead = [n for n in nodes if n.labels.get(KEYS.state) not in AT_REST]
     ahead += outcome.starting[: outcome.starting.index(node)]
     moving = [n for n in ahead if n not in failed]
+    # A failure of another revision says nothing about this one.
+    failed = [n for n in failed if n.annotations.get(KEYS.attempted_revision) == digest]
+    ahead = moving + failed
 
     assert not policy.paused, "started while paused"
     for window in policy.windows:
@@ -450,4 +463,4 @@ def with_policy(world, **changes):
 
 
 def state_of(world, name):
-    return State(world[Node][name].labels.get(KEYS.state, "unknown"))
+    return world.keys.state_of(world[Node][name])

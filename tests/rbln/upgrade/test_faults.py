@@ -55,6 +55,31 @@ async def test_one_node_that_cannot_be_written_stops_no_other(fleet, operating, 
         await fleet.until_on(NEW)
 
 
+async def test_a_queued_node_that_cannot_be_written_gets_no_slot(fleet, operating, proxy):
+    async with operating(connection=load_connection(proxy.kubeconfig)):
+        await fleet.install(2, jobs=False, paused=True)
+        await fleet.set_version(NEW)
+        await fleet.until_waiting("resumed: n01, n02")
+
+        proxy.reject(403, method="PATCH", path="/nodes/n01", status={"message": "hands off"})
+        await fleet.set_policy(paused=False)
+
+        await fleet.until_on(NEW, "n02")
+        await fleet.until_waiting("Waiting for a request to succeed (hands off): n01")
+
+
+async def test_a_pull_pod_that_cannot_be_made_is_named_and_timed(fleet, operating, proxy):
+    async with operating(connection=load_connection(proxy.kubeconfig)):
+        await fleet.install(1, jobs=False, prePullImage=True)
+        proxy.reject(403, method="POST", path="/pods", status={"message": "over quota"})
+        await fleet.set_version(NEW)
+        await fleet.until_waiting("waits for a request to succeed (over quota)")
+
+        await fleet.run_out("n01", KEYS.preparation_clock)
+
+        await fleet.until_state("n01", "upgrade-skipped")
+
+
 async def test_writes_whose_answers_are_lost_overspend_and_repeat_nothing(fleet, operating, proxy):
     async with operating(connection=load_connection(proxy.kubeconfig)):
         await fleet.install(4, maxParallelUpgrades=2)

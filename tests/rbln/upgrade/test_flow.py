@@ -194,6 +194,9 @@ async def test_in_requestor_mode_somebody_else_uncordons(fleet):
     await fleet.until_on(NEW, state="uncordon-required")
     assert fleet.node("n01").unschedulable
 
+    await fleet.edit("n01", cordon=False)
+    await fleet.until_on(NEW)
+
 
 async def test_the_safe_load_annotation_asks_for_an_upgrade_and_is_then_removed(fleet):
     await fleet.install(1)
@@ -320,6 +323,21 @@ async def test_switching_off_releases_all_but_failed_nodes_and_on_again_resumes(
     await fleet.until_waiting("1 of 1 slots are taken): n02, n03")
     await fleet.set_policy(maxParallelUpgrades=2)
     await fleet.until_on(NEW, "n02", "n03")
+
+
+async def test_switching_on_over_outdated_nodes_never_reads_as_complete(fleet, cluster):
+    await fleet.install(3, autoUpgrade=False, waitForCompletion=WAIT_FOR_JOBS)
+    await fleet.set_version(NEW)
+    await fleet.until(lambda: "autoUpgrade" in fleet.driver.status.conditions[0].message)
+    states = set()
+    fleet.seen.on_change(
+        type(fleet.policy), lambda _: states.add(fleet.progress and fleet.progress.state)
+    )
+
+    await fleet.set_policy(autoUpgrade=True)
+
+    await fleet.until_waiting("0 of 3 nodes done, 1 in progress")
+    assert states == {None, "InProgress"}
 
 
 async def test_deleting_the_policy_releases_a_node_in_flight(fleet, cluster):
