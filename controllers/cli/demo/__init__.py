@@ -9,6 +9,13 @@ HELP = "Roll a new driver over simulated nodes, on a real control plane that run
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scenario",
+        choices=("rollout", "bad-driver"),
+        default="rollout",
+        help="a rollout that meets a disruption budget (the default), or a broken version "
+        "that is rolled back",
+    )
     add_switch(parser, "--keep", "leave the cluster up afterwards, until Ctrl-C")
 
 
@@ -16,9 +23,11 @@ async def main(flags: argparse.Namespace) -> int:
     # Imported here, so that the operator itself never loads the test cluster.
     from rbln_operator.testing import ClusterError
 
+    from .scenarios import SCENARIOS
+    from .screen import Screen
     from .story import tell
 
     try:
-        return 0 if await tell(keep=flags.keep) else 1
+        return 0 if await tell(SCENARIOS[flags.scenario], Screen(), keep=flags.keep) else 1
     except ClusterError as error:
         raise SetupError(str(error)) from error

@@ -17,6 +17,8 @@ from rbln_operator.runtime import Cache, Change
 from rbln_operator.testing import Mirror
 
 from ...rbln import names
+from ...rbln.api import RBLNDriver
+from ...rbln.driver import in_force
 from ...rbln.upgrade import KEYS
 
 PODS_BY_NODE = Index(Pod, lambda pod: [pod.node])
@@ -71,16 +73,24 @@ def _row(node: Node, cache: Cache) -> Row:
 def _activity(pod: Pod | None) -> str:
     if pod is None:
         return "-"
-    return "stopping" if pod.terminating else "running" if pod.ready else "starting"
+    if pod.terminating:
+        return "stopping"
+    if any(each.waiting == "CrashLoopBackOff" for each in pod.containers):
+        return "crashing"
+    return "running" if pod.ready else "starting"
 
 
 class Screen:
-    def __init__(self, target: str) -> None:
-        self._target = target
+    def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False, emoji=False)
 
-    def say(self, line: str) -> None:
-        self._console.print(line, soft_wrap=True)
+    def say(self, line: str, style: str = "") -> None:
+        """On a terminal, a long line is broken between words."""
+        self._console.print(line, style=style, soft_wrap=not self._console.is_terminal)
+
+    def offer(self, command: str) -> None:
+        """Never broken, so that it can be copied."""
+        self._console.print(f"  {command}", soft_wrap=True)
 
     @contextmanager
     def showing(self, seen: Mirror) -> Iterator[None]:
@@ -88,39 +98,46 @@ class Screen:
             seen.on_change(Node, lambda change: self._print_change(change, seen))
             yield
             return
-        with Live(self._picture(seen), console=self._console, refresh_per_second=8) as live:
-            for kind in (Node, Pod):
-                seen.on_change(kind, lambda _: live.update(self._picture(seen)))
+        with Live(picture(seen), console=self._console, refresh_per_second=8) as live:
+            for kind in (Node, Pod, RBLNDriver):
+                seen.on_change(kind, lambda _: live.update(picture(seen)))
             yield
 
     def _print_change(self, change: Change[Node], cache: Cache) -> None:
         old, new = change.old, change.new
         if old and new and KEYS.state_of(old) is not KEYS.state_of(new):
-            fleet = rows(cache)
-            self.say(f"[{self._done(fleet):2}/{len(fleet)}] {new.name} {KEYS.state_of(new)}")
+            self.say(f"[{_done(cache):2}/{len(rows(cache))}] {new.name} {KEYS.state_of(new)}")
 
-    def _picture(self, cache: Cache) -> Group:
-        fleet = rows(cache)
-        table = Table(box=None, header_style="bold", pad_edge=False)
-        widths = {"Node": 6, "State": 22, "Cordon": 8, "Driver": 14, "Validator": 9, "NPU job": 8}
-        for title, width in widths.items():
-            table.add_column(title, width=width, no_wrap=True)
-        for row in fleet:
-            is_old = row.state is State.DONE and row.version != self._target
-            table.add_row(
-                Text(row.node),
-                Text(row.state, "dim" if is_old else _COLOURS.get(row.state, "yellow")),
-                Text("cordoned" if row.cordoned else "", "yellow"),
-                Text(f"{row.version} {row.driver}".strip()),
-                Text(row.validator),
-                Text(row.job),
-            )
-        done, bar = self._done(fleet), Table.grid(padding=(0, 2))
-        bar.add_row(
-            ProgressBar(total=len(fleet), completed=done, width=50),
-            Text(f"{done}/{len(fleet)} on {self._target}"),
+
+def picture(cache: Cache) -> Group:
+    fleet, target = rows(cache), _target(cache)
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    widths = {"Node": 6, "State": 22, "Cordon": 8, "Driver": 14, "Validator": 9, "NPU job": 8}
+    for title, width in widths.items():
+        table.add_column(title, width=width, no_wrap=True)
+    for row in fleet:
+        is_old = row.state is State.DONE and row.version != target
+        table.add_row(
+            Text(row.node),
+            Text(row.state, "dim" if is_old else _COLOURS.get(row.state, "yellow")),
+            Text("cordoned" if row.cordoned else "", "yellow"),
+            Text(f"{row.version} {row.driver}".strip(), "red" if row.driver == "crashing" else ""),
+            Text(row.validator),
+            Text(row.job),
         )
-        return Group(Text(), table, Text(), bar, Text())
+    done, bar = _done(cache), Table.grid(padding=(0, 2))
+    bar.add_row(
+        ProgressBar(total=len(fleet), completed=done, width=50, complete_style="green"),
+        Text(f"{done}/{len(fleet)} on {target}"),
+    )
+    return Group(Text(), table, Text(), bar, Text())
 
-    def _done(self, fleet: list[Row]) -> int:
-        return sum(row.state is State.DONE and row.version == self._target for row in fleet)
+
+def _target(cache: Cache) -> str:
+    """The version that the nodes are being taken to, which in a rollback is not the spec's."""
+    return next((in_force(driver).version for driver in cache.all(RBLNDriver)), "")
+
+
+def _done(cache: Cache) -> int:
+    target = _target(cache)
+    return sum(row.state is State.DONE and row.version == target for row in rows(cache))

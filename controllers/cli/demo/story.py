@@ -1,17 +1,15 @@
-"""What the demo does: install a driver, change its version, retry a skipped node, and check."""
+"""What every scenario has: a cluster, an operator, a fleet on the old driver, and a verdict."""
 
 import asyncio
+import logging
 import shlex
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 
 from attrs import frozen
 
-from rbln_operator.kinds import Node, Pod
-from rbln_operator.kube import Manifest
-from rbln_operator.rollout import State
+from rbln_operator.kinds import Node
 from rbln_operator.testing import (
     Cluster,
     ClusterError,
@@ -23,23 +21,31 @@ from rbln_operator.testing import (
 )
 
 from ...rbln import KINDS, simulation
-from ...rbln.api import RBLNClusterPolicy
 from ...rbln.upgrade import KEYS
-from ...rbln.witness import judge
 from .screen import PODS_BY_NODE, Row, Screen, rows
 
 NODES = [f"npu-{number:02}" for number in range(1, 13)]
-GUARDED = "npu-07"
 OLD, NEW = "3.0.0", "3.1.0"
 LIMIT = 4
 NAMESPACE = "rbln-system"
-_EVICTION_SECONDS = 4
 _PATIENCE = 120
 
 
-async def tell(*, keep: bool) -> bool:
-    """Whether the rollout went right."""
-    screen = Screen(NEW)
+@frozen(kw_only=True)
+class Scenario:
+    policy: Mapping[str, object]
+    """The `upgradePolicy`, besides `autoUpgrade` and the limit."""
+    play: Callable[["Stage"], Awaitable[list[str]]]
+    """Returns what went wrong."""
+    moral: str
+    """What is said if nothing did."""
+    things_to_try: Sequence[str]
+
+
+async def tell(scenario: Scenario, screen: Screen, *, keep: bool = False) -> bool:
+    """Whether it went right."""
+    # Our watches recover by themselves, as when a new CRD is not served yet, and need not say so.
+    logging.getLogger("cache").addHandler(logging.NullHandler())
     screen.say("The control plane and the operator are real. The nodes and NPUs are simulated.")
     screen.say("Starting etcd, the API server, the controller manager and the scheduler")
     async with AsyncExitStack() as stack:
@@ -51,15 +57,17 @@ async def tell(*, keep: bool) -> bool:
         )
         await cluster.install(*KINDS, simulation.NodeFeatureRule)
         await cluster.namespace(NAMESPACE)
-        seen = await stack.enter_async_context(
-            cluster.mirror(Node, PODS_BY_NODE, RBLNClusterPolicy)
-        )
-        story = _Story(screen, cluster, registry, seen, _start_operator(control_plane))
-        await story.install(kubelets)
-        went_right = await story.roll_out()
+        seen = await stack.enter_async_context(cluster.mirror(Node, PODS_BY_NODE, *KINDS))
+        stage = Stage(screen, cluster, registry, kubelets, seen, _start_operator(control_plane))
+        await stage.install(scenario.policy)
+        violations = await scenario.play(stage)
+        for violation in violations:
+            screen.say(f"WRONG: {violation}", "bold red")
+        if not violations:
+            screen.say(scenario.moral, "green")
         if keep:
-            await story.linger()
-        return went_right
+            await stage.linger(scenario.things_to_try)
+        return not violations
 
 
 def _start_operator(control_plane: ControlPlane) -> Process:
@@ -69,104 +77,64 @@ def _start_operator(control_plane: ControlPlane) -> Process:
 
 
 @frozen
-class _Story:
+class Stage:
     screen: Screen
     cluster: Cluster
     registry: Registry
+    kubelets: Kubelets
     seen: Mirror
     operator: Process
 
-    async def install(self, kubelets: Kubelets) -> None:
-        self.screen.say(f"Installing driver {OLD} on {len(NODES)} nodes")
+    async def install(self, policy: Mapping[str, object]) -> None:
+        self.screen.say(
+            f"Installing driver {OLD} on {len(NODES)} nodes, each with an NPU job and a web server"
+        )
         cluster, registry = self.cluster, self.registry
-        simulation.play_vendor_containers(kubelets)
+        simulation.play_vendor_containers(self.kubelets)
         for version in (OLD, NEW):
             simulation.publish_driver(registry, version)
         for name in NODES:
-            await simulation.add_npu_node(kubelets, name)
+            await simulation.add_npu_node(self.kubelets, name)
             await cluster.create(simulation.job_manifest(registry, f"train-{name}", name))
             await cluster.create(simulation.job_manifest(registry, f"web-{name}", name, npus=0))
         await cluster.create(
             simulation.policy_manifest(
-                registry,
-                autoUpgrade=True,
-                maxParallelUpgrades=LIMIT,
-                podDeletion={"timeoutSeconds": _EVICTION_SECONDS},
+                registry, autoUpgrade=True, maxParallelUpgrades=LIMIT, **policy
             )
         )
-        await cluster.apply(simulation.driver_manifest(registry, OLD))
-        await self._until(f"driver {OLD} to be ready", lambda row: row.is_serving(OLD))
+        await self.set_version(OLD)
+        await self.until_all(f"driver {OLD} to be ready", lambda row: row.is_serving(OLD))
 
-    async def roll_out(self) -> bool:
-        say, cluster = self.screen.say, self.cluster
-        budget = await cluster.create(_budget_for(f"train-{GUARDED}"))
-        say(f"Each node runs an NPU job and a web server. A budget guards the job on {GUARDED}.")
-        say(f"Setting spec.version to {NEW}, with maxParallelUpgrades: {LIMIT}")
-        started = time.monotonic()
-        async with cluster.history(Node, Pod) as history:
-            with self.screen.showing(self.seen):
-                await cluster.apply(simulation.driver_manifest(self.registry, NEW))
-                await self._until("the first pass", lambda r: r.is_serving(NEW) or r.is_skipped)
-                skipped = [node for node in self.seen.all(Node) if _is_skipped(node)]
-                await cluster.delete(budget)
-                for node in skipped:
-                    say(f"{node.name} was skipped: {node.annotations[KEYS.skip_reason]}")
-                    say(f"Removing the budget, and annotating {node.name} {KEYS.requested}=true")
-                    await cluster.patch(
-                        node, {"metadata": {"annotations": {KEYS.requested: "true"}}}
-                    )
-                await self._until("the retry", lambda row: row.is_serving(NEW))
-            verdict = judge(await history.so_far(), limit=LIMIT, namespace=NAMESPACE)
+    async def set_version(self, version: str) -> None:
+        await self.cluster.apply(simulation.driver_manifest(self.registry, version))
 
-        if GUARDED not in (node.name for node in skipped):
-            verdict.violations.append(f"{GUARDED} was emptied in spite of its budget")
-        say(f"All {len(NODES)} nodes run {NEW}, after {time.monotonic() - started:.0f} s.")
-        say(f"At most {verdict.most_out} were out of service at once; the limit was {LIMIT}.")
-        say(f"{len(verdict.evicted)} pods were evicted, and {len(skipped)} node(s) needed a retry.")
-        for violation in verdict.violations:
-            say(f"WRONG: {violation}")
-        if not verdict.violations:
-            say("By the API server's record, no driver left a busy node and no web server moved.")
-        return not verdict.violations
-
-    async def linger(self) -> None:
+    async def linger(self, things_to_try: Sequence[str]) -> None:
         control_plane = self.cluster.control_plane
         kubectl = control_plane.binary("kubectl")
-        revert = shlex.quote(f'{{"spec":{{"version":"{OLD}"}}}}')
-        for line in (
-            "\nThe cluster stays up until you press Ctrl-C. In another terminal:",
-            f"  export KUBECONFIG={shlex.quote(str(control_plane.kubeconfig))}",
-            f'  export PATH={shlex.quote(str(kubectl.parent))}:"$PATH"',
-            f"  kubectl get nodes -L {KEYS.state}",
-            f"  kubectl patch rblndriver rbln-driver --type merge -p {revert}",
-            f"  tail -f {shlex.quote(str(self.operator.log_file))}",
+        self.screen.say("\nThe cluster stays up until you press Ctrl-C. In another terminal:")
+        for command in (
+            f"export KUBECONFIG={shlex.quote(str(control_plane.kubeconfig))}",
+            f'export PATH={shlex.quote(str(kubectl.parent))}:"$PATH"',
+            f"kubectl get nodes -L {KEYS.state}",
+            *things_to_try,
+            f"tail -f {shlex.quote(str(self.operator.log_file))}",
         ):
-            self.screen.say(line)
+            self.screen.offer(command)
         await asyncio.Event().wait()
 
-    async def _until(self, what: str, is_there: Callable[[Row], bool]) -> None:
-        def all_are_there() -> bool:
-            return sum(map(is_there, rows(self.seen))) == len(NODES)
+    def all_are(self, is_there: Callable[[Row], bool]) -> bool:
+        return sum(map(is_there, rows(self.seen))) == len(NODES)
 
+    async def until_all(self, what: str, is_there: Callable[[Row], bool]) -> None:
+        await self.until(what, lambda: self.all_are(is_there))
+
+    async def until(self, what: str, condition: Callable[[], object]) -> None:
         for _ in range(_PATIENCE):
             try:
-                await self.seen.until(all_are_there, timeout=1)
+                await self.seen.until(condition, timeout=1)
                 return
             except TimeoutError:
                 if self.operator.poll() is not None:
                     break
         last_words = (self.operator.log().splitlines() or ["nothing"])[-1]
         raise ClusterError(f"gave up waiting for {what}; the operator last said {last_words}")
-
-
-def _is_skipped(node: Node) -> bool:
-    return KEYS.state_of(node) is State.SKIPPED
-
-
-def _budget_for(app: str) -> Manifest:
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"namespace": "default", "name": "keep-training"},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}},
-    }

@@ -1,6 +1,7 @@
 """`onFailure: Rollback`, on the real control plane."""
 
 import pytest
+from prometheus_client import generate_latest
 
 from rbln_controllers.rbln import names, simulation
 from rbln_controllers.rbln.driver import takeover
@@ -12,6 +13,7 @@ from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import load_connection
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD, Event
 from tests.rbln.vendor import Vendor
+from tests.telemetry.scraping import series
 
 BAD = f"rbln-driver:{NEW}"
 
@@ -34,6 +36,11 @@ def warnings(fleet, reason):
     return sum(e.count for e in fleet.seen.all(Event) if (e.type, e.reason) == ("Warning", reason))
 
 
+def gauge(manager):
+    text = generate_latest(manager.metrics.registry).decode()
+    return series(text, "rbln_operator_driver_rolled_back")
+
+
 async def request_retry(fleet):
     patch = {"metadata": {"annotations": {KEYS.requested: "true"}}}
     generation = (await fleet.cluster.patch(fleet.driver, patch)).generation
@@ -48,7 +55,7 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
 ):
     for version in (OLD, NEW):
         simulation.publish_driver(registry, version, family="rebel100")
-    async with operating():
+    async with operating() as manager:
         await fleet.install(2, onFailure="Rollback")
         with kubelets.crash_loop(11, image=BAD):
             async with cluster.history(Node, Pod) as history:
@@ -60,6 +67,7 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
         assert verdict.violations == []
         assert ready.status == "False"
         assert ready.message.startswith(f"Version {NEW} failed on node n01: driver pod crash-loop")
+        assert gauge(manager) == {("rbln-driver", "n01", "pod-restart-required", NEW): 1}
         smd = await fleet.until(lambda: fleet.operand("n01", names.SMD))
         assert smd.containers[0].image.endswith(OLD)
 
@@ -77,6 +85,7 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
         await until_driver_says(fleet, "AllDriverPoolsReady")
         await fleet.until(lambda: revisions_of(fleet.driver).last_good.version == NEW)
         assert fleet.driver.generation == generation
+        assert gauge(manager) == {("rbln-driver", "", "", ""): 0}
 
 
 async def test_a_failed_soak_returns_to_the_vendors_digest_with_no_canary(

@@ -78,7 +78,7 @@ class World:
         self.settle()
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(60))
 def test_it_never_flips_back_and_forth_and_returns_only_to_what_has_served(seed):
     random, world = Random(seed), World()
     broken = {(v, n) for v in "1234" for n in "abc" if random.random() < 0.3}

@@ -1,0 +1,53 @@
+"""A broken version is rolled back by the installed command, unattended and through kills."""
+
+import asyncio
+import subprocess
+
+from e2e.harness import COMMAND
+from rbln_controllers.rbln.driver.rollback import revisions_of
+from rbln_controllers.rbln.witness import judge_rollback
+from rbln_operator.kinds import Node, Pod
+from tests.rbln.fleet import NAMESPACE, NEW, OLD
+from tests.rbln.upgrade.test_rollback import BAD, carried, until_driver_says
+
+
+async def test_a_broken_version_costs_one_node_though_the_operator_is_killed(
+    fleet, operators, cluster, kubelets
+):
+    async def kill_when(condition):
+        await fleet.until(condition)
+        await operators.started[-1].kill()
+        await operators.void_lease()
+        operators.start()
+
+    operators.start()
+    await fleet.install(3, maxParallelUpgrades=3, onFailure="Rollback", canary={"nodes": 1})
+    kubelets.crash_loop(11, image=BAD)
+
+    async with cluster.history(Node, Pod) as history:
+        await fleet.set_version(NEW)
+        await kill_when(lambda: fleet.state("n01") == "upgrade-failed")
+        await kill_when(lambda: revisions_of(fleet.driver).rejected)
+        await until_driver_says(fleet, "RolledBack", f"Version {NEW} failed on node n01")
+        await fleet.until_on(OLD)
+        record = await history.so_far()
+
+    verdict = judge_rollback(record, cost=1, namespace=NAMESPACE, good=OLD, bad=NEW)
+    assert verdict.violations == []
+    assert [name[:7] for name in verdict.evicted] == ["job-n01"]
+    assert (carried(fleet), fleet.driver.spec.version, fleet.driver.generation) == ({OLD}, NEW, 2)
+
+
+async def test_the_demo_shows_it(control_plane):
+    binaries = {"RBLN_OPERATOR_BINARIES": str(control_plane.binary("etcd").parent)}
+    done = await asyncio.to_thread(
+        subprocess.run,
+        [COMMAND, "demo", "--scenario", "bad-driver"],
+        env=control_plane.environ | binaries,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    for line in ("npu-01 upgrade-failed", f"Rolled back to {OLD}", f"{NEW} reached only npu-01"):
+        assert line in done.stdout
