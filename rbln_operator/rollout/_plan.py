@@ -21,7 +21,19 @@ from ._facts import Facts
 from ._gates import Candidate
 from ._inspect import Inspector
 from ._states import State
-from ._steps import AWAIT_SLOT, Awaiting, Evict, Pull, Replace, Rest, Step, Wait, Write
+from ._steps import (
+    AWAIT_SLOT,
+    Awaiting,
+    Dismiss,
+    Evict,
+    Pull,
+    Reboot,
+    Replace,
+    Rest,
+    Step,
+    Wait,
+    Write,
+)
 from ._windows import next_opening
 
 ASSUMPTIONS = (
@@ -178,7 +190,8 @@ class _Rehearsal:
             return facts
         mark = Mark.read(node, self._keys.canary) or Mark(devices=0)
         health = Health(devices=mark.devices, restarts=mark.restarts)
-        return evolve(facts, health=health, validators=(Pod(Key("", "validator"), ready=True),))
+        validator = Pod(Key("", "validator"), uid=node.boot_id, ready=True)
+        return evolve(facts, health=health, validators=(validator,))
 
     def _answer(self, step: Step, facts: Facts, story: _Story) -> bool:
         """Carry out the step as the cluster would. False if nothing comes of it."""
@@ -199,6 +212,14 @@ class _Rehearsal:
                 containers = (Container("pull", image, terminated=node.ready),)
                 labels = {self._keys.prepull: "true"}
                 world.put(Pod(key, node=node.name, labels=labels, containers=containers))
+                return True
+            case Reboot(boot_id):
+                world.put(node.replace(boot_id=f"after-{boot_id}"))
+                if facts.driver.pod:
+                    world.put(_running(facts.driver.pod, restarts=1))
+                return True
+            case Dismiss(pod):
+                world.remove(pod)
                 return True
             case Evict(pods):
                 going = [pod for pod in pods if _may_go(pod, facts.budgets)]
@@ -278,6 +299,8 @@ def _pod_of(daemon_set: DaemonSet, node: Node) -> Pod:
     )
 
 
-def _running(pod: Pod) -> Pod:
-    containers = tuple(evolve(each, ready=True) for each in pod.containers)
+def _running(pod: Pod, restarts: int = 0) -> Pod:
+    containers = tuple(
+        evolve(c, ready=True, restarts=c.restarts + restarts) for c in pod.containers
+    )
     return pod.replace(phase="Running", ready=True, containers=containers)

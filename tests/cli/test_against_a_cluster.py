@@ -66,7 +66,8 @@ async def test_a_rollout_is_planned_without_an_operator_and_then_goes_as_planned
 
     # The status in the cluster still says Complete.
     await fleet.set_version(NEW)
-    early = await rbln("status", "--wait", "--timeout", "2s")
+    assert (await rbln("status", "-ojson")).json["outcome"] == "Running"
+    early = await rbln("status", "--wait", "--timeout", "1s")
     assert (early.status, fleet.progress.state) == (4, "Complete")
 
     await fleet.call_witness()
@@ -139,5 +140,6 @@ async def test_a_failed_soak_and_a_rollback_end_the_wait_and_are_retried(
 
         assert (await rbln("plan", "rbln-driver", "--version", NEWER, "-ojson")).json["nodes"]
         assert (await rbln("retry", "--failed")).out == "rblndriver/rbln-driver will be retried\n"
-        assert (await rbln("status", "--wait", "--timeout=2m")).status == 0
+        status, out, _ = await rbln("status", "--watch", "--wait", "--timeout=2m")
+        assert (status, out.count("Driver rollout: Complete")) == (0, 1)
         await fleet.until_on(NEWER)

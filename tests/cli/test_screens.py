@@ -71,6 +71,7 @@ def test_the_estimate_goes_by_the_median_and_leaves_out_nodes_that_are_held_up()
     [
         (queued(3), 1, [], "no recent event"),
         (queued(3), 0, [60], "no node is in flight"),
+        ([SimpleNamespace(state=State.WAIT_FOR_JOBS, awaiting=Awaiting.JOBS)], 1, [60], "jobs"),
         (queued(3, Awaiting.CANARY), 1, [60], "canaries"),
     ],
 )

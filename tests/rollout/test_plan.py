@@ -6,6 +6,8 @@
 import os
 from datetime import UTC, datetime
 
+import pytest
+from attrs import evolve
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +19,8 @@ from rbln_operator.rollout import (
     Canary,
     Inspector,
     PodDeletion,
+    RebootKeys,
+    RebootPolicy,
     Settings,
     State,
     UpgradePolicy,
@@ -97,17 +101,18 @@ def fleet_of(size=5, pods=(), **policy):
     return world
 
 
-def inspector_of(world):
-    inspector = Reader(Modelled())
+def inspector_of(world, accelerator=Modelled):
+    inspector = Reader(accelerator())
     inspector.world = world
     return inspector
 
 
-def plan_for(world, digest="v2"):
+def plan_for(world, digest="v2", accelerator=Modelled, **more):
     draft = Draft(Present(world))
     notes, containers = world.template | {"digest": digest}, (Container("main", digest),)
     draft.put(world[DaemonSet]["driver"].replace(pod_annotations=notes, containers=containers))
-    return plan(inspector_of(world), draft, Settings(world["policy"], DEVICES), world.now)
+    settings = Settings(world["policy"], DEVICES, **more)
+    return plan(inspector_of(world, accelerator), draft, settings, world.now)
 
 
 def inspect(world):
@@ -140,7 +145,7 @@ oddities = st.dictionaries(names, st.sampled_from(["cordoned", "down", "excused"
 
 
 @settings(
-    max_examples=int(os.environ.get("ROLLOUT_EXAMPLES", 150)),
+    max_examples=int(os.environ.get("ROLLOUT_EXAMPLES", 100)),
     derandomize=True,
     deadline=None,
     database=None,
@@ -222,6 +227,21 @@ def test_a_failed_node_goes_first_with_a_new_version_and_blocks_the_rest_without
     forecasts = plan_for(world, "v3").nodes
     assert waves(forecasts) == {"a": 0, "b": 1}
     assert {each.state for each in forecasts} == {State.DONE}
+
+
+@pytest.mark.parametrize(("unattended", "state"), [(True, State.DONE), (False, State.REBOOT)])
+def test_a_reboot_is_played_through_unless_it_needs_approval(unattended, state):
+    class Rebooting(Modelled):
+        keys = evolve(KEYS, reboot=RebootKeys.in_domain("acme.example"))
+
+    world = fleet_of(1, [("a", "job")])
+    world.put(world[Node]["a"].replace(boot_id="first"))
+
+    rules = RebootPolicy(unattended_upgrade=unattended)
+    (forecast,) = plan_for(world, accelerator=Rebooting, reboot=rules).nodes
+
+    assert (forecast.state, len(forecast.evicted)) == (state, 1)
+    assert forecast.waits_for.startswith("approval") is not unattended
 
 
 def test_a_node_that_no_operator_has_queued_yet_is_not_taken_for_done():

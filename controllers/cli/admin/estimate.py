@@ -44,10 +44,14 @@ def estimate(
         return Estimate(None, "the canaries have yet to pass")
     if not in_flight:
         return Estimate(None, "no node is in flight")
+    if (with_jobs := sum(each.awaiting is Awaiting.JOBS for each in nodes)) == in_flight:
+        return Estimate(None, "it depends on when jobs end")
     if not samples:
         return Estimate(None, "no recent event shows how long a node takes")
     each = max(median(samples), 1)
     basis = f"{in_flight} at a time, {duration(each)} each by the last {len(samples)}"
+    if with_jobs:
+        basis += f"; longer if the jobs on {counted(with_jobs, 'node')} run long"
     if held := len(queued) - in_turn:
         basis += f"; without {counted(held, 'node')} held up by something else"
     # A node in flight is half-way, on average.

@@ -5,14 +5,13 @@ import difflib
 import re
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from attrs import frozen
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rbln_operator.kinds import Node
-from rbln_operator.kube import encode
 from rbln_operator.rollout import Awaiting, Standing, UpgradePolicy
 from rbln_operator.runtime import Cache, snapshot
 
@@ -153,13 +152,13 @@ def _picture(it: Explanation, now: float) -> Iterator[RenderableType]:
     if it.timeline:
         rows = (
             (
-                str(encode(m.time)),
+                f"{m.time.astimezone(UTC):%H:%M:%S}",
                 _relative(m.time.timestamp() - now),
                 text(f"{m.what}: {m.detail}", "yellow" if m.warning else ""),
             )
             for m in it.timeline
         )
-        yield section("Timeline", table(rows))
+        yield section("Timeline, in UTC", table(rows))
     for each in it.advice:
         yield from (Text(), text(f"{each.why}:", "bold"), command(each.command))
 

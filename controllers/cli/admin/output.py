@@ -17,7 +17,6 @@ from rbln_operator.kube import encode
 from ..arguments import printable
 
 _UNWRAPPED = 10_000
-_WIDEST_NAME = 44
 
 
 def console(file: TextIO | None = None) -> Console:
@@ -48,12 +47,13 @@ def section(title: str, *body: RenderableType, style: str = "") -> Group:
 
 
 def table(rows: Iterable[Sequence[str | Text]], *headings: str) -> Table:
-    """On a narrow screen the last column gives way first. Nothing is cut off."""
+    """Nothing is cut off. The last column gets what the others leave, and they leave it room."""
+    widest = console().width // 3
     cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     grid = Table(box=None, show_header=bool(headings), header_style="dim", pad_edge=False)
     *fixed, _ = zip(*cells, *([list(map(text, headings))] if headings else []), strict=True)
     for number, column in enumerate(fixed):
-        width = min(max(cell.cell_len for cell in column), _WIDEST_NAME)
+        width = min(max(cell.cell_len for cell in column), widest)
         grid.add_column(headings[number] if headings else "", width=width, overflow="fold")
     grid.add_column(headings[-1] if headings else "", overflow="fold")
     for row in cells:

@@ -51,6 +51,8 @@ def _lists(seen: Overview, now: float) -> Iterator[RenderableType]:
             for d in drivers[:_MOST_ROWS]
         )
         yield section("Drivers", table(rows), *_more(drivers, _MOST_ROWS))
+    # Early, since a short terminal cuts the live picture off.
+    yield from _stopped("Failed", seen.failed, "red")
     if seen.in_flight:
         # The oldest are the ones to worry about.
         nodes = sorted(seen.in_flight, key=lambda n: n.admitted.timestamp() if n.admitted else 0)
@@ -69,13 +71,13 @@ def _lists(seen: Overview, now: float) -> Iterator[RenderableType]:
             for q in seen.waiting[:_MOST_ROWS]
         )
         yield section("Waiting", table(queues), *_more(seen.waiting, _MOST_ROWS))
-    for title, style, stopped in (
-        ("Failed", "red", seen.failed),
-        ("Skipped", "yellow", seen.skipped),
-    ):
-        if stopped:
-            reasons = table((node.name, node.reason) for node in stopped[:_MOST_ROWS])
-            yield section(title, reasons, *_more(stopped, _MOST_ROWS), style=style)
+    yield from _stopped("Skipped", seen.skipped, "yellow")
+
+
+def _stopped(title: str, nodes: Sequence[NodeLine], style: str) -> Iterator[RenderableType]:
+    if nodes:
+        reasons = table((node.name, node.reason) for node in nodes[:_MOST_ROWS])
+        yield section(title, reasons, *_more(nodes, _MOST_ROWS), style=style)
 
 
 def _more(items: Sequence[object], shown: int) -> Iterator[Text]:

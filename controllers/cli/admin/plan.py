@@ -190,7 +190,7 @@ def _picture(it: Document) -> Iterator[RenderableType]:
     yield text(f"Plan for {it.driver}: {it.current_version} to {it.version}", "bold")
     if started := [each for each in it.nodes if each.wave is not None]:
         yield section("Waves", table(_waves(started), "WAVE", "NODE", "WOULD"))
-    yield section("Assuming that", table(("-", each) for each in it.assumptions))
+        yield section("Assuming that", table(("-", each) for each in it.assumptions))
     for outcome, style in (("skipped", "yellow"), ("failed", "red")):
         if nodes := [each for each in it.nodes if each.outcome == outcome]:
             rows = ((n.name, ". ".join(filter(None, (n.reason, n.remedy)))) for n in nodes)
