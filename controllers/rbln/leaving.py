@@ -27,6 +27,8 @@ _NOTES = (
     KEYS.attempted_revision,
     KEYS.replace_pod,
     KEYS.trace,
+    KEYS.preparation_clock,
+    KEYS.canary,
     names.UPGRADE_ENABLED,
     placement.NEXT,
     TIE,

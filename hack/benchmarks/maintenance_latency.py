@@ -4,8 +4,6 @@ The operator is the installed command, on a local control plane with simulated k
 those that a requestor sees: from sending its request to the arrival of the watch event.
 """
 
-import asyncio
-import json
 import statistics
 import sys
 import time
@@ -92,8 +90,3 @@ async def _expiry(cluster: Cluster, seen: Mirror, name: str) -> float:
     due = datetime.fromisoformat(await seen.until(ready_time)).timestamp() + LIFETIME
     await _until_gone(seen, request)
     return time.time() - due
-
-
-if __name__ == "__main__":
-    figures = asyncio.run(measure())
-    print(json.dumps({name: round(seconds, 3) for name, seconds in figures.items()}, indent=2))

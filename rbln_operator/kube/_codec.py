@@ -18,6 +18,7 @@ from ._schema import Schema
 T = TypeVar("T")
 
 REQUIRED: Any = attrs.NOTHING
+_SCALARS = frozenset({str, int, bool, float, type(None)})
 
 
 class Field(NamedTuple):
@@ -68,9 +69,11 @@ def encode(value: Any, *, keep_nulls: bool = False) -> Any:
 
     A `None` in a mapping is left out, unless `keep_nulls`, which a patch needs.
     """
+    if type(value) in _SCALARS:  # most values, and the checks below are slow
+        return value
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         return {
             key: encode(item, keep_nulls=keep_nulls)
             for key, item in value.items()

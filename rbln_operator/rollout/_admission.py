@@ -80,7 +80,7 @@ def admit(
             continue
         if wait := gates.closed_to(candidate):
             gated[node.name] = wait
-        elif most_out is not None and node.uid not in out and len(out) >= most_out:
+        elif most_out is not None and _would_exceed(most_out, out, node):
             gated[node.name] = _slot(
                 f"{len(out)} nodes are unavailable, and maxUnavailable is {most_out}"
             )
@@ -94,6 +94,11 @@ def admit(
                 break
     others = others or _slot(f"{len(taken)} of {most_taken} slots are taken" if is_full() else "")
     return Admission(tuple(kept), tuple(starting), others, gated, gates.halts)
+
+
+def _would_exceed(most_out: int, out: set[str], node: Node) -> bool:
+    """A cordoned node is out already. One that is only counted, for a spent slot, is not."""
+    return not node.unschedulable and len(out) - (node.uid in out) >= most_out
 
 
 def _in_order(candidates: Iterable[Candidate], fleet: Fleet) -> list[Candidate]:
