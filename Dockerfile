@@ -5,7 +5,7 @@ FROM ${BASE} AS build
 RUN python3 -m venv /opt/rbln-operator
 COPY . /src
 # pip compiles what it installs, which the read-only root would prevent later.
-RUN /opt/rbln-operator/bin/pip install --no-cache-dir /src \
+RUN /opt/rbln-operator/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src \
     && /opt/rbln-operator/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}

@@ -7,6 +7,7 @@ from rbln_operator import Client, Resource
 from rbln_operator.kinds import Node
 from rbln_operator.kube import UnknownKind
 from rbln_operator.nodes import Edit
+from rbln_operator.nodes import some as first_of
 
 _Kind = TypeVar("_Kind", bound=Resource)
 _MOST_NAMED = 20
@@ -58,6 +59,4 @@ async def all_of(client: Client, kind: type[_Kind]) -> list[_Kind]:
 
 def some(items: Iterable[str]) -> str:
     """For a message: the first few, and how many more there are."""
-    listed = sorted(items)
-    more = len(listed) - _MOST_NAMED
-    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_of(sorted(items), _MOST_NAMED)

@@ -134,3 +134,10 @@ async def test_a_mistake_in_a_reconciler_is_refused_before_any_write(cluster, pr
                 await mistake
             assert cure in str(refusal.value)
     assert {request.method for request in proxy.requests} == {"GET"}
+
+
+async def test_a_bare_name_for_a_namespaced_kind_is_refused(cluster):
+    await cluster.create(ConfigMap(Key("default", "here")))
+    async with cluster.mirror(ConfigMap) as cache:
+        with pytest.raises(ValueError, match=r"give Key\(namespace, name\)"):
+            cache.get(ConfigMap, "here")

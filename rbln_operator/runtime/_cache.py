@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from heapq import nsmallest
+from itertools import islice
 from random import Random
 from typing import Any, Generic
 
@@ -160,6 +161,8 @@ class Cache:
         store, key = self._store(view), as_key(key)
         if key.namespace and store.view.namespace not in ("", key.namespace):
             raise NotWatched(f"{key} is outside the cached {store.view}")
+        if not key.namespace and any(each.namespace for each in islice(store.objects, 1)):
+            raise ValueError(f"a {store.view.kind.kind} is namespaced; give Key(namespace, name)")
         return store.objects.get(key)
 
     def all(self, view: ViewLike[R]) -> list[R]:
