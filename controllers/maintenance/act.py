@@ -99,11 +99,11 @@ class Actor:
                 # On condition, as the requestor may just have reported a failure.
                 await ctx.client.delete(request, if_unchanged=True)
                 ctx.events.normal(request, "Expired", "maxNodeMaintenanceTimeSeconds has passed")
-            case BeginDrain(status, failure):
+            case BeginDrain(status, attempt, failure):
                 request = await _report(request, status, ctx)
                 clock = stamp(DRAIN_CLOCK, facts.now).metadata
                 await ctx.client.patch(request, {"metadata": clock}, if_unchanged=True)
-                self.forget(request.key)
+                self._drains[request.key] = _Drain(request.uid, attempt, Evictor())
                 if not ctx.client.dry_run:
                     ctx.enqueue(request.key)  # neither write need have changed anything
                 if failure:

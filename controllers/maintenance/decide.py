@@ -175,7 +175,7 @@ class _Machine:
         deadline = self.deadline(api.DRAIN_CLOCK, seconds)
         if is_new or self.has_passed(deadline):
             afresh = evolve(status, drain=drain.progress(None, len(facts.pods), movable))
-            return BeginDrain(afresh, "" if is_new else why)
+            return BeginDrain(afresh, drain.Attempt.begun(spec, movable), "" if is_new else why)
         return Report(status, deadline, evict=() if found else tuple(left))
 
     def ready(self) -> Step:

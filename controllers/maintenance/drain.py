@@ -26,6 +26,11 @@ class Attempt:
     _pods: frozenset[str] = frozenset()
     _controllers: frozenset[str] = frozenset()
 
+    @staticmethod
+    def begun(spec: DrainSpec, pods: Iterable[Workload]) -> "Attempt":
+        """These replace nothing, even if a cache shows one only after its sibling's eviction."""
+        return Attempt(spec, frozenset(pod.uid for pod in pods))
+
     def with_pods(self, pods: Sequence[Workload]) -> "Attempt":
         return evolve(
             self,

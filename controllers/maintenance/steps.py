@@ -86,6 +86,7 @@ class BeginDrain:
     """Make this the status, and start a new attempt's clock."""
 
     status: RequestStatus
+    attempt: Attempt
     failure: str = ""
     """Why the last attempt ended."""
 

@@ -1,6 +1,7 @@
-"""Deadlines, and input that only NVIDIA's more lenient CRDs let in."""
+"""Deadlines, late news, and input that only NVIDIA's more lenient CRDs let in."""
 
 import pytest
+from attrs import evolve
 
 from rbln_controllers.maintenance import api
 from rbln_controllers.maintenance.api import ConfigSpec, NodeMaintenance
@@ -11,13 +12,13 @@ from rbln_controllers.maintenance.steps import Expire, Facts, Report
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition, Owner, encode
-from rbln_operator.nodes import Cordon
+from rbln_operator.nodes import Cordon, Workload
 from tests.maintenance.desk import SITE, filters, request_manifest
 
 NOON, NOON_SECONDS = "2025-01-01T12:00:00Z", 1_735_732_800
 
 
-def step_in(phase, *, now=NOON_SECONDS, config=None, notes=None, **spec):
+def facts_in(phase, *, now=NOON_SECONDS, config=None, notes=None, **spec):
     node = Node(Key("", "a"), uid="node")
     manifest = request_manifest("r", "a", **spec)
     manifest["status"] = {"conditions": [encode(Condition.of("Ready", phase == "Ready", phase))]}
@@ -28,7 +29,11 @@ def step_in(phase, *, now=NOON_SECONDS, config=None, notes=None, **spec):
     )
     if phase != "Pending":
         node = Cordon.of(node).held_by(holder_of(request)).edit.applied_to(node)
-    return decide(Facts(request=request, node=node, now=now, config=config or Config()), SITE)
+    return Facts(request=request, node=node, now=now, config=config or Config())
+
+
+def step_in(phase, **options):
+    return decide(facts_in(phase, **options), SITE)
 
 
 @pytest.mark.parametrize("lifetime", [0, 300, 3600])
@@ -72,3 +77,16 @@ def test_a_pattern_is_searched_for_and_cannot_backtrack():
     assert is_found("nvidia.com/gpu-*", "nvidia.com/gpumem")
     assert not is_found("nvidia.com/gpu*", "nvidia.com/rdma")
     assert not is_found("(a+)+$", "a" * 300 + "!")
+
+
+def test_a_pod_that_the_cache_shows_late_is_not_taken_for_its_siblings_replacement():
+    owner = Owner("apps/v1", "ReplicaSet", "web", "web", controller=True)
+    seen, late, replacement = (
+        Workload(Key("default", name), uid=name, owners=(owner,)) for name in ("a", "b", "c")
+    )
+    facts = facts_in("Draining", notes={api.DRAIN_CLOCK: NOON}, drainSpec={})
+    begin = decide(evolve(facts, pods=(seen, late)), SITE)
+
+    request, attempt = facts.request.replace(status=begin.status), begin.attempt.with_pods([seen])
+    step = decide(evolve(facts, request=request, attempt=attempt, pods=(late, replacement)), SITE)
+    assert (step.status.conditions[0].reason, step.evict) == ("Draining", (late,))
