@@ -37,6 +37,8 @@ class Config:
         for field, value in self._limits.items():
             if isinstance(value, str) and not _PERCENTAGE.fullmatch(value):
                 return f"{field} is {value[:40]!r}, which is neither a number nor a percentage"
+        if isinstance(most := self.spec.max_parallel_operations, int) and most < 0:
+            return f"maxParallelOperations is {most}, which is less than 0"
         return self._unreadable
 
     @property

@@ -106,6 +106,7 @@ def asked_for_all(size, **config):
         (9, {"max_parallel_operations": 5, "max_unavailable": 0}, 0),
         (9, {"max_parallel_operations": 5, "max_unavailable": -1}, 5),
         (9, {"max_parallel_operations": "five"}, 0),
+        (9, {"max_parallel_operations": -1}, 0),
     ],
 )
 def test_the_limits_mean_what_they_are_documented_to(size, config, started):
