@@ -22,6 +22,7 @@ NEVER_EXPIRE = f"{_GROUP}/garbage-collector.ignore"
 DRAIN_CLOCK = "rbln-operator/drain-start-time"
 RELEASED = "rbln-operator/released"
 SERVED = "rbln-operator/served"
+PROGRESS_NOTES = (FOUND_CORDONED, WAIT_CLOCK, DRAIN_CLOCK, READY_CLOCK, RELEASED)
 
 NVIDIAS_OPERATOR = "app.kubernetes.io/component=maintenance-operator-controller-manager"
 """A selector for its pods."""

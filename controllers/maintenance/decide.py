@@ -58,6 +58,13 @@ def _cordon_of(request: NodeMaintenance, node: Node, site: Site) -> Cordon:
     return site.cordon(node, adopt=cordons, inherit=cordons and was_open)
 
 
+def _has_run_before(request: NodeMaintenance) -> bool:
+    """As a copy or a restored backup has. Its old clocks would end the wait and expire it."""
+    notes = request.annotations
+    has_marks = api.POOL_LABEL in request.labels or any(key in notes for key in api.PROGRESS_NOTES)
+    return api.SERVED in notes and has_marks
+
+
 class _Machine:
     """One method for each phase. Within a method, the first rule that applies wins."""
 
@@ -83,6 +90,9 @@ class _Machine:
         if not is_wanted(request):
             # This write fails if somebody has just joined, and after it nobody can.
             return Mark({"annotations": {api.RELEASED: "true"}})
+        if not started and _has_run_before(request):
+            notes = dict.fromkeys(api.PROGRESS_NOTES)
+            return Mark({"labels": {api.POOL_LABEL: None}, "annotations": notes})
         if not any(owner.uid == self.node.uid for owner in request.owners):
             return AddOwner(self.node)
         if self.phase in (Phase.READY, Phase.FAILED):

@@ -19,15 +19,6 @@ from .pools import MachineConfigPool, unpause
 from .request import has_started, holds_on, is_over, phase_of
 from .site import Site
 
-_NOTES = (
-    api.SERVED,
-    api.RELEASED,
-    api.FOUND_CORDONED,
-    api.WAIT_CLOCK,
-    api.DRAIN_CLOCK,
-    api.READY_CLOCK,
-)
-
 
 class MaintenanceLifecycle(Lifecycle):
     def __init__(self, site: Site) -> None:
@@ -88,6 +79,6 @@ async def _reset(client: Client, request: NodeMaintenance) -> None:
     metadata = {
         "finalizers": [each for each in request.finalizers if each != api.FINALIZER],
         "labels": {api.POOL_LABEL: None},
-        "annotations": dict.fromkeys(_NOTES),
+        "annotations": dict.fromkeys([api.SERVED, *api.PROGRESS_NOTES]),
     }
     await client.patch(request, {"metadata": metadata}, if_unchanged=True)

@@ -8,7 +8,7 @@ from rbln_controllers.maintenance.api import ConfigSpec, NodeMaintenance
 from rbln_controllers.maintenance.config import Config
 from rbln_controllers.maintenance.decide import decide
 from rbln_controllers.maintenance.request import holder_of, is_found
-from rbln_controllers.maintenance.steps import Expire, Facts, Report
+from rbln_controllers.maintenance.steps import Expire, Facts, Mark, Report
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition, Owner, encode
@@ -90,3 +90,12 @@ def test_a_pod_that_the_cache_shows_late_is_not_taken_for_its_siblings_replaceme
     request, attempt = facts.request.replace(status=begin.status), begin.attempt.with_pods([seen])
     step = decide(evolve(facts, request=request, attempt=attempt, pods=(late, replacement)), SITE)
     assert (step.status.conditions[0].reason, step.evict) == ("Draining", (late,))
+
+
+@pytest.mark.parametrize("clock", [api.WAIT_CLOCK, api.READY_CLOCK])
+def test_a_copy_of_an_earlier_request_starts_without_its_clocks_and_its_pool(clock):
+    step = step_in("Pending", notes={clock: NOON})
+    assert isinstance(step, Mark)
+    assert step.metadata["annotations"][clock] is None
+    assert step.metadata["labels"] == {api.POOL_LABEL: None}
+    assert isinstance(step_in("Pending"), Report)
