@@ -10,7 +10,7 @@ from rbln_operator.kube import EMPTY, Manifest, UnknownKind, Unstructured, metad
 from rbln_operator.runtime import Backoff, Cache, changed, content_changed
 
 from .api import POOL_LABEL, POOL_PAUSED, NodeMaintenance, Phase
-from .request import is_released, phase_of
+from .request import has_started, is_released, phase_of
 from .steps import PoolFacts
 
 _API_VERSION = "machineconfiguration.openshift.io/v1"
@@ -39,8 +39,9 @@ class MachineConfigPool(Resource, api_version=_API_VERSION):
 
 
 def _pools_needed_by(request: NodeMaintenance) -> list[str]:
+    """None by one that is `Pending` again, as its node has gone."""
     name = request.labels.get(POOL_LABEL)
-    return [name] if name and not is_released(request) else []
+    return [name] if name and has_started(request) and not is_released(request) else []
 
 
 BY_POOL = Index(NodeMaintenance, _pools_needed_by)
@@ -63,7 +64,7 @@ async def unpause(client: Client, pool: MachineConfigPool) -> None:
 
 
 class Pools:
-    """A pool is paused by us for as long as a request has its name in a label."""
+    """A pool is paused by us for as long as a request in progress has its name in a label."""
 
     def __init__(self) -> None:
         # Or a request could take a pool for paused while the write that unpauses it is under way.
@@ -115,7 +116,7 @@ class Pools:
                     await ctx.client.patch(pool, patch, if_unchanged=True)
             elif pool.is_marked and not requests:
                 live = await ctx.client.list(View(NodeMaintenance, labels=f"{POOL_LABEL}={name}"))
-                if all(map(is_released, live)):
+                if not any(map(_pools_needed_by, live)):
                     await unpause(ctx.client, pool)
 
 

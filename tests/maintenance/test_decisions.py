@@ -7,6 +7,7 @@ from rbln_controllers.maintenance import api
 from rbln_controllers.maintenance.api import ConfigSpec, NodeMaintenance
 from rbln_controllers.maintenance.config import Config
 from rbln_controllers.maintenance.decide import decide
+from rbln_controllers.maintenance.pools import _pools_needed_by
 from rbln_controllers.maintenance.request import holder_of, is_found
 from rbln_controllers.maintenance.steps import Expire, Facts, Mark, Report
 from rbln_operator import Key
@@ -99,3 +100,11 @@ def test_a_copy_of_an_earlier_request_starts_without_its_clocks_and_its_pool(clo
     assert step.metadata["annotations"][clock] is None
     assert step.metadata["labels"] == {api.POOL_LABEL: None}
     assert isinstance(step_in("Pending"), Report)
+
+
+def test_a_request_that_outlives_its_node_keeps_no_pool_paused():
+    facts = facts_in("Ready")
+    request = facts.request.replace(labels={api.POOL_LABEL: "worker"})
+    assert _pools_needed_by(request) == ["worker"]
+    step = decide(evolve(facts, request=request, node=None), SITE)
+    assert _pools_needed_by(request.replace(status=step.status)) == []
