@@ -81,8 +81,8 @@ def controller(namespace: str) -> Controller:
         View(NPUClusterPolicy),
         reconcile,
         when=lambda change: change.objects[0].name == NAME and generation_changed(change),
-        owns=dependents.views,
         watches=[
+            *(watch(view, None) for view in dependents.views),
             watch(daemon_sets, content_changed),
             watch(Node, changed(lambda node: (node.labels, _resource_keys(node)))),
             *(watch(each.view, changed(lambda p: (p.node, p.terminating))) for each in _PLUGINS),

@@ -37,7 +37,8 @@ IN_FLIGHT = (
 )
 HOLDING = frozenset({*IN_FLIGHT, State.FAILED})
 _WITH_REBOOT = {state.value: state for state in State}
-_WITHOUT_REBOOT = {s.value: s for s in State if s not in (State.DRAIN, State.REBOOT)}
+_OF_REBOOTS = frozenset({State.DRAIN, State.REBOOT})
+_WITHOUT_REBOOT: dict[str, State] = {s.value: s for s in State if s not in _OF_REBOOTS}
 
 
 class Cause(StrEnum):

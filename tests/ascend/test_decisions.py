@@ -1,6 +1,7 @@
 """What needs no cluster: labels, revisions, names, the reboot's script, and cleanup."""
 
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from rbln_operator.kube import decode, encode
 from rbln_operator.nodes import Cordon, Edit
 from rbln_operator.nodes._reboot import reboot_pod
 from rbln_operator.rollout import Revision, State
+from rbln_operator.rollout._telemetry import Telemetry
 from tests.ascend.site import APPROVAL, NFD, REQUIRED, STATE
 
 PRESENT = "openfuyao.com/npu.present"
@@ -144,3 +146,16 @@ def test_the_reboot_pod_ends_only_the_boot_that_it_was_made_for(tmp_path, is_sam
     refusal = f"Not rebooting: the host's boot ID is {present}, not past.\n"
     reboot = "would run: --target 1 --mount -- systemctl reboot\n"
     assert said.stdout == (reboot if is_same_boot else refusal)
+
+
+def test_only_an_engine_that_reboots_has_series_for_it():
+    def label_values(keys, name):
+        counts = dict.fromkeys(keys.states, 0)
+        families = Telemetry(keys, time.time).collect(name, counts, {})
+        return {value for f in families for each in f.samples for value in each.labels.values()}
+
+    ours, theirs = label_values(KEYS, "ascend-upgrade"), label_values(RBLN, "upgrade-controller")
+    assert theirs - ours == {"upgrade-controller"}
+    assert ours - theirs == {
+        *("ascend-upgrade", "drain-required", "node-reboot-required", "approval", "reboot")
+    }

@@ -59,7 +59,7 @@ async def test_a_budget_holds_a_reboot_up_even_with_the_drain_off(site, operator
             assert site.state("a1") == "drain-required"
             assert all(map(site.is_alive, (database, driver)))
 
-            await cluster.delete(budget)
+            await cluster.patch(budget, {"spec": {"minAvailable": 0}})
             await site.reboot("a1")
             await site.until_on(NEW, "a1")
             states = [h.object["metadata"]["labels"].get(STATE) for h in await history.so_far()]

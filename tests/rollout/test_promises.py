@@ -334,6 +334,24 @@ def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, complaint):
         explore(2000, phases=[Phase.generate])
 
 
+def two_versions_and_one_approval():
+    world = RebootingWorld(UpgradePolicy(auto_upgrade=True))
+    operator = Operator(world)
+    world.add_node("a")
+    settle(world, operator)
+    world.add_workload("a", "bystander")
+    world.approve("a")
+    for digest in ("v2", "v3"):
+        world.set_template(digest=digest)
+        settle(world, operator)
+    return world
+
+
+def test_the_second_version_waits_for_a_second_approval():
+    world = two_versions_and_one_approval()
+    assert (state_of(world, "a"), world.modules["a"]) == (State.REBOOT, "v2")
+
+
 def keeps_the_approval(machine, state, tidied_for=RebootMachine.tidied_for):
     edit = tidied_for(machine, state)
     return evolve(
@@ -353,4 +371,4 @@ def keeps_the_approval(machine, state, tidied_for=RebootMachine.tidied_for):
 def test_a_planted_bug_in_the_reboot_is_caught(monkeypatch, owner, name, bug, complaint):
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(AssertionError, match=complaint):
-        explore(2000, RolloutWithReboots, phases=[Phase.generate])
+        two_versions_and_one_approval()

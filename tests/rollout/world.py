@@ -182,12 +182,7 @@ class World:
         if not self[Node][name].ready:
             return
         drivers, validators = self.on(name, Pod, "driver"), self.on(name, Pod, "validator")
-        for pod in self.on(name, Pod, "puller"):
-            image = pod.containers[0].image
-            reason = "ImagePullBackOff" if image == UNPULLABLE else ""
-            containers = (Container("pull", image, waiting=reason, terminated=not reason),)
-            if containers != pod.containers:
-                self.put(pod.replace(containers=containers))
+        self.run_pullers(name)
         if leaving := [p for p in (*self.on(name, Workload), *drivers) if p.terminating]:
             self.remove(leaving[0])
         elif not drivers:
@@ -209,6 +204,14 @@ class World:
             self._add_operand(name, "validator", ready=True)
             chips = "7" if drivers[0].annotations["digest"] == LOSSY else "8"
             self.put(self[Node][name].replace(extended_resources={CHIP: chips}))
+
+    def run_pullers(self, name):
+        for pod in self.on(name, Pod, "puller"):
+            image = pod.containers[0].image
+            reason = "ImagePullBackOff" if image == UNPULLABLE else ""
+            containers = (Container("pull", image, waiting=reason, terminated=not reason),)
+            if containers != pod.containers:
+                self.put(pod.replace(containers=containers))
 
     def _add_operand(self, node, role, **fields):
         name = f"{role}-{next(self.numbers)}"
