@@ -93,6 +93,16 @@ def test_the_operator_may_write_exactly_the_cluster_roles_of_its_operands(chart)
     }
 
 
+def test_the_operator_may_take_a_retry_request_off_a_driver_but_not_write_a_policy(chart):
+    rules = chart.render()["ClusterRole", NAME]["rules"]
+
+    def verbs(resource):
+        return {verb for rule in rules if resource in rule["resources"] for verb in rule["verbs"]}
+
+    assert verbs("rblndrivers") == {"get", "list", "watch", "patch"}
+    assert verbs("rblnclusterpolicies") == {"get", "list", "watch"}
+
+
 def test_the_operators_pod_takes_its_values(chart):
     digest = "sha256:" + "0" * 64
     objects = chart.render(

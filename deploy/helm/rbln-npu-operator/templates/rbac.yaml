@@ -16,6 +16,10 @@ rules:
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies, rblndrivers]
     verbs: [get, list, watch]
+  # To remove the annotation that asks for a retry after a rollback.
+  - apiGroups: [rebellions.ai]
+    resources: [rblndrivers]
+    verbs: [patch]
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies/status, rblndrivers/status]
     verbs: [patch]
