@@ -1,10 +1,11 @@
 """Labels each node from what Node Feature Discovery has found on it. The key is the node."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import Node
-from rbln_operator.nodes import WORKLOADS, WORKLOADS_BY_NODE, Edit, Workload
+from rbln_operator.nodes import WORKLOADS, Edit, Workload, live_workloads
 from rbln_operator.runtime import Cache, changed
 
 from .api import NAME, NPUClusterPolicy
@@ -12,7 +13,8 @@ from .names import KEYS, NPU_PRESENT, RESOURCE_PREFIXES
 
 _NFD = "feature.node.kubernetes.io/"
 _CHIPS = {"d100": "310", "d500": "310P", "d801": "910", "d802": "910", "d803": "910", "d806": "A5"}
-_WITHOUT_DEVICE = (f"{_NFD}pci-1200_19e5.present", f"{_NFD}pci-19e5.present")
+# An accelerator of Huawei's, in a form of NFD's labels from which we cannot tell the chip.
+_OTHER_FORM = re.compile(rf"{_NFD}pci-(19e5(_.*)?|1200_19e5(_\w+_\w+)?)\.present")
 _ARCHITECTURES = {"arm64": "huawei-arm", "amd64": "huawei-x86"}
 # Other vendors use some of these keys too, so only values that begin so are ours to remove.
 _OURS = {
@@ -34,7 +36,6 @@ def controller() -> Controller:
             Watch(NPUClusterPolicy, _all_nodes, when=changed(lambda policy: policy.uid)),
             Watch(WORKLOADS, _node_of_user, when=lambda change: change.new is None),
         ],
-        reads=[WORKLOADS_BY_NODE],
         workers=8,
     )
 
@@ -46,7 +47,7 @@ def wanted(labels: Mapping[str, str]) -> dict[str, str | None]:
     )
     chip = next(chips, None)
     is_discovered = chip or (
-        any(key.startswith(_NFD) for key in labels) and labels.keys().isdisjoint(_WITHOUT_DEVICE)
+        any(key.startswith(_NFD) for key in labels) and not any(map(_OTHER_FORM.fullmatch, labels))
     )
     has_npu = bool(chip) if is_discovered else NPU_PRESENT in labels
     is_master = "node-role.kubernetes.io/control-plane" in labels
@@ -68,16 +69,20 @@ async def _reconcile(node: Node, ctx: Context) -> None:
     if ctx.cache.get(NPUClusterPolicy, NAME) is None:
         return
     labels = wanted(node.labels)
-    is_in_use = any(map(_uses_npu, ctx.cache.find(WORKLOADS_BY_NODE, node.name)))
-    if labels.get(NPU_PRESENT, "") is None and (is_in_use or KEYS.holds_slot(node)):
+    if labels.get(NPU_PRESENT, "") is None and await _is_in_use(node, ctx):
         del labels[NPU_PRESENT]  # the driver's pod would go with it
     if (edit := Edit(labels=labels)).changes(node):
         await edit.write(ctx.client, node)
         ctx.log.info("Labelled a node", node=node.name, labels=labels)
 
 
+async def _is_in_use(node: Node, ctx: Context) -> bool:
+    return KEYS.holds_slot(node) or any(map(_uses_npu, await live_workloads(ctx.client, node.name)))
+
+
 def _uses_npu(pod: Workload) -> bool:
-    return any(name.startswith(RESOURCE_PREFIXES) for name in pod.resources)
+    """Or may: whose device a claim is for is not worth finding out here."""
+    return bool(pod.claims) or any(name.startswith(RESOURCE_PREFIXES) for name in pod.resources)
 
 
 def _all_nodes(_: NPUClusterPolicy, cache: Cache) -> Iterable[Key]:

@@ -27,9 +27,10 @@ class AscendLifecycle(Lifecycle):
         """The labels from discovery stay: they may as well be set by hand, or by other software."""
         if not (KEYS.has_state(node) or KEYS.holds_slot(node) or REBOOT.loaded in node.annotations):
             return Edit(annotations={f"rbln-operator/{WARNER}": None})
+        spent = [REBOOT.approval] if REBOOT.clock in node.annotations else []
         return Cordon.of(node, KEYS.claims).released_by(KEYS.holder).edit | Edit(
             labels=dict.fromkeys([KEYS.state, REBOOT.required]),
-            annotations=dict.fromkeys([*KEYS.notes, f"rbln-operator/{WARNER}"]),
+            annotations=dict.fromkeys([*KEYS.notes, *spent, f"rbln-operator/{WARNER}"]),
         )
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from rbln_operator import Context, Index, Key, Requeue, Watch
 from rbln_operator.kinds import Node
-from rbln_operator.kube import AlreadyExists, Conflict, NotFound
+from rbln_operator.kube import AlreadyExists, ApiError, Conflict, NotFound
 from rbln_operator.nodes import (
     BUDGETS_BY_NAMESPACE,
     WORKLOADS,
@@ -30,12 +30,13 @@ from .api import NodeMaintenance, Phase
 from .config import Config, config_view
 from .pools import BY_POOL, MachineConfigPool, Pools
 from .request import BY_NODE, has_started, holds_on, is_over, is_wanted, phase_of
-from .schedule import Fleet, Start, schedule
+from .schedule import Fleet, Schedule, Start, schedule
 from .site import Site
 
 # Every request has a namespace, so this is no request's key.
 _SCHEDULER = Key("", "scheduler")
 _WORKERS = 16
+_REFUSED_SECONDS = 10
 _ALL, _UNAVAILABLE = "all", "unavailable"
 _BY_PHASE = Index(NodeMaintenance, lambda request: [phase_of(request) or ""])
 
@@ -103,7 +104,14 @@ class Reconciler:
             deleted=deleted,
         )
         requests, now = cache.all(NodeMaintenance), datetime.now(UTC).replace(microsecond=0)
-        outcome = schedule(ledger.slots, requests, fleet, self._config, site, now)
+        refusals: dict[str, str] = {}
+        while True:
+            feasible = [each for each in requests if each.spec.node_name not in refusals]
+            outcome = schedule(ledger.slots, feasible, fleet, self._config, site, now)
+            if not (refused := await self._rehearse(outcome, ledger, ctx)):
+                break
+            refusals |= refused
+        in_the_way = {r.key: refusals[n] for r in requests if (n := r.spec.node_name) in refusals}
         try:
             await ledger.write(ctx.client, outcome.slots)
         except (AlreadyExists, Conflict):
@@ -116,10 +124,22 @@ class Reconciler:
 
         # One node's error does not keep the others from starting.
         errors = await asyncio.gather(*map(start, outcome.starting), return_exceptions=True)
-        self._tell(outcome.in_the_way, ctx)
+        self._tell({**outcome.in_the_way, **in_the_way}, ctx)
         for error in filter(None, errors):
             raise error
-        return None
+        return Requeue(after=_REFUSED_SECONDS) if refusals else None
+
+    async def _rehearse(self, outcome: Schedule, ledger: Ledger, ctx: Context) -> dict[str, str]:
+        """Which nodes cannot be written, and why. They could never give their slots back."""
+        reserved, refusals = {slot.node for slot in set(outcome.slots) - set(ledger.slots)}, {}
+        for node, holder in (each for each in outcome.starting if each.node.name in reserved):
+            try:
+                await self._site.cordon(node).joined_by(holder).edit.rehearse(ctx.client, node)
+            except (Conflict, NotFound):
+                pass  # the node has moved on, and so will free the slot
+            except ApiError as error:
+                refusals[node.name] = f"node {node.name} cannot be written ({error})"
+        return refusals
 
     def _tell(self, in_the_way: Mapping[Key, str], ctx: Context) -> None:
         """Wake the requests for which that is news."""

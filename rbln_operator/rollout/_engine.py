@@ -118,6 +118,10 @@ class _Engine:
         try:
             with self._board.deciding(key.name):
                 return await self._advance(key.name, settings, ctx)
+        except Conflict:
+            if was_expected:
+                self._board.expect(key.name)  # it is tried again at once
+            raise
         finally:
             if was_expected and self._board.is_complete:
                 ctx.enqueue(_ADMISSION)

@@ -147,7 +147,7 @@ class RebootMachine(Machine):
     def restarting(self) -> Step:
         driver = self.driver
         if driver.outdated or (self.old_pod_remains() and driver.installed is None):
-            return self.enter(State.EVICTION, notes={self.keys.cause: Cause.RETRY.value})
+            return self.queue(Cause.RETRY)  # by way of the queue, which minds other holders
         # A newer template is not worth a second reboot.
         self.driver = evolve(driver, target=driver.installed or driver.target)
         return super().restarting()
@@ -265,6 +265,11 @@ class RebootMachine(Machine):
 
     def clock_for(self, state: State) -> dict[str, str]:
         return {} if state is State.REBOOT else super().clock_for(state)
+
+    def queue(self, cause: Cause) -> Write:
+        """The retry of a recovery is a recovery, and reboots unattended only if those may."""
+        is_same = self.state is State.FAILED and not self.has_new_digest()
+        return super().queue(Cause.RECOVERY if self.cause == Cause.RECOVERY and is_same else cause)
 
     def give_back(self) -> Write:
         if self.is_half_done():

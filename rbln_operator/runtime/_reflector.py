@@ -206,7 +206,9 @@ class Reflector(Generic[R]):
             raise ManagerError(f"cannot watch {view}: {error}{cure}") from error
         else:
             if str(error) != str(self.error):
-                log.error("Cannot watch; will keep trying", view=view, error=str(error))
+                # A server also answers 429 for a moment after a CRD is installed.
+                report = log.info if isinstance(error, TooManyRequests) else log.error
+                report("Cannot watch; will keep trying", view=view, error=str(error))
             self.error = error
         await asyncio.sleep(
             min(pause, _MISSING_KIND_PAUSE) if isinstance(error, UnknownKind) else pause

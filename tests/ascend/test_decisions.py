@@ -9,6 +9,7 @@ import pytest
 from rbln_controllers import ascend
 from rbln_controllers.ascend.api import Spec
 from rbln_controllers.ascend.labels import wanted
+from rbln_controllers.ascend.leaving import AscendLifecycle
 from rbln_controllers.ascend.names import KEYS, REBOOT
 from rbln_controllers.ascend.operands import DRIVER
 from rbln_controllers.ascend.upgrade import Ascend
@@ -16,11 +17,14 @@ from rbln_controllers.catalog import vendors
 from rbln_controllers.maintenance import Site
 from rbln_controllers.rbln.upgrade import KEYS as RBLN
 from rbln_operator import Key
-from rbln_operator.kinds import Container, DaemonSet, Node
+from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import decode, encode
-from rbln_operator.nodes import Cordon, Edit
+from rbln_operator.nodes import Cordon, Devices, Edit
 from rbln_operator.nodes._reboot import reboot_pod
-from rbln_operator.rollout import Revision, State
+from rbln_operator.rollout import RebootPolicy, Revision, State, UpgradePolicy
+from rbln_operator.rollout._decide import decide
+from rbln_operator.rollout._facts import Driver, Facts
+from rbln_operator.rollout._steps import Write
 from rbln_operator.rollout._telemetry import Telemetry
 from tests.ascend.site import APPROVAL, NFD, REQUIRED, STATE
 
@@ -159,3 +163,51 @@ def test_only_an_engine_that_reboots_has_series_for_it():
     assert ours - theirs == {
         *("ascend-upgrade", "drain-required", "node-reboot-required", "approval", "reboot")
     }
+
+
+@pytest.mark.parametrize("form", ["19e5", "19e5_d802", "1200_19e5", "1200_19e5_d802_19e5"])
+def test_a_pci_label_in_another_form_takes_no_hand_set_label_away(form):
+    assert PRESENT not in wanted({f"{NFD}pci-{form}.present": "true", PRESENT: ""})
+
+
+def test_cleanup_takes_an_approval_only_if_its_reboot_was_ordered():
+    def is_approved_after_cleanup(notes):
+        notes |= {APPROVAL: "true"}
+        node = Node(Key("", "a"), labels={STATE: "node-reboot-required"}, annotations=notes)
+        return APPROVAL in AscendLifecycle().release(node, set()).applied_to(node).annotations
+
+    assert is_approved_after_cleanup({})
+    assert not is_approved_after_cleanup({REBOOT.clock: "1"})
+
+
+def play(notes, installed, target, *, holders=(), **reboot):
+    """The failed node after all the writes that follow, and the step at which they end."""
+    node = Node(Key("", "a"), boot_id="second", labels={STATE: "upgrade-failed"}, annotations=notes)
+    for holder in (KEYS.holder, *holders):
+        node = Cordon.of(node, KEYS.claims).held_by(holder).edit.applied_to(node)
+    pod = Pod(Key("ns", "driver"), uid="pod", phase="Running", containers=(Container("main"),))
+    driver = Driver(pod=pod, installed=installed, target=target, loaded="v1")
+    settings = {"policy": UpgradePolicy(auto_upgrade=True), "reboot": RebootPolicy(**reboot)}
+    while True:
+        facts = Facts(
+            node=node, now=0, devices=Devices(resource_prefixes=()), driver=driver, **settings
+        )
+        if not isinstance(step := decide(facts, KEYS), Write):
+            return node, step
+        node = step.edit.applied_to(node)
+
+
+def test_a_reboot_by_a_repairer_swaps_no_driver_under_the_repair():
+    notes = {REBOOT.boot_id: "first", KEYS.attempted_revision: "v2"}
+    _, step = play(notes, Revision("v2", "t"), Revision("v3", "t"), holders=["repair"])
+    assert step.what == "repair to let go"
+
+
+def test_the_retry_of_a_recovery_is_still_a_recovery():
+    notes = {
+        KEYS.cause: "recovery",
+        KEYS.attempted_revision: "v1",
+        KEYS.failure_step: "pod-restart-required",
+    }
+    node, _ = play(notes, Revision("v1", "old"), Revision("v1", "new"), unattended_upgrade=True)
+    assert (node.labels[STATE], node.annotations[KEYS.cause]) == ("drain-required", "recovery")

@@ -189,6 +189,18 @@ async def test_a_missing_node_is_named_and_takes_no_slot(desk):
     await desk.withdraw("lost")
 
 
+async def test_a_node_that_cannot_be_written_is_named_and_takes_no_slot(idle_desk, proxy):
+    desk = idle_desk
+    proxy.reject(403, method="PATCH", path="/nodes/a", status={"message": "hands off"})
+    await desk.add_nodes("b")
+    await desk.ask("first", "a")
+    await desk.ask("second", "b")
+    async with desk.operating(connection=load_connection(proxy.kubeconfig)):
+        await desk.until_phase("second", "Ready")
+        await desk.withdraw("second")
+        await desk.until_phase("first", "Pending", "cannot be written (hands off)")
+
+
 async def test_a_deleted_node_takes_its_request_along_and_frees_the_slot(desk):
     await desk.add_nodes("b")
     await desk.ask("r", "a")

@@ -1,7 +1,6 @@
 """What every scenario has: a cluster, an operator, a fleet on the old driver, and a verdict."""
 
 import asyncio
-import logging
 import shlex
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -44,8 +43,6 @@ class Scenario:
 
 async def tell(scenario: Scenario, screen: Screen, *, keep: bool = False) -> bool:
     """Whether it went right."""
-    # Our watches recover by themselves, as when a new CRD is not served yet, and need not say so.
-    logging.getLogger("cache").addHandler(logging.NullHandler())
     screen.say("The control plane and the operator are real. The nodes and NPUs are simulated.")
     screen.say("Starting etcd, the API server, the controller manager and the scheduler")
     async with AsyncExitStack() as stack:

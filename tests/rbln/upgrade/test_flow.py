@@ -275,7 +275,7 @@ async def test_max_unavailable_counts_sick_nodes_and_those_just_picked(fleet, ku
     await fleet.set_version(NEW)
 
     await fleet.until_waiting("3 nodes are unavailable, and maxUnavailable is 3): n04, n05")
-    assert fleet.progress.in_progress == 2
+    await fleet.until_waiting("2 in progress, 3 pending")
 
 
 @pytest.mark.parametrize("value", [-1, "10", "101%", "ten%"])
