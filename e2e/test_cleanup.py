@@ -7,7 +7,8 @@ from e2e.release import run
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.api import RBLNClusterPolicy
 from rbln_controllers.rbln.upgrade import KEYS
-from rbln_operator.kinds import Node
+from rbln_operator import Key
+from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.nodes import Ledger
 from rbln_operator.runtime._election import Lease
 from tests.rbln.fleet import NAMESPACE, NEW, fleet_on
@@ -42,6 +43,7 @@ async def test_only_our_cordons_are_lifted_and_no_driver_is_lost(
         finalizers = [LEFT_BY_AN_EARLY_BUILD, "example.com/theirs"]
         await cluster.patch(fleet.policy, {"metadata": {"finalizers": finalizers}})
         drivers = [fleet.operand(name, names.DRIVER) for name in fleet.names]
+        pool = await cluster.get(DaemonSet, Key(NAMESPACE, drivers[0].controller.name))
         mark = cluster.control_plane.audit.mark()
 
         refusal = await cleanup(cluster)
@@ -52,6 +54,11 @@ async def test_only_our_cordons_are_lifted_and_no_driver_is_lost(
         # Nobody releases its Lease, which runs out.
         long_ago = f"{datetime.now(UTC) - timedelta(minutes=1):%FT%T.%fZ}"
         await cluster.patch(await cluster.get(Lease, LEASE), {"spec": {"renewTime": long_ago}})
+        metadata = {"namespace": NAMESPACE, "name": "puller", "labels": {KEYS.prepull: "true"}}
+        spec = {"nodeSelector": {"no": "node"}, "containers": [{"name": "a", "image": "a"}]}
+        puller = await cluster.create(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        )
         rehearsal = await cleanup(cluster, "--dry-run")
         assert rehearsal.status == 0
         assert f"Node {ours}: uncordon" in rehearsal.output
@@ -69,6 +76,10 @@ async def test_only_our_cordons_are_lifted_and_no_driver_is_lost(
             assert set(node.annotations) == {"rebellions.ai/npu.driver.platform"}
             assert driver.node_selector.items() <= node.labels.items()
         assert await cluster.list(Ledger.view(NAMESPACE)) == []
+        assert await cluster.get(Pod, puller.key) is None
+        left = await cluster.get(DaemonSet, pool.key)
+        assert pool.annotations.keys() - left.annotations.keys() == {names.TEMPLATE_HASH}
+        assert left.generation == pool.generation
         [policy] = await cluster.list(RBLNClusterPolicy)
         assert policy.finalizers == ("example.com/theirs",)
 

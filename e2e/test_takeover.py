@@ -135,7 +135,8 @@ async def test_a_switch_in_mid_rollout_touches_only_the_node_in_flight(
     assert restored["template"]["spec"]["containers"][0]["command"] == ["/usr/bin/npu-operator"]
     async with Vendor(cluster, NAMESPACE) as vendor:
         await vendor.serve(fleet.names)
-    await cluster.wait_for(DaemonSet, pool, lambda found: found.observed)
+    theirs = await cluster.wait_for(DaemonSet, pool, lambda found: found.observed)
+    assert names.POOL not in theirs.node_selector
     await fleet.until(lambda: fleet.seen.get(DaemonSet, pool).observed)
     assert all(map(fleet.is_alive, untouched))
 

@@ -1,13 +1,14 @@
 """What the RBLN operator objects to, holds, and leaves on nodes."""
 
 from collections.abc import Sequence, Set
+from functools import partial
 
-from rbln_operator import Client
-from rbln_operator.kinds import Node
+from rbln_operator import Client, View
+from rbln_operator.kinds import Node, Pod
 from rbln_operator.nodes import Cordon, Edit
 from rbln_operator.rollout import State
 
-from ..lifecycle import Lifecycle
+from ..lifecycle import Chore, Lifecycle
 from . import names, placement, switch
 from .driver.pools import PLATFORM
 from .driver.routing import TIE
@@ -49,6 +50,23 @@ class RblnLifecycle(Lifecycle):
             for node in nodes
             if KEYS.holds_slot(node) or _is_next(node)
         }
+
+    async def chores(self, client: Client) -> list[Chore]:
+        # The vendor's operator rewrites a DaemonSet only if this hash is not the one it expects.
+        # Ours may be, and our selector would then stay.
+        unstamp = {"metadata": {"annotations": {names.TEMPLATE_HASH: None}}}
+        what = f"remove the annotation {names.TEMPLATE_HASH}"
+        stamped = [
+            Chore(each, what, partial(client.patch, each, unstamp))
+            for each in await client.list(switch.DRIVER_SETS)
+            if names.POOL in each.node_selector and names.TEMPLATE_HASH in each.annotations
+        ]
+        pullers = await client.list(View(Pod, labels=KEYS.prepull))
+        return stamped + [
+            Chore(pod, "delete", partial(client.delete, pod))
+            for pod in pullers
+            if not pod.terminating
+        ]
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
         cordon = Cordon.of(

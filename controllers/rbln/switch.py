@@ -23,7 +23,7 @@ from .driver.routing import choose_owner, matches
 from .driver.takeover import is_foreign
 
 _Policy = Unstructured.of(RBLNClusterPolicy.api_version, RBLNClusterPolicy.kind)
-_DRIVER_SETS = View(DaemonSet, labels=f"{names.COMPONENT}={names.DRIVER},{names.INSTANCE}")
+DRIVER_SETS = View(DaemonSet, labels=f"{names.COMPONENT}={names.DRIVER},{names.INSTANCE}")
 _ONLY_IN_0_7 = ("deviceConfigManager", "partitionManager")
 
 
@@ -43,7 +43,7 @@ async def newer_api(client: Client) -> list[str]:
 
 async def driver_changes(client: Client) -> list[str]:
     """What the release would change about the drivers that the vendor's operator deployed."""
-    foreign = [each for each in await client.list(_DRIVER_SETS) if is_foreign(each)]
+    foreign = [each for each in await client.list(DRIVER_SETS) if is_foreign(each)]
     if not foreign:
         return []
     present = [each for each in await all_of(client, Instance) if not each.terminating]

@@ -30,6 +30,7 @@ class Vendor:
 
     Create the policy, an RBLNDriver and the nodes first. Then `serve` them, and again after each
     edit. It writes whole objects, as another field manager than ours, and waits for nothing.
+    It rewrites a driver's DaemonSet only if the template hash on it differs.
     """
 
     def __init__(self, cluster, namespace):
@@ -78,8 +79,12 @@ class Vendor:
     async def _put(self, manifest):
         kind = Unstructured.of(manifest["apiVersion"], manifest["kind"])
         key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
-        write = self.client.update if await self.client.get(kind, key) else self.client.create
-        await write(manifest)
+        existing = await self.client.get(kind, key)
+        stamp = manifest["metadata"].get("annotations", {}).get(TEMPLATE_HASH)
+        if existing is None:
+            await self.client.create(manifest)
+        elif stamp is None or stamp != existing.annotations.get(TEMPLATE_HASH):
+            await self.client.update(manifest)
 
 
 def shared_objects(policy, namespace):
