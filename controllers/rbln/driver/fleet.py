@@ -92,8 +92,12 @@ def rules_of(cache: Cache, installation: Installation) -> Rules:
     )
 
 
-def route_of(node: Node, rules: Rules, cache: Cache, installation: Installation) -> Route:
+def route_of(
+    node: Node, rules: Rules, cache: Cache, installation: Installation, *, in_gap: bool
+) -> Route:
     owner = node.labels.get(names.OWNER)
     drivers = filter(is_driver, cache.find(installation.pods_by_node, node.name))
     own = [pod for pod in drivers if pod.labels.get(names.INSTANCE) == owner]
-    return route(node, min(own, key=lambda pod: pod.terminating, default=None), rules)
+    return route(
+        node, min(own, key=lambda pod: pod.terminating, default=None), rules, in_gap=in_gap
+    )

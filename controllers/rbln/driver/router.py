@@ -1,6 +1,8 @@
 """The routing controller. Its key is the node."""
 
 import asyncio
+import math
+from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import nullcontext
 
@@ -16,7 +18,7 @@ from ..placement import Placement
 from ..stored import StoredPolicy
 from . import fleet
 from .instance import Instance
-from .routing import ANNOTATIONS, Route, in_scope, matches
+from .routing import ANNOTATIONS, Route, Rules, in_scope, matches
 
 # A deleted driver pod is replaced at once, and the gap must not look like a node without one.
 _REPLACEMENT_SECONDS = 5
@@ -42,10 +44,31 @@ def routing_input(node: Node) -> object:
     return node.labels, [node.annotations.get(key) for key in ANNOTATIONS]
 
 
+class Gaps:
+    """Which nodes may be between two driver pods."""
+
+    def __init__(self) -> None:
+        self._ends: OrderedDict[str, float] = OrderedDict()
+        self._unseen_end: float | None = None
+
+    def open(self, node: str, now: float) -> None:
+        self._ends[node] = now + _REPLACEMENT_SECONDS
+        self._ends.move_to_end(node)
+        while next(iter(self._ends.values())) < now:
+            self._ends.popitem(last=False)
+
+    def seconds_left(self, node: Node, now: float) -> float:
+        if self._unseen_end is None:  # a pod may have gone just before we began to watch
+            self._unseen_end = now + _REPLACEMENT_SECONDS
+        unseen = self._unseen_end if placement.pending(node) else -math.inf
+        return max(now, unseen, self._ends.get(node.name, now)) - now
+
+
 class Router:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._naming = asyncio.Lock()
+        self._gaps = Gaps()
 
     def controller(self) -> Controller:
         installation = self._installation
@@ -57,17 +80,29 @@ class Router:
             watches=[
                 Watch(Instance, _concerned_nodes, when=changed(_of_instance)),
                 Watch(StoredPolicy, _concerned_nodes, when=changed(_of_policy)),
-                Watch(installation.pods, _waiting_node, when=_is_gone, after=_REPLACEMENT_SECONDS),
+                Watch(installation.pods, self._note_gap, when=_is_gone),
             ],
             reads=[fleet.POOLS, installation.pods_by_node, installation.daemon_sets],
             workers=4,
         )
 
+    def _note_gap(self, pod: Pod, cache: Cache) -> Iterable[Key]:
+        self._gaps.open(pod.node, asyncio.get_running_loop().time())
+        node = cache.get(Node, pod.node)
+        return [node.key] if node and placement.pending(node) else []
+
+    def _route(self, node: Node, rules: Rules, ctx: Context) -> Route:
+        left = self._gaps.seconds_left(node, asyncio.get_running_loop().time())
+        route = fleet.route_of(node, rules, ctx.cache, self._installation, in_gap=left > 0)
+        if left and route.pending:
+            ctx.enqueue(node.key, after=left)
+        return route
+
     async def _reconcile(self, node: Node, ctx: Context) -> None:
         if not _is_concerned(node):
             return
         rules = fleet.rules_of(ctx.cache, self._installation)
-        route = fleet.route_of(node, rules, ctx.cache, self._installation)
+        route = self._route(node, rules, ctx)
         if route.placement.owner and not route.placement.pool:
             ctx.log.info(
                 "A node lacks a usable family, OS or kernel label",
@@ -89,7 +124,7 @@ class Router:
             nonlocal old
             old = placement.present(latest)
             rules = fleet.rules_of(ctx.cache, self._installation)
-            return fleet.route_of(latest, rules, ctx.cache, self._installation).patch(latest)
+            return self._route(latest, rules, ctx).patch(latest)
 
         if written := await ctx.client.modify(node, change):
             new, _, pending, _ = Route.of(written)
@@ -122,7 +157,8 @@ class Backlog:
         def is_due(node: Node) -> bool:
             if _awaits_policy(node):
                 return matches(instance.spec.node_selector, node.labels)
-            route = fleet.route_of(node, rules, cache, self._installation)
+            # A move that is noted counts as routed, whether or not there is a pod.
+            route = fleet.route_of(node, rules, cache, self._installation, in_gap=True)
             return instance.name in route.instances and route.patch(node) is not None
 
         last = cache.get(Node, self.waiting.pop(instance.key, ""))
@@ -164,8 +200,3 @@ def _of_policy(policy: StoredPolicy) -> object:
 
 def _is_gone(change: Change[Pod]) -> bool:
     return change.new is None and fleet.is_driver(change.objects[0])
-
-
-def _waiting_node(pod: Pod, cache: Cache) -> Iterable[Key]:
-    node = cache.get(Node, pod.node)
-    return [node.key] if node and placement.pending(node) else []

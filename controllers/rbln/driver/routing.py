@@ -89,8 +89,11 @@ def choose_owner(
     return current if current in matching else "", tuple(best)
 
 
-def route(node: Node, driver_pod: Pod | None, rules: Rules) -> Route:
-    """The node's next route. `driver_pod` is the one that its present owner runs there."""
+def route(node: Node, driver_pod: Pod | None, rules: Rules, *, in_gap: bool = False) -> Route:
+    """The node's next route. `driver_pod` is the one that its present owner runs there.
+
+    A node that may be `in_gap` between two driver pods counts as having one.
+    """
     if not in_scope(node):
         return Route()
     now, live = Route.of(node), Platform.of(node.labels)
@@ -111,7 +114,9 @@ def route(node: Node, driver_pod: Pod | None, rules: Rules) -> Route:
         return Route(now.placement, live)
 
     wanted = _destination(node, live or now.platform, rules)
-    if wanted.placement != now.placement and stays_alike and rules.auto_upgrade and driver_pod:
+    # Turning autoUpgrade off is how a rollout is stopped, so it must not release what waits.
+    waits = (rules.auto_upgrade or now.pending is not None) and (driver_pod or in_gap)
+    if wanted.placement != now.placement and stays_alike and waits:
         return Route(now.placement, live, wanted.placement, wanted.tie)
     return wanted
 

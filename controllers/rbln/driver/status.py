@@ -224,7 +224,8 @@ def _all_is_well(seen: Snapshot) -> str:
     if not seen.owned:
         parts = ["This RBLNDriver owns no node"]
     if seen.arriving:
-        parts.append(f"The rollout has yet to move {_nodes(seen.arriving)} here")
+        idle = "" if seen.auto_upgrade else ", and waits for autoUpgrade to be turned on"
+        parts.append(f"The rollout has yet to move {_nodes(seen.arriving)} here{idle}")
     if seen.left_behind:
         parts.append(
             f"An older driver still runs on {_nodes(seen.left_behind)}, because autoUpgrade is "

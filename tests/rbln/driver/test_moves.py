@@ -30,6 +30,9 @@ async def test_a_busy_node_keeps_its_driver_until_the_rollout_moves_it(scene):
 
         await scene.cluster.delete(rival)
         await scene.reason(READY, "canary", saying="yet to move")
+        await scene.edit_policy(driver={"upgradePolicy": {"autoUpgrade": False}})
+        await scene.reason(READY, "canary", saying="waits for autoUpgrade")
+        assert placement.pending(scene.node("a")) == Placement("canary", POOL)
         assert scene.pod("a").uid == pod.uid
 
         metadata = {"labels": {names.OWNER: "canary"}, "annotations": {placement.NEXT: None}}

@@ -9,6 +9,7 @@ from attrs import evolve
 from rbln_controllers.rbln import names, placement
 from rbln_controllers.rbln.api.driver import DriverSpec
 from rbln_controllers.rbln.driver.pools import Platform, Pool, driver_image, pool_for
+from rbln_controllers.rbln.driver.router import Gaps
 from rbln_controllers.rbln.driver.routing import Route, Rules, choose_owner, route
 from rbln_controllers.rbln.placement import Placement
 from rbln_operator import Key
@@ -107,6 +108,33 @@ def test_a_running_driver_is_moved_by_the_rollout_to_where_it_would_have_gone_at
             node = written(node, gently._replace(placement=move, pending=None))
             assert route(node, POD, rules)[:3] == at_once[:3], seed
     assert deferred > 200
+
+
+def waiting_node():
+    node = Node(Key("", "n"), labels={names.DEPLOY_DRIVER: "true", **UBUNTU.labels, "a": "x"})
+    node = written(node, route(node, None, Rules(selectors={"old": {}})))
+    rules = Rules(selectors={"old": {}, "new": {"a": "x"}}, auto_upgrade=True)
+    return written(node, route(node, POD, rules)), rules
+
+
+@pytest.mark.parametrize("auto_upgrade", [True, False])
+def test_a_pending_move_waits_until_the_driver_pod_is_gone_for_good(auto_upgrade):
+    node, rules = waiting_node()
+    rules = evolve(rules, auto_upgrade=auto_upgrade)
+    assert route(node, POD, rules).patch(node) is None
+    assert route(node, None, rules, in_gap=True).patch(node) is None
+    assert route(node, None, rules) == Route(Placement("new", UBUNTU.plain_name), UBUNTU)
+
+
+def test_a_gap_lasts_five_seconds_from_the_last_deletion_or_for_a_waiting_node_from_the_start():
+    gaps, (waiting, _), other = Gaps(), waiting_node(), Node(Key("", "other"))
+    assert [gaps.seconds_left(node, 100) for node in (waiting, other)] == [5, 0]
+    assert gaps.seconds_left(waiting, 105) == 0
+    for name, now in (("n", 200), ("other", 201), ("n", 204)):
+        gaps.open(name, now)
+    assert [gaps.seconds_left(node, 205) for node in (waiting, other)] == [4, 1]
+    gaps.open("third", 207)
+    assert [gaps.seconds_left(node, 207) for node in (waiting, other)] == [2, 0]
 
 
 def test_a_new_kernel_moves_a_node_at_once():
