@@ -73,6 +73,10 @@ def facts_changed(change: Change[Node]) -> bool:
     return (_facts(old) if old else set()) != (_facts(new) if new else set())
 
 
+def is_discovered(cache: Cache) -> bool:
+    return cache.count(FACTS, "discovered") > 0
+
+
 def observe(cache: Cache, default: str) -> Fleet:
     def some(fact: str) -> Some:
         first = cache.first(FACTS, fact, _NAMED)
@@ -87,7 +91,7 @@ def observe(cache: Cache, default: str) -> Fleet:
 
     in_use = (ours for name, ours in _RUNTIMES.items() if cache.count(FACTS, f"runtime/{name}"))
     return Fleet(
-        discovered=cache.count(FACTS, "discovered") > 0,
+        discovered=is_discovered(cache),
         groups={workload: group(f"{default}/{workload}") for workload in WORKLOADS},
         runtime=next(in_use, "containerd"),
     )

@@ -1,5 +1,6 @@
 """Which of our labels a node should have. These are pure functions of the labels that it has."""
 
+import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -27,6 +28,8 @@ _DEPLOY_LABELS = _DEPLOYED[CONTAINER] | _DEPLOYED[VM_PASSTHROUGH] | {f"{names.DE
 _FROM_NFD_WORKER = tuple(
     f"feature.node.kubernetes.io/{source}-" for source in ("cpu", "kernel", "pci", "system")
 )
+# NFD can be told to put other fields into the label, such as the device's ID.
+_CARD_IN_ANY_FORM = re.compile(r"feature\.node\.kubernetes\.io/pci-.*1eff.*\.present")
 
 
 def shows_card(labels: Labels) -> bool:
@@ -48,7 +51,12 @@ def has_card(labels: Labels) -> bool:
     """A card is lost only if NFD is reporting on the node, and not while NFD restarts."""
     if shows_card(labels):
         return True
-    return _had_card(labels) and not any(key.startswith(_FROM_NFD_WORKER) for key in labels)
+    if not _had_card(labels):
+        return False
+    reported = [key for key in labels if key.startswith(_FROM_NFD_WORKER)]
+    return not reported or any(
+        labels[key] == "true" and _CARD_IN_ANY_FORM.fullmatch(key) for key in reported
+    )
 
 
 def workload_of(labels: Labels, default: str) -> str | None:
@@ -86,11 +94,21 @@ def changes(labels: Labels, default: str) -> dict[str, str | None]:
     }
 
 
-def patch(node: Node, default: str, *, auto_upgrade: bool) -> Manifest | None:
-    """The merge patch that brings a node's labels and its upgrade annotation into line."""
+def takes_away(labels: Labels, default: str) -> bool:
+    return any(value != "true" for value in changes(labels, default).values())
+
+
+def patch(
+    node: Node, default: str, *, auto_upgrade: bool, discovered: bool = True
+) -> Manifest | None:
+    """The merge patch that brings a node's labels and its upgrade annotation into line.
+
+    Unless a card is `discovered` on some node, NFD is in doubt, and no node loses a label.
+    """
     if not is_examined(node.labels):
         return None
-    labels = changes(node.labels, default)
+    is_held = not discovered and takes_away(node.labels, default)
+    labels = {} if is_held else changes(node.labels, default)
     runs_our_driver = {**node.labels, **labels}.get(names.DEPLOY_DRIVER) == "true"
     enabled = "true" if auto_upgrade and runs_our_driver else None
     metadata = {"labels": labels} if labels else {}

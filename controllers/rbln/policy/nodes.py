@@ -5,27 +5,34 @@ from functools import partial
 
 from rbln_operator import Context, Controller, Index, Key, View, Watch
 from rbln_operator.kinds import Node, Pod
+from rbln_operator.kube import Manifest
 from rbln_operator.runtime import Cache, changed
 
 from .. import names
 from ..installation import Installation
 from ..stored import StoredPolicy, active
-from . import labels
+from . import fleet, labels
 
 _EXAMINED = Index(Node, lambda node: ["yes"] if labels.is_examined(node.labels) else [])
 
 
 def controller(installation: Installation) -> Controller:
+    held: set[Key] = set()  # the nodes that keep their labels until some node shows a card
+
+    def released(_: Node, cache: Cache) -> Iterable[Key]:
+        return [held.pop() for _ in range(len(held))] if fleet.is_discovered(cache) else []
+
     return Controller(
         Node,
-        partial(_reconcile, installation),
+        partial(_reconcile, installation, held),
         name="rblnclusterpolicy-nodes",
         when=changed(lambda node: (node.labels, node.annotations.get(names.UPGRADE_ENABLED))),
         watches=[
             Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
             Watch(installation.pods, _managed_node, when=changed(_manager_state)),
+            Watch(Node, released, when=changed(lambda node: labels.shows_card(node.labels))),
         ],
-        reads=[_EXAMINED, installation.pods_by_node],
+        reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node],
         workers=8,
     )
 
@@ -53,16 +60,21 @@ def _managers_have_ended(pods: Iterable[Pod]) -> bool:
     return bool(ended) and all(ended)
 
 
-async def _reconcile(installation: Installation, node: Node, ctx: Context) -> None:
+async def _reconcile(installation: Installation, held: set[Key], node: Node, ctx: Context) -> None:
     policy = active(ctx.cache)
     if policy is None or policy.spec is None:
         return
     default, auto_upgrade = policy.spec.workload_type, policy.spec.upgrades.auto_upgrade
-    if change := labels.patch(node, default, auto_upgrade=auto_upgrade):
+
+    def patch(latest: Node) -> Manifest | None:
+        discovered = fleet.is_discovered(ctx.cache) or labels.shows_card(latest.labels)
+        if not discovered and labels.takes_away(latest.labels, default):
+            held.add(latest.key)
+        return labels.patch(latest, default, auto_upgrade=auto_upgrade, discovered=discovered)
+
+    if change := patch(node):
         ctx.log.info("Labelling a node", node=node.name, **change["metadata"])
-    current = await ctx.client.modify(
-        node, lambda fresh: labels.patch(fresh, default, auto_upgrade=auto_upgrade)
-    )
+    current = await ctx.client.modify(node, patch)
     if current is None:
         return
     if empty := sorted(k for k in labels.wanted(current.labels, default) if not current.labels[k]):

@@ -45,6 +45,9 @@ def after(labels, default="container", auto_upgrade=False, annotations=()):
         ({**SERVED, DRIVER: "pre-installed"}, "container", CONTAINER_LABELS - {"rbln-smd"}),
         ({CARD: "true", f"{DEPLOY}rbln-daemon": "true"}, "container", CONTAINER_LABELS),
         ({**SERVED, KERNEL: "6.8"}, "container", set()),
+        ({**SERVED, f"{NFD}pci-1200_1eff_1250.present": "true"}, "container", CONTAINER_LABELS),
+        ({**SERVED, f"{NFD}pci-1eff_1250.present": "true"}, "container", CONTAINER_LABELS),
+        ({**SERVED, f"{NFD}pci-0300_10de.present": "true"}, "container", set()),
         (SERVED, "container", CONTAINER_LABELS),
         ({**SERVED, f"{NFD}from-a-third-party": "true"}, "container", CONTAINER_LABELS),
         ({**SERVED, SKIP: "true"}, "container", set()),
@@ -103,3 +106,11 @@ def test_a_driver_goes_only_on_the_users_word_or_with_its_card(labels, default):
     told = labels.get(SKIP) == "true" or labels.get(WORKLOAD, default) == VM
     lost = labels.get(CARD) != "true" and (KERNEL in labels or CARD in labels)
     assert DRIVER in after(labels, default).labels or told or lost
+
+
+@seeded
+@given(any_labels, any_default)
+def test_no_label_is_lost_or_changed_while_no_node_shows_a_card(labels, default):
+    node = Node(Key("", "n"), labels=labels)
+    patch = decide.patch(node, default, auto_upgrade=False, discovered=False) or {"metadata": {}}
+    assert set(patch["metadata"].get("labels", {}).values()) <= {"true"}

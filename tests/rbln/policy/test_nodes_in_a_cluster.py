@@ -75,7 +75,12 @@ async def test_a_node_from_its_discovery_to_the_loss_of_its_card(
         await edit(cluster, workloadType="vm-passthrough", vfioManager=ON, sandboxDevicePlugin=ON)
         await deploys(cluster, "npu", VM_LABELS)
 
-        await relabel(cluster, node, {CARD: None})
+        # The last card may be NFD's fault. The annotation's removal shows that a pass has ended.
+        gone = {"labels": {CARD: None}, "annotations": {ENABLED: "true"}}
+        await cluster.patch(node, {"metadata": gone})
+        node = await cluster.wait_for(Node, "npu", lambda n: ENABLED not in n.annotations)
+        assert (deployed(node.labels).keys(), node.labels[PRESENT]) == (VM_LABELS, "true")
+        await add_npu_node(kubelets, "another")
         assert (await deploys(cluster, "npu", set())).labels[PRESENT] == "false"
     assert (await cluster.get(Node, "plain")).labels == plain.labels
 
