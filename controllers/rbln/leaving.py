@@ -42,7 +42,7 @@ class RblnLifecycle(Lifecycle):
     finalizers = ("rebellions.ai/clusterpolicy-cleanup",)
 
     async def objections(self, client: Client) -> list[str]:
-        return await switch.newer_api(client) or await switch.driver_changes(client)
+        return await switch.objections(client)
 
     async def holds(self, client: Client, nodes: Sequence[Node]) -> dict[str, str]:
         return {

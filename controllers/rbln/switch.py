@@ -3,31 +3,100 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import orjson
 
-from rbln_operator import Client, View
+from rbln_operator import Client, Resource, View
 from rbln_operator.kinds import DaemonSet, Node
-from rbln_operator.kube import DecodeError, Unstructured, decode
+from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
 
 from ..lifecycle import all_of, some
 from ..settings import SetupError
 from . import names, pods
 from .api import RBLNClusterPolicy
 from .api.driver import DriverSpec
+from .api.policy import CONTAINER as CONTAINER_WORKLOAD
 from .driver.instance import Instance
 from .driver.manifests import CONTAINER
 from .driver.pools import Platform, driver_image
 from .driver.revision import Revision, own_env
 from .driver.routing import choose_owner, matches
 from .driver.takeover import is_foreign
+from .stored import StoredPolicy, oldest
 
 _Policy = Unstructured.of(RBLNClusterPolicy.api_version, RBLNClusterPolicy.kind)
 DRIVER_SETS = View(DaemonSet, labels=f"{names.COMPONENT}={names.DRIVER},{names.INSTANCE}")
 _ONLY_IN_0_7 = ("deviceConfigManager", "partitionManager")
+_OPERATORS = View(
+    Unstructured.of("apps/v1", "Deployment"), labels="control-plane=controller-manager"
+)
+_VENDORS_COMMAND = ["/usr/bin/npu-operator"]
 
 
-async def newer_api(client: Client) -> list[str]:
+async def objections(client: Client) -> list[str]:
+    """The chart's hook tells what the release will hold, in the variables `RELEASE_...`."""
+    policies = await all_of(client, StoredPolicy)
+    resources: list[Resource] = [*policies, *await all_of(client, Instance)]
+    planned = _planned_policy()
+    doomed = [f"{r.kind} {r.name}" for r in resources if planned == {} and _is_of_release(r)]
+    if planned == {} and not doomed:
+        return []  # a release of our other operators, beside whatever serves the NPUs
+    if reasons := await _newer_api(client):
+        return reasons
+    foreign = [each for each in await client.list(DRIVER_SETS) if is_foreign(each)]
+    if not (foreign or await _has_vendors_operator(client)):
+        return []
+    if doomed:
+        return [
+            f"with rbln.enabled=false, the switch from the vendor's operator would delete "
+            f"{some(doomed)}, and their pods; switch with rbln.enabled=true"
+        ]
+    return _policy_changes(policies, planned) + await _driver_changes(client, foreign)
+
+
+async def _has_vendors_operator(client: Client) -> bool:
+    return any(
+        container.get("command") == _VENDORS_COMMAND
+        for deployment in await client.list(_OPERATORS)
+        for container in deployment.to_manifest()["spec"]["template"]["spec"]["containers"]
+    )
+
+
+def _planned_policy() -> Manifest | None:
+    """The spec of the release's policy: empty if it has none, and None outside a hook."""
+    try:
+        spec: Any = orjson.loads(os.environ.get("RELEASE_POLICY") or "null")
+        return None if spec is None else {**spec}
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"RELEASE_POLICY must be a policy's spec, in JSON: {error}") from None
+
+
+def _policy_changes(policies: list[StoredPolicy], planned: Manifest | None) -> list[str]:
+    if (policy := oldest(policies)) is None:
+        return []
+    if policy.status.state == "ignored":
+        return [
+            f"the vendor's operator ignores RBLNClusterPolicy {policy.name}, but it is the "
+            "oldest, so this operator would make it the active one; delete it first"
+        ]
+    if not (planned and policy.spec and _is_of_release(policy)):
+        return []
+    has_rds = bool(policy.spec.rds and policy.spec.rds.enabled)
+    workload = planned.get("workloadType") or CONTAINER_WORKLOAD
+    return [
+        f"the switch from the vendor's operator would also change {name} from "
+        f"{str(old).lower()} to {str(new).lower()}; switch with the values in use "
+        "(`helm get values --all`), and change it afterwards"
+        for name, old, new in (
+            ("rds.enabled", has_rds, bool((planned.get("rds") or {}).get("enabled"))),
+            ("workloadType", policy.spec.workload_type, workload),
+        )
+        if old != new
+    ]
+
+
+async def _newer_api(client: Client) -> list[str]:
     """Told by the policies and not by their CRD, which `helm install` replaces before any hook."""
     for policy in await all_of(client, _Policy):
         spec = policy.to_manifest().get("spec", {})
@@ -41,9 +110,8 @@ async def newer_api(client: Client) -> list[str]:
     return []
 
 
-async def driver_changes(client: Client) -> list[str]:
+async def _driver_changes(client: Client, foreign: list[DaemonSet]) -> list[str]:
     """What the release would change about the drivers that the vendor's operator deployed."""
-    foreign = [each for each in await client.list(DRIVER_SETS) if is_foreign(each)]
     if not foreign:
         return []
     present = [each for each in await all_of(client, Instance) if not each.terminating]
@@ -64,19 +132,17 @@ async def driver_changes(client: Client) -> list[str]:
 
 def _planned(present: list[Instance]) -> dict[str, DriverSpec]:
     """The RBLNDrivers that will exist: those of the release, and those that it does not own."""
-    release = os.environ.get("RELEASE_NAME")
     try:
         rendered = orjson.loads(os.environ.get("RELEASE_DRIVERS") or "{}")
         ours = {name: decode(spec, DriverSpec) for name, spec in rendered.items()}
     except (ValueError, AttributeError, DecodeError) as error:
         raise SetupError(f"RELEASE_DRIVERS must map names to specs, in JSON: {error}") from None
+    return {each.name: each.spec for each in present if not _is_of_release(each)} | ours
 
-    def is_of_release(driver: Instance) -> bool:
-        label = driver.labels.get("app.kubernetes.io/instance")
-        owner = driver.annotations.get("meta.helm.sh/release-name", label)
-        return bool(release) and owner == release
 
-    return {each.name: each.spec for each in present if not is_of_release(each)} | ours
+def _is_of_release(obj: Resource) -> bool:
+    release, label = os.environ.get("RELEASE_NAME"), obj.labels.get("app.kubernetes.io/instance")
+    return bool(release) and obj.annotations.get("meta.helm.sh/release-name", label) == release
 
 
 def _change(

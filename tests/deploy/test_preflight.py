@@ -8,6 +8,7 @@ from rbln_controllers.rbln import lifecycle, names, simulation
 from rbln_controllers.rbln.upgrade import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import Node
+from tests.deploy.chart import SAMPLES
 from tests.rbln.vendor import Vendor
 
 
@@ -45,6 +46,48 @@ async def test_a_switch_may_change_nothing_that_a_driver_loads(
         assert words in await objections({"rbln-driver": spec | change})
     canary = spec | {"nodeSelector": {"env": "canary"}}
     assert "by canary on b;" in await objections({"rbln-driver": spec, "canary": canary})
+
+
+async def test_a_switch_keeps_the_active_policy_its_workload_and_rds(
+    cluster, registry, installation, chart, monkeypatch
+):
+    async def objections(values="", release="ours"):
+        job = chart.render(values, release=release)[
+            "Job", f"{release}-rbln-npu-operator-preflight-install"
+        ]
+        [hook] = job["spec"]["template"]["spec"]["containers"]
+        assert "rbln" in hook["args"][-1].removeprefix("--controllers=").split(",")
+        for variable in hook["env"]:
+            monkeypatch.setenv(variable["name"], variable["value"])
+        return " ".join(await lifecycle().objections(cluster))
+
+    rds = "rds: {enabled: true}"
+    off = "{rbln: {enabled: false}, maintenance: {enabled: true}}"
+    vm = (SAMPLES / "sample-values-SandboxWorkload.yaml").read_text()
+    manifest = simulation.policy_manifest(registry)
+    manifest["metadata"]["annotations"] = {"meta.helm.sh/release-name": "ours"}
+    policy = await cluster.create(manifest)
+    assert await objections(rds) == await objections(off) == ""  # an upgrade, and no switch
+
+    labels = {"control-plane": "controller-manager"}
+    pod = {"containers": [{"name": "a", "image": "a", "command": ["/usr/bin/npu-operator"]}]}
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    await cluster.create(
+        {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"namespace": installation.namespace, "name": "theirs", "labels": labels},
+            "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
+        }
+    )
+    assert await objections() == ""
+    assert "change rds.enabled from false to true" in await objections(rds)
+    assert "change workloadType from container to vm-passthrough" in await objections(vm)
+    assert "would delete RBLNClusterPolicy rbln-cluster-policy" in await objections(off)
+
+    await cluster.patch(policy, {"status": {"state": "ignored"}}, subresource="status")
+    assert "ignores RBLNClusterPolicy rbln-cluster-policy" in await objections()
+    assert await objections(off, release="beside") == ""
 
 
 @pytest.mark.parametrize(

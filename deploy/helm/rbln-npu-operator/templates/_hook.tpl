@@ -1,6 +1,7 @@
 {{/*
 A Job that runs `rbln-operator` as a hook, under an account that lasts only as long.
-Takes root, name, events, weight, args and rules (as YAML), and optionally retries and env.
+Takes root, name, events, weight, args and rules (as YAML), and optionally retries, env and
+controllersFlag.
 */}}
 {{- define "rbln.hook" -}}
 {{- $values := .root.Values }}
@@ -55,7 +56,7 @@ spec:
         - name: {{ .name }}
           {{- include "rbln.container" .root | nindent 10 }}
           command: [rbln-operator]
-          args: {{ append .args (include "rbln.controllersFlag" .root) | toJson }}
+          args: {{ append .args (.controllersFlag | default (include "rbln.controllersFlag" .root)) | toJson }}
           {{- with .env }}
           env:
             {{- range $name, $value := . }}
