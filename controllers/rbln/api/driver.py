@@ -7,12 +7,21 @@ from attrs import frozen
 
 from rbln_operator import Resource
 from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
-from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Schema
+from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Rule, Schema
 
 from .common import ImageName, Int32, PullPolicy, State, refused
 from .components import Block
 
 PoolState: TypeAlias = Literal["ready", "progressing"]
+# The server would drop a key whose value is null, and so widen the selector, were it not nullable.
+_NodeSelector: TypeAlias = Annotated[
+    Mapping[str, Annotated[str, Schema(nullable=True)]],
+    Schema(map_type="atomic"),
+    Rule(
+        "self.all(key, dyn(self[key]) != null)",
+        'a label has no value; give it one, write "" for an empty one, or remove the key',
+    ),
+]
 
 
 @frozen(kw_only=True)
@@ -71,7 +80,7 @@ class DriverSpec:
     image_pull_secrets: tuple[str, ...] = ()
     """Names of Secrets in the operator's namespace, for the pods and for asking the registry
     whether an image exists. Of two with a login for one registry, the check uses the later."""
-    node_selector: Annotated[Mapping[str, str], Schema(map_type="atomic")] = EMPTY
+    node_selector: _NodeSelector = EMPTY
     """Which nodes to serve. A selector beats those that it strictly includes, so an empty one is
     the fallback. In a tie a node keeps its owner, if that still matches."""
     tolerations: tuple[Toleration, ...] = ()

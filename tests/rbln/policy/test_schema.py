@@ -5,7 +5,7 @@ from functools import reduce
 
 import pytest
 
-from rbln_controllers.rbln.api import RBLNClusterPolicy
+from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.api.common import REFUSED
 from rbln_operator import crd_for
 from rbln_operator.kube import Invalid
@@ -111,3 +111,19 @@ async def test_the_crd_and_a_null_update_strategy_pass_kubectl_apply(cluster):
         assert found.spec.vfio_manager.enabled
         assert not found.spec.dra_kubelet_plugin.enabled
         await cluster.delete(found)
+
+
+async def test_a_drivers_selector_with_a_null_value_is_refused_whenever_the_server_sees_it(cluster):
+    await cluster.install(RBLNDriver)
+    head = "apiVersion: rebellions.ai/v1alpha1\nkind: RBLNDriver\nmetadata: {name: a}\n"
+
+    async def send(how, value):
+        text = f"{head}spec:\n  nodeSelector:\n    env: {value}\n"
+        return await cluster.kubectl(*how, "-f-", "-o=jsonpath={.spec.nodeSelector}", stdin=text)
+
+    for how in (["create"], ["apply", "--server-side"]):
+        with pytest.raises(ClusterError, match=r"spec\.nodeSelector.*has no value; give it one"):
+            await send(how, "")
+    assert json.loads(await send(["create", "--dry-run=server"], '""')) == {"env": ""}
+    # The limit that docs/drivers.md states: here kubectl drops the key itself.
+    assert json.loads(await send(["apply"], "")) == {}

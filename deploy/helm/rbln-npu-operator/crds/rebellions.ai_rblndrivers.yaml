@@ -79,7 +79,12 @@ spec:
                 type: object
                 additionalProperties:
                   type: string
+                  nullable: true
                 x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - rule: self.all(key, dyn(self[key]) != null)
+                  message: a label has no value; give it one, write "" for an empty one, or remove the
+                    key
                 description: Which nodes to serve. A selector beats those that it strictly includes, so
                   an empty one is the fallback. In a tie a node keeps its owner, if that still matches.
               tolerations:
