@@ -105,8 +105,9 @@ class Dependents:
         if not views:
             raise ValueError(f"add {kind} to the kinds of these Dependents")
         for view in views:
+            objects = ctx.cache._store(view).objects
             key = Key(view.namespace or owner.namespace, name)
-            obj = ctx.cache.get(view, key) or ctx.cache.get(view, name)
+            obj = objects.get(key) or objects.get(Key("", name))
             if obj and (self._is_of(obj, owner) or (obj.namespace and obj.controller is None)):
                 await _delete(ctx, obj)
 
