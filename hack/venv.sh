@@ -21,6 +21,8 @@ use_venv() {
         echo "$wanted" >"$venv/.installed"
     fi
     PATH="$venv/bin:$PATH"
+    # Modules are compiled when first imported. Without that, every process would do it again.
+    unset PYTHONDONTWRITEBYTECODE
 }
 
 pinned_install() {
