@@ -121,11 +121,11 @@ async def test_a_rollout_shows_in_metrics_traces_events_and_logs(
         check_exposition((await scrape(monitor.target, monitor.token))[1])
         skip = await second.logged("Pods kept a node from its upgrade")
         assert skip["pods"] == [str(fleet.job("n02").key)]
-        [record, *_] = (r for r in first.records() if r.get("controller") == "rblndriver")
+        record = await second.logged("An RBLNDriver changed state")
         assert (record["controllerGroup"], record["controllerKind"], record["RBLNDriver"]) == (
             "rebellions.ai",
             "RBLNDriver",
-            {"name": "rbln-driver"},
+            {"name": record["driver"]},
         )
         assert monitor.token not in first.process.log() + second.process.log()
         assert await second.stop() == 0

@@ -229,7 +229,7 @@ async def test_a_slot_is_freed_when_its_request_vanishes_before_the_node_is_writ
     idle_desk, proxy
 ):
     desk = idle_desk
-    fault = proxy.reject(403, method="PATCH", path="/nodes/")
+    fault = proxy.reject(403, method="PATCH", path="/nodes/", query=lambda q: "dryRun" not in q)
     async with desk.operating(connection=load_connection(proxy.kubeconfig)):
         await desk.ask("r", "a")
         await fault.hit()

@@ -212,6 +212,7 @@ async def test_a_failed_watch_pauses_and_lists_and_only_surprises_are_logged(
 async def test_a_busy_or_absent_server_is_watched_again_for_ever_with_back_off(
     error, jitter, caplog
 ):
+    caplog.set_level("INFO")
     dice = Dice()
     dice.randrange, dice.jitter = min, jitter
     run = await Run(*LISTED, *[error] * 1100, random=dice)

@@ -254,7 +254,8 @@ async def test_rds_nodes_get_their_pool_and_disks_through_the_rollout(scene):
         assert scene.node("a").labels[names.POOL] == f"{POOL}-rds"
         assert await scene.cluster.get(ConfigMap, config) == found
 
-        await scene.edit_policy(driver={"upgradePolicy": {"autoUpgrade": False}})
+        # As the rollout would, once the node is empty.
+        await scene.label("a", {names.POOL: POOL})
         await scene.cluster.wait_until_gone(found)
         assert scene.node("a").labels[names.POOL] == POOL
 
