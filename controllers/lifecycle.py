@@ -1,10 +1,11 @@
 """What each operator is asked when it arrives in a cluster, and when it leaves."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
+from functools import partial
 from typing import NamedTuple, TypeVar
 
-from rbln_operator import Client, Resource
-from rbln_operator.kinds import Node
+from rbln_operator import Client, Resource, View
+from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import UnknownKind
 from rbln_operator.nodes import Edit
 from rbln_operator.nodes import some as first_of
@@ -47,6 +48,15 @@ class Lifecycle:
         whatever the edit says.
         """
         return Edit()
+
+
+async def deleting_errands(client: Client, label: str) -> list[Chore]:
+    """For the engine's own pods. Anybody may use the label, but only ours belong to a node."""
+    return [
+        Chore(pod, "delete", partial(client.delete, pod))
+        for pod in await client.list(View(Pod, labels=label))
+        if not pod.terminating and any(owner.is_a(Node) for owner in pod.owners)
+    ]
 
 
 async def all_of(client: Client, kind: type[_Kind]) -> list[_Kind]:

@@ -7,7 +7,7 @@ from e2e.release import run
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.api import RBLNClusterPolicy
 from rbln_controllers.rbln.upgrade import KEYS
-from rbln_operator import Key
+from rbln_operator import Key, owned_by
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.nodes import Ledger
 from rbln_operator.runtime._election import Lease
@@ -56,9 +56,9 @@ async def test_only_our_cordons_are_lifted_and_no_driver_is_lost(
         await cluster.patch(await cluster.get(Lease, LEASE), {"spec": {"renewTime": long_ago}})
         metadata = {"namespace": NAMESPACE, "name": "puller", "labels": {KEYS.prepull: "true"}}
         spec = {"nodeSelector": {"no": "node"}, "containers": [{"name": "a", "image": "a"}]}
-        puller = await cluster.create(
-            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-        )
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        puller = await cluster.create(owned_by(pod, fleet.node(ours), controller=False))
+        lookalike = await cluster.create(pod | {"metadata": metadata | {"name": "lookalike"}})
         rehearsal = await cleanup(cluster, "--dry-run")
         assert rehearsal.status == 0
         assert f"Node {ours}: uncordon" in rehearsal.output
@@ -68,6 +68,7 @@ async def test_only_our_cordons_are_lifted_and_no_driver_is_lost(
         await operators.void_lease()
         done = await cleanup(cluster)
         assert done.status == 0
+        assert lookalike.name not in done.output
         assert set(done.output.splitlines()) < set(rehearsal.output.splitlines())
         nodes = [await cluster.get(Node, name) for name in fleet.names]
         assert [node.unschedulable for node in nodes] == [False, True]

@@ -1,14 +1,13 @@
 """What the Ascend operator holds, and leaves on nodes."""
 
 from collections.abc import Sequence, Set
-from functools import partial
 
-from rbln_operator import Client, View
-from rbln_operator.kinds import Node, Pod
+from rbln_operator import Client
+from rbln_operator.kinds import Node
 from rbln_operator.nodes import Cordon, Edit
 from rbln_operator.rollout import State
 
-from ..lifecycle import Chore, Lifecycle
+from ..lifecycle import Chore, Lifecycle, deleting_errands
 from .names import KEYS, REBOOT, WARNER
 
 
@@ -18,10 +17,7 @@ class AscendLifecycle(Lifecycle):
 
     async def chores(self, client: Client) -> list[Chore]:
         """One that has yet to run would reboot a node that is back in service."""
-        pods = await client.list(View(Pod, labels=REBOOT.required))
-        return [
-            Chore(pod, "delete", partial(client.delete, pod)) for pod in pods if not pod.terminating
-        ]
+        return await deleting_errands(client, REBOOT.required)
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
         """The labels from discovery stay: they may as well be set by hand, or by other software."""

@@ -142,9 +142,12 @@ class _Cleanup:
 
     async def ledgers(self) -> None:
         for ledger in await self._client.list(Ledger.view("")):
-            if not self._dry_run:
-                await self._client.delete(ledger)
-            self._tell(ledger, "delete")
+            try:
+                if not self._dry_run:
+                    await self._client.delete(ledger)
+                self._tell(ledger, "delete")
+            except KubeError as error:
+                self._fail(ledger, error)
 
     async def _release(self, node: Node, tries: int = _TRIES) -> None:
         if not (edit := self._edit(node)).changes(node):

@@ -114,7 +114,7 @@ class Reconciler:
         in_the_way = {r.key: refusals[n] for r in requests if (n := r.spec.node_name) in refusals}
         try:
             await ledger.write(ctx.client, outcome.slots)
-        except (AlreadyExists, Conflict):
+        except (AlreadyExists, Conflict, NotFound):
             return Requeue()
 
         async def start(each: Start) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence, Set
 from functools import partial
 
-from rbln_operator import Client, View
-from rbln_operator.kinds import Node, Pod
+from rbln_operator import Client
+from rbln_operator.kinds import Node
 from rbln_operator.nodes import Cordon, Edit
 from rbln_operator.rollout import State
 
-from ..lifecycle import Chore, Lifecycle
+from ..lifecycle import Chore, Lifecycle, deleting_errands
 from . import names, placement, switch
 from .driver.pools import PLATFORM
 from .driver.routing import TIE
@@ -16,25 +16,7 @@ from .upgrade import KEYS
 
 _AT_REST = (State.UNKNOWN, State.QUEUED, State.DONE, State.SKIPPED)
 # The skip label, a request and the marks of other programs are not ours to remove.
-_NOTES = (
-    KEYS.cause,
-    KEYS.wait_clock,
-    KEYS.eviction_clock,
-    KEYS.restart_clock,
-    KEYS.validation_clock,
-    KEYS.skip_reason,
-    KEYS.failure_reason,
-    KEYS.failure_step,
-    KEYS.attempted_revision,
-    KEYS.replace_pod,
-    KEYS.trace,
-    KEYS.preparation_clock,
-    KEYS.canary,
-    names.UPGRADE_ENABLED,
-    placement.NEXT,
-    TIE,
-    "rbln-operator/ignored-npu-settings",
-)
+_NOTES = (*KEYS.notes, names.UPGRADE_ENABLED, placement.NEXT, TIE, f"rbln-operator/{names.WARNER}")
 
 
 class RblnLifecycle(Lifecycle):
@@ -61,12 +43,7 @@ class RblnLifecycle(Lifecycle):
             for each in await client.list(switch.DRIVER_SETS)
             if names.POOL in each.node_selector and names.TEMPLATE_HASH in each.annotations
         ]
-        pullers = await client.list(View(Pod, labels=KEYS.prepull))
-        return stamped + [
-            Chore(pod, "delete", partial(client.delete, pod))
-            for pod in pullers
-            if not pod.terminating
-        ]
+        return stamped + await deleting_errands(client, KEYS.prepull)
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
         cordon = Cordon.of(

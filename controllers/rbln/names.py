@@ -22,6 +22,12 @@ OWNER = "rebellions.ai/npu.driver.owner"
 POOL = "rebellions.ai/npu.driver.pool"
 UPGRADE_ENABLED = "rebellions.ai/npu-driver-upgrade-enabled"
 
+WARNER = "ignored-npu-settings"
+"""The controller that points out near misses, and the end of its annotation."""
+
+# On the policy, from people, since GitOps would revert `paused` in the spec.
+PAUSE_ANNOTATION = "rebellions.ai/npu-driver-upgrade-paused"
+
 # What the driver manager writes into deploy labels.
 PAUSED = "paused-for-driver-upgrade"
 PRE_INSTALLED = "pre-installed"
@@ -36,3 +42,8 @@ VERSION = "rebellions.ai/driver-version"
 
 MANAGER_CONTAINER = "k8s-driver-manager"
 DIGEST_VARIABLE = "DRIVER_CONFIG_DIGEST"
+
+
+def smd_set(instance: str) -> str:
+    """The name of an RBLNDriver's RSMD DaemonSet."""
+    return f"{instance}-smd"

@@ -21,7 +21,7 @@ class Machine(Moves):
 
     def step(self) -> Step:
         if not self.policy.auto_upgrade:
-            return Rest() if self.state is State.FAILED else self.release()
+            return Rest() if self.state is State.FAILED and self.facts.managed else self.release()
         if not self.facts.managed or not (self.driver.pod or self.driver.expected):
             return self.release()
         if self.past_cordon and (repair := self.repair()).changes(self.node):

@@ -83,8 +83,8 @@ class Observer:
 
     def is_own(self, pod: Workload) -> bool:
         reboot, namespace = self._keys.reboot, self._accelerator.daemon_sets.namespace
-        is_rebooter = reboot and reboot.required in pod.labels and pod.namespace == namespace
-        return is_rebooter or self._keys.prepull in pod.labels or self._accelerator.is_own(pod)
+        is_errand = self._keys.prepull in pod.labels or (reboot and reboot.required in pod.labels)
+        return bool(is_errand and pod.namespace == namespace) or self._accelerator.is_own(pod)
 
     def candidate(self, cache: Cache, node: Node, settings: Settings) -> Candidate:
         driver = self._driver(cache, node)

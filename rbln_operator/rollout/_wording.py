@@ -44,7 +44,9 @@ def blocked(
 
 def holdouts(facts: Facts, pods: Iterable[Workload]) -> str:
     """Why each of these pods, and each suspect, is still there. Refused ones come first."""
-    ordered = sorted(pods, key=lambda pod: (pod.terminating, pod.key))
+    ordered = sorted(
+        pods, key=lambda pod: (pod.uid not in facts.refusals, pod.terminating, pod.key)
+    )
     reasons = [why_present(pod, facts.budgets, facts.refusals.get(pod.uid)) for pod in ordered]
     unread = [f"{pod.key} has a ResourceClaim that cannot be read" for pod in facts.suspects]
     return some(unread + reasons, 3, joint="; ")

@@ -15,6 +15,7 @@ from tests.rollout.world import (
     World,
     settle,
     state_of,
+    with_policy,
 )
 
 
@@ -151,3 +152,28 @@ def test_a_node_skipped_twice_is_done_once_its_pod_is_replaced_by_hand():
     scene.settle()
 
     assert scene.state("a") is State.DONE
+
+
+def test_giving_up_on_a_failed_node_releases_it_also_with_auto_upgrade_off():
+    scene = Scene("a")
+    scene.settle(BROKEN)
+    with_policy(scene.world, auto_upgrade=False)
+    scene.settle()
+    assert scene.world[Node]["a"].unschedulable
+
+    node = scene.world[Node]["a"]
+    scene.world.put(node.replace(labels={**node.labels, "unmanaged": "true"}))
+    scene.settle()
+
+    assert not scene.world[Node]["a"].unschedulable
+
+
+def test_a_users_pod_cannot_pass_for_one_that_pulls_an_image():
+    scene = Scene("a")
+    scene.world.add_workload("a", "bare")
+    [pod] = scene.world[Workload].values()
+    scene.world.put(pod.replace(labels={**pod.labels, KEYS.prepull: "true"}))
+
+    scene.settle("v2")
+
+    assert (scene.state("a"), scene.drivers) == (State.SKIPPED, {"a": "v1"})
