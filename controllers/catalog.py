@@ -22,10 +22,10 @@ class Operator(NamedTuple):
 def vendors() -> list[maintenance.Vendor]:
     """Every accelerator, enabled or not: its operator may be running in another process."""
     from .ascend.names import KEYS, NPU_PRESENT
-    from .rbln import names, upgrade
+    from .rbln import keys, names
 
     return [
-        maintenance.Vendor(upgrade.KEYS, f"{names.NPU_PRESENT}=true"),
+        maintenance.Vendor(keys.KEYS, f"{names.NPU_PRESENT}=true"),
         maintenance.Vendor(KEYS, NPU_PRESENT),
     ]
 

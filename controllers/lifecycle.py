@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeVar
 from rbln_operator import Client, Resource, View
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import UnknownKind
-from rbln_operator.nodes import Edit
-from rbln_operator.nodes import some as first_of
+from rbln_operator.nodes import Edit, some
 
 _Kind = TypeVar("_Kind", bound=Resource)
 _MOST_NAMED = 20
@@ -59,7 +58,7 @@ async def deleting_errands(client: Client, label: str) -> list[Chore]:
     ]
 
 
-async def all_of(client: Client, kind: type[_Kind]) -> list[_Kind]:
+async def list_if_served(client: Client, kind: type[_Kind]) -> list[_Kind]:
     """An empty list where the CRD is not installed."""
     try:
         return await client.list(kind)
@@ -67,6 +66,6 @@ async def all_of(client: Client, kind: type[_Kind]) -> list[_Kind]:
         return []
 
 
-def some(items: Iterable[str]) -> str:
+def naming(items: Iterable[str]) -> str:
     """For a message: the first few, and how many more there are."""
-    return first_of(sorted(items), _MOST_NAMED)
+    return some(sorted(items), _MOST_NAMED)

@@ -12,7 +12,7 @@ import pytest
 from e2e.harness import COMMAND
 from rbln_controllers.rbln import controllers
 from rbln_controllers.rbln.installation import Installation
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from tests.cli.commands import Commands
 from tests.rbln.fleet import NAMESPACE, NEW, OLD
 

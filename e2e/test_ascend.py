@@ -3,7 +3,7 @@
 from e2e.harness import LEASE
 from e2e.release import NAME, release_on
 from rbln_controllers import ascend
-from rbln_controllers.rbln.upgrade import KEYS as RBLN
+from rbln_controllers.rbln.keys import KEYS as RBLN
 from rbln_operator import View
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.nodes import Ledger, holders

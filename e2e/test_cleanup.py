@@ -6,7 +6,7 @@ from e2e.harness import COMMAND, LEASE
 from e2e.release import run
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.api import RBLNClusterPolicy
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key, owned_by
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.nodes import Ledger

@@ -6,7 +6,7 @@ from e2e.harness import COMMAND
 from e2e.release import NAME, release_on, run
 from rbln_controllers.maintenance import KINDS, api
 from rbln_controllers.rbln import names
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import crd_for
 from rbln_operator.kinds import Node
 from rbln_operator.kube import metadata_of

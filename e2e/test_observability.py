@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rbln_controllers.rbln import simulation
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.rollout._states import IN_FLIGHT
 from tests.rbln.fleet import NAMESPACE, NEW
 from tests.telemetry.scraping import scrape, series, token_of

@@ -26,7 +26,7 @@ EXPORTS = {
         crd_for decode encode find_condition load_connection metadata_of owned_by with_conditions
     """,
     "rbln_operator.manifests": """
-        HostPathType Propagation cluster_role field_env host_path image_reference literal_env
+        HostPathType MountPropagation cluster_role field_env host_path image_reference literal_env
         merge_env mount privileged pull_policy pull_secrets role rule service_account
         with_default_requests
     """,
@@ -36,8 +36,8 @@ EXPORTS = {
         near_miss_warner pod_names some why_present
     """,
     "rbln_operator.rollout": """
-        Accelerator Awaiting CONDITION_TYPES Canary Drain Forecast Input Inspection Inspector Keys
-        Plan PodDeletion Progress RebootKeys RebootPolicy Revision Settings Standing State Survey
+        Accelerator Awaiting Canary Drain Forecast Input Inspection Inspector Keys
+        Plan PodDeletion Progress RebootKeys RebootPolicy Revision Settings Standing State
         UpgradePolicy WaitForCompletion Window plan upgrade_controller
     """,
     "rbln_operator.runtime": """

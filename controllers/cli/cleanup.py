@@ -15,7 +15,7 @@ from rbln_operator.kube import EMPTY, Conflict, KubeError, Manifest, NotFound, m
 from rbln_operator.nodes import Edit, Ledger
 
 from ..catalog import OPERATORS
-from ..lifecycle import Lifecycle, all_of, some
+from ..lifecycle import Lifecycle, list_if_served, naming
 from ..settings import SetupError
 from .arguments import add_connection_flags, add_switch, connect, printable
 from .run import LEASE
@@ -60,9 +60,9 @@ async def main(flags: argparse.Namespace) -> int:
         await cleanup.finalizers()
         await cleanup.ledgers()
     if cleanup.kept:
-        print(f"Kept, because DaemonSets select on them: {printable(some(cleanup.kept))}")
+        print(f"Kept, because DaemonSets select on them: {printable(naming(cleanup.kept))}")
     if cleanup.failed:
-        raise SetupError(f"could not clean {some(cleanup.failed)}; see above, and run it again")
+        raise SetupError(f"could not clean {naming(cleanup.failed)}; see above, and run it again")
     if not cleanup.changes:
         print("Nothing to clean up.")
     elif flags.dry_run:
@@ -131,7 +131,9 @@ class _Cleanup:
     async def finalizers(self) -> None:
         for operator, lifecycle in zip(OPERATORS.values(), self._lifecycles, strict=True):
             for kind in operator.kinds:
-                for obj in await all_of(self._client, metadata_of(kind.api_version, kind.kind)):
+                for obj in await list_if_served(
+                    self._client, metadata_of(kind.api_version, kind.kind)
+                ):
                     for name in set(lifecycle.finalizers) & set(obj.finalizers):
                         try:
                             if not self._dry_run:

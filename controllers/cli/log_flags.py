@@ -15,8 +15,23 @@ _LEVELS = {
 }
 _TIME_ENCODINGS = ("epoch", "millis", "nano", "iso8601", "rfc3339", "rfc3339nano")
 # These tune client-go's logger, which is not here.
-_KLOG_VALUES = ("v", "vmodule", "stderrthreshold", "log_backtrace_at", "log_dir", "log_file")
-_KLOG_SWITCHES = ("logtostderr", "alsologtostderr", "add_dir_header", "one_output", "skip_headers")
+_KLOG_VALUES = (
+    "v",
+    "vmodule",
+    "stderrthreshold",
+    "log_backtrace_at",
+    "log_dir",
+    "log_file",
+    "log_file_max_size",
+)
+_KLOG_SWITCHES = (
+    "logtostderr",
+    "alsologtostderr",
+    "add_dir_header",
+    "one_output",
+    "skip_headers",
+    "skip_log_headers",
+)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +58,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add_switch(parser, "--zap-devel", "default to the console encoder and the debug level")
     parser.add_argument("-v", dest="v", help=argparse.SUPPRESS)
-    for name in (*_KLOG_VALUES, "log_file_max_size"):
+    for name in _KLOG_VALUES:
         parser.add_argument(f"--{name}", help=argparse.SUPPRESS)
-    for name in (*_KLOG_SWITCHES, "skip_log_headers"):
+    for name in _KLOG_SWITCHES:
         add_switch(parser, f"--{name}", argparse.SUPPRESS)
 
 

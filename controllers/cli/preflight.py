@@ -8,7 +8,7 @@ from rbln_operator import Client
 from rbln_operator.kinds import Node
 
 from ..catalog import OPERATORS
-from ..lifecycle import Lifecycle, some
+from ..lifecycle import Lifecycle, naming
 from .arguments import add_connection_flags, add_controllers_flag, connect, printable
 
 HELP = "Tell whether it is safe to install, upgrade or uninstall now. It changes nothing."
@@ -42,6 +42,6 @@ async def _stranded(client: Client, lifecycles: Sequence[Lifecycle]) -> list[str
     if not held:
         return []
     return [
-        f"the operator is not done with {some(f'{node} ({why})' for node, why in held)}; "
+        f"the operator is not done with {naming(f'{node} ({why})' for node, why in held)}; "
         "wait until it is, or run `helm uninstall --no-hooks` and then `rbln-operator cleanup`"
     ]

@@ -11,7 +11,7 @@ from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import encode
 from rbln_operator.nodes import Edit
 
-from ..lifecycle import Chore, Lifecycle, all_of, some
+from ..lifecycle import Chore, Lifecycle, list_if_served, naming
 from . import api
 from .api import NodeMaintenance, Phase
 from .decide import in_phase
@@ -29,25 +29,25 @@ class MaintenanceLifecycle(Lifecycle):
         if not (pods := await client.list(rivals)):
             return []
         return [
-            f"NVIDIA's Maintenance Operator is running ({some(str(pod.key) for pod in pods)}), "
+            f"NVIDIA's Maintenance Operator is running ({naming(str(pod.key) for pod in pods)}), "
             "and both would act on each request; stop it, or set maintenance.enabled=false"
         ]
 
     async def holds(self, client: Client, nodes: Sequence[Node]) -> dict[str, str]:
         held = {node.name: hold for node in nodes for hold in holds_on(node)}
         present = {node.name for node in nodes}
-        for request in await all_of(client, NodeMaintenance):
+        for request in await list_if_served(client, NodeMaintenance):
             # One that is waiting may start before the operator has stopped.
             may_start = request.spec.node_name in present and not is_over(request)
             if may_start or api.FINALIZER in request.finalizers:
                 held[request.spec.node_name] = f"NodeMaintenance {request.key}"
-        for pool in await all_of(client, MachineConfigPool):
+        for pool in await list_if_served(client, MachineConfigPool):
             if pool.is_marked:
                 held[f"MachineConfigPool {pool.name}"] = "paused"
         return held
 
     async def chores(self, client: Client) -> list[Chore]:
-        requests = await all_of(client, NodeMaintenance)
+        requests = await list_if_served(client, NodeMaintenance)
         needed = {each.labels.get(api.POOL_LABEL) for each in requests if not _is_ours(each)}
         return [
             Chore(each, "give up its node; remove our finalizer", partial(_reset, client, each))
@@ -55,7 +55,7 @@ class MaintenanceLifecycle(Lifecycle):
             if _is_ours(each)
         ] + [
             Chore(pool, "unpause", partial(unpause, client, pool))
-            for pool in await all_of(client, MachineConfigPool)
+            for pool in await list_if_served(client, MachineConfigPool)
             if pool.is_marked and pool.name not in needed
         ]
 

@@ -12,7 +12,7 @@ from ..lifecycle import Chore, Lifecycle, deleting_errands
 from . import names, placement, switch
 from .driver.pools import PLATFORM
 from .driver.routing import TIE
-from .upgrade import KEYS
+from .keys import KEYS
 
 _AT_REST = (State.UNKNOWN, State.QUEUED, State.DONE, State.SKIPPED)
 # The skip label, a request and the marks of other programs are not ours to remove.

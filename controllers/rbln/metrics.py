@@ -15,8 +15,8 @@ from .driver import fleet, rollback
 from .driver.instance import INVALID_SPEC, Instance, driver_sets, living
 from .driver.routing import in_scope
 from .installation import Installation
-from .stored import StoredPolicy, active
-from .upgrade import KEYS
+from .keys import KEYS
+from .stored import StoredPolicy, active_policy
 
 _SUCCESS, _NOT_READY, _UNAVAILABLE = range(3)
 _STATUSES = "0 ready, 1 not ready, 2 cannot be watched"
@@ -37,7 +37,7 @@ class _Gauges:
     def collect(self, scrape: Scrape) -> Iterator[Metric]:
         """A standby counts nothing, so that a sum over the replicas is right."""
         cache = scrape.cache
-        if policy := active(cache):
+        if policy := active_policy(cache):
             self._policy_status = _status(cache, policy, policy.status.conditions)
         yield gauges(
             "rbln_operator_clusterpolicy_reconcile_status", _STATUSES, {(): self._policy_status}
@@ -82,11 +82,11 @@ class _Gauges:
 def _of_rollbacks(drivers: list[Instance]) -> Metric:
     values = {}
     for driver in drivers:
-        rejected, why = rollback.rejection(driver), ("", "", "")
+        rejected, why = rollback.rejection(driver), ("", "")
         if rejected:
-            why = rejected.version, rejected.failure.node, rejected.failure.step
+            why = rejected.version, rejected.failure.step
         values[driver.name, *why] = int(rejected is not None)
-    text, labels = "1 while it is rolled back", ("driver", "version", "node", "step")
+    text, labels = "1 while it is rolled back", ("driver", "version", "step")
     return gauges("rbln_operator_driver_rolled_back", text, values, *labels)
 
 

@@ -2,7 +2,7 @@
 
 from rbln_operator.manifests import (
     HostPathType,
-    Propagation,
+    MountPropagation,
     field_env,
     host_path,
     image_reference,
@@ -23,7 +23,7 @@ __all__ = [
     "NODE_NAME",
     "OPERATOR_NAMESPACE",
     "HostPathType",
-    "Propagation",
+    "MountPropagation",
     "field_env",
     "host_path",
     "image_reference",

@@ -11,9 +11,10 @@ from attrs import evolve
 from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_conditions
+from rbln_operator.manifests import role, service_account
 from rbln_operator.runtime import Cache, KeyedController, generation_changed
 
-from . import names, pods, rbac
+from . import names, pods
 from .api import RBLNDriver
 from .api.driver import DriverStatus
 from .driver.instance import Instance, driver_sets, every_instance, instances_of
@@ -22,7 +23,7 @@ from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, sha
 from .driver.rollback import in_force, spec_in_force_changed
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
-from .stored import StoredPolicy, active_policy
+from .stored import StoredPolicy, usable_policy
 
 _LEGACY = "rbln-daemon"
 """The DaemonSet that did this job in older releases, on the same port."""
@@ -92,7 +93,7 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
         "metadata": {
-            "name": f"{driver.name}-smd",
+            "name": names.smd_set(driver.name),
             "namespace": namespace,
             "labels": labels,
             "annotations": {names.VERSION: version},
@@ -110,8 +111,8 @@ class _Reconciler:
         self._installation = installation
         self._daemon_sets = DaemonSets(installation.daemon_sets)
         self._shared = [
-            rbac.service_account(names.SMD, installation.namespace),
-            *rbac.role(names.SMD, installation.namespace, (), openshift=installation.openshift),
+            service_account(names.SMD, installation.namespace),
+            *role(names.SMD, installation.namespace, (), openshift=installation.openshift),
         ]
 
     def controller(self) -> Controller:
@@ -128,7 +129,7 @@ class _Reconciler:
         )
 
     async def _reconcile(self, instance: Instance, ctx: Context) -> None:
-        if instance.terminating or instance.problem or active_policy(ctx.cache) is None:
+        if instance.terminating or instance.problem or usable_policy(ctx.cache) is None:
             return
         try:
             await self._keep(instance.replace(spec=in_force(instance)), ctx)
@@ -148,7 +149,7 @@ class _Reconciler:
             if own:
                 await self._daemon_sets.delete(ctx, own)
             return
-        check_name(self._get(ctx.cache, f"{instance.name}-smd"), instance.name, names.SMD)
+        check_name(self._get(ctx.cache, names.smd_set(instance.name)), instance.name, names.SMD)
         version = target_version(instance.spec.version, drivers, own)
         if version is None or (own and own.terminating):
             return
@@ -177,7 +178,7 @@ class _Reconciler:
         return cache.get(self._installation.daemon_sets, Key(self._installation.namespace, name))
 
     def _own(self, cache: Cache, instance: str) -> DaemonSet | None:
-        found = self._get(cache, f"{instance}-smd")
+        found = self._get(cache, names.smd_set(instance))
         return found if found and found.labels.get(names.INSTANCE) == instance else None
 
 

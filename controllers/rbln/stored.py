@@ -52,13 +52,13 @@ def oldest(policies: list[StoredPolicy]) -> StoredPolicy | None:
     return min(living, key=lambda p: (p.creation_time or datetime.now(UTC), p.name), default=None)
 
 
-def active(cache: Cache) -> StoredPolicy | None:
+def active_policy(cache: Cache) -> StoredPolicy | None:
     return oldest(cache.all(StoredPolicy))
 
 
-def active_policy(cache: Cache) -> RBLNClusterPolicy | None:
+def usable_policy(cache: Cache) -> RBLNClusterPolicy | None:
     """The active policy, unless it cannot be used. A younger one never stands in for it."""
-    stored = active(cache)
+    stored = active_policy(cache)
     if stored is None or stored.spec is None:
         return None
     return RBLNClusterPolicy(

@@ -11,7 +11,7 @@ from rbln_operator import Client, Resource, View
 from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
 
-from ..lifecycle import all_of, some
+from ..lifecycle import list_if_served, naming
 from ..settings import SetupError
 from . import names, pods
 from .api import RBLNClusterPolicy
@@ -36,8 +36,8 @@ _VENDORS_COMMAND = ["/usr/bin/npu-operator"]
 
 async def objections(client: Client) -> list[str]:
     """The chart's hook tells what the release will hold, in the variables `RELEASE_...`."""
-    policies = await all_of(client, StoredPolicy)
-    resources: list[Resource] = [*policies, *await all_of(client, Instance)]
+    policies = await list_if_served(client, StoredPolicy)
+    resources: list[Resource] = [*policies, *await list_if_served(client, Instance)]
     planned = _planned_policy()
     doomed = [f"{r.kind} {r.name}" for r in resources if planned == {} and _is_of_release(r)]
     if planned == {} and not doomed:
@@ -50,7 +50,7 @@ async def objections(client: Client) -> list[str]:
     if doomed:
         return [
             f"with rbln.enabled=false, the switch from the vendor's operator would delete "
-            f"{some(doomed)}, and their pods; switch with rbln.enabled=true"
+            f"{naming(doomed)}, and their pods; switch with rbln.enabled=true"
         ]
     return _policy_changes(policies, planned) + await _driver_changes(client, foreign)
 
@@ -98,7 +98,7 @@ def _policy_changes(policies: list[StoredPolicy], planned: Manifest | None) -> l
 
 async def _newer_api(client: Client) -> list[str]:
     """Told by the policies and not by their CRD, which `helm install` replaces before any hook."""
-    for policy in await all_of(client, _Policy):
+    for policy in await list_if_served(client, _Policy):
         spec = policy.to_manifest().get("spec", {})
         signs = [f"has {name}" for name in _ONLY_IN_0_7 if name in spec]
         if signs := signs + ["lacks vfioManager"] * ("vfioManager" not in spec):
@@ -114,7 +114,7 @@ async def _driver_changes(client: Client, foreign: list[DaemonSet]) -> list[str]
     """What the release would change about the drivers that the vendor's operator deployed."""
     if not foreign:
         return []
-    present = [each for each in await all_of(client, Instance) if not each.terminating]
+    present = [each for each in await list_if_served(client, Instance) if not each.terminating]
     before, after = {each.name: each.spec for each in present}, _planned(present)
     changes: dict[str, set[str]] = defaultdict(set)
     for node in await client.list(Node):
@@ -124,7 +124,7 @@ async def _driver_changes(client: Client, foreign: list[DaemonSet]) -> list[str]
             ):
                 changes[change].add(node.name)
     return [
-        f"the switch from the vendor's operator would also {change} on {some(nodes)}; switch "
+        f"the switch from the vendor's operator would also {change} on {naming(nodes)}; switch "
         "with the values in use (`helm get values --all`), and change drivers afterwards"
         for change, nodes in changes.items()
     ]

@@ -2,17 +2,14 @@
 
 from attrs import evolve
 
-from rbln_operator import Context, Key, Requeue, View
+from rbln_operator import Context, Key, Resource, View
 from rbln_operator.kinds import DaemonSet, Node, Pod
-from rbln_operator.kube import with_conditions
 from rbln_operator.nodes import Devices, Edit, Workload, near_miss_warner
 from rbln_operator.rollout import (
-    CONDITION_TYPES,
     Accelerator,
     Input,
     Revision,
     Settings,
-    Survey,
     UpgradePolicy,
     upgrade_controller,
 )
@@ -20,14 +17,11 @@ from rbln_operator.runtime import Cache, KeyedController, changed
 
 from . import driver, names, placement
 from .api import RBLNDriver
+from .driver.revision import stamps_of
 from .installation import Installation
 from .keys import KEYS
-from .stored import StoredPolicy, active
+from .stored import StoredPolicy, active_policy
 
-__all__ = ["KEYS", "PAUSED", "Npu", "controllers"]
-
-PAUSED = "rebellions.ai/npu-driver-upgrade-paused"
-"""On the policy, where GitOps would revert `paused` in the spec."""
 _RESOURCES = ("rebellions.ai/",)
 
 
@@ -35,10 +29,12 @@ def controllers(installation: Installation) -> list[KeyedController]:
     return [
         upgrade_controller(Npu(installation)),
         near_miss_warner(
-            "ignored-npu-settings",
+            names.WARNER,
             labels=[KEYS.skip, names.DEPLOY_SKIP, names.RDS_PRESENT],
             annotations=[KEYS.requested],
         ),
+        near_miss_warner("ignored-pauses", on=StoredPolicy, annotations=[names.PAUSE_ANNOTATION]),
+        near_miss_warner("ignored-retries", on=RBLNDriver, annotations=[KEYS.requested]),
     ]
 
 
@@ -61,7 +57,7 @@ class Npu(Accelerator):
         ]
 
     def settings(self, cache: Cache) -> Settings | None:
-        if (policy := active(cache)) is None:
+        if (policy := active_policy(cache)) is None:
             return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
         if policy.spec is None or not _is_observed(policy):
             return None
@@ -73,13 +69,11 @@ class Npu(Accelerator):
             ignored_classes=(f"vfio-{name}",),
         )
         upgrades = policy.spec.upgrades
-        is_paused = upgrades.paused or policy.annotations.get(PAUSED) == "true"
+        is_paused = upgrades.paused or policy.annotations.get(names.PAUSE_ANNOTATION) == "true"
         return Settings(evolve(upgrades, paused=is_paused), devices)
 
     def revision(self, obj: Pod | DaemonSet) -> Revision:
-        annotations = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
-        digests = (each.env.get(names.DIGEST_VARIABLE) for each in obj.init_containers)
-        return Revision(next(filter(None, digests), ""), annotations.get(names.TEMPLATE_HASH, ""))
+        return Revision(*stamps_of(obj))
 
     def manages(self, node: Node) -> bool:
         return node.labels.get(names.DEPLOY_DRIVER) == "true"
@@ -105,7 +99,7 @@ class Npu(Accelerator):
         if daemon_set.annotations.get(names.VERSION) != version:
             return f"RBLNDriver {instance} to put version {version} into {daemon_set.name}"
         # RSMD returns with the driver, from whatever template its DaemonSet has by then.
-        smd = cache.get(self.daemon_sets, Key(daemon_set.namespace, f"{instance}-smd"))
+        smd = cache.get(self.daemon_sets, Key(daemon_set.namespace, names.smd_set(instance)))
         if smd is None or _smd_version(smd) != version:
             return f"DaemonSet {instance}-smd to carry version {version}"
         return ""
@@ -122,24 +116,12 @@ class Npu(Accelerator):
     def moved(self, before: Node, after: Node, ctx: Context) -> None:
         driver.announce_move(ctx.events, after, placement.present(before), placement.present(after))
 
-    async def publish(self, survey: Survey | None, ctx: Context) -> Requeue | None:
-        governing, valid_for = active(ctx.cache), None
-        for policy in ctx.cache.all(StoredPolicy):
-            status = policy.status
-            if survey and governing and policy.uid == governing.uid:
-                progress, ours, valid_for = survey.report(status.driver_upgrade, policy.generation)
-                conditions = with_conditions(status.conditions, *ours)
-            else:
-                progress = None
-                conditions = tuple(c for c in status.conditions if c.type not in CONDITION_TYPES)
-            await ctx.set_status(
-                policy, evolve(status, driver_upgrade=progress, conditions=conditions)
-            )
-        return None if valid_for is None else Requeue(after=valid_for)
+    def governs(self, obj: Resource, cache: Cache) -> bool:
+        return (policy := active_policy(cache)) is not None and policy.uid == obj.uid
 
 
 def _governing(policy: StoredPolicy) -> object:
-    return policy.generation, _is_observed(policy), policy.annotations.get(PAUSED)
+    return policy.generation, _is_observed(policy), policy.annotations.get(names.PAUSE_ANNOTATION)
 
 
 def _is_observed(policy: StoredPolicy) -> bool:

@@ -2,7 +2,7 @@
 
 from ._pods import (
     HostPathType,
-    Propagation,
+    MountPropagation,
     field_env,
     host_path,
     image_reference,
@@ -18,7 +18,7 @@ from ._rbac import cluster_role, role, rule, service_account
 
 __all__ = [
     "HostPathType",
-    "Propagation",
+    "MountPropagation",
     "cluster_role",
     "field_env",
     "host_path",

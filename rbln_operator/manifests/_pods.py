@@ -9,7 +9,7 @@ from ..kinds import EnvVar, ResourceRequirements
 from ..kube import Manifest, decode
 
 HostPathType: TypeAlias = Literal["Directory", "DirectoryOrCreate", "Socket"]
-Propagation: TypeAlias = Literal["HostToContainer", "Bidirectional"]
+MountPropagation: TypeAlias = Literal["HostToContainer", "Bidirectional"]
 
 _UNITS = {
     **{unit: 1000.0**power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
@@ -85,7 +85,7 @@ def mount(
     path: str,
     *,
     read_only: bool = False,
-    propagation: Propagation | None = None,
+    propagation: MountPropagation | None = None,
     sub_path: str | None = None,
 ) -> Manifest:
     """An entry of a container's `volumeMounts`."""

@@ -1,18 +1,22 @@
-"""Tells people when they have nearly, but not quite, flipped a switch on a node."""
+"""Tells people when they have nearly, but not quite, flipped a switch."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 
 from ..kinds import Node
+from ..kube import Resource
 from ..runtime import Context, Controller, changed
 from ._edit import Edit
 
 _MEANT_AS_TRUE = frozenset({"true", "t", "yes", "y", "on", "1", "enabled", ""})
 
 
-def near_misses(node: Node, *, labels: Sequence[str], annotations: Sequence[str]) -> Iterator[str]:
+def near_misses(
+    obj: Resource, *, labels: Sequence[str], annotations: Sequence[str]
+) -> Iterator[str]:
     """The fix for each of these switches that looks turned on, but is not exactly `true`."""
-    places = {"label": node.labels, "annotation": node.annotations}
+    places = {"label": obj.labels, "annotation": obj.annotations}
+    target = f"{obj.kind.lower()} {obj.name}" + (f" -n {obj.namespace}" if obj.namespace else "")
     for keys, right, wrong in (
         (labels, "label", "annotation"),
         (annotations, "annotation", "label"),
@@ -20,7 +24,7 @@ def near_misses(node: Node, *, labels: Sequence[str], annotations: Sequence[str]
         verb = "label" if right == "label" else "annotate"
         for key in keys:
             value, misplaced = places[right].get(key), places[wrong].get(key)
-            fix = f"use `kubectl {verb} node {node.name} {key}=true --overwrite`"
+            fix = f"use `kubectl {verb} {target} {key}=true --overwrite`"
             if value != "true" and _is_meant_as_true(value):
                 yield f"The {right} {key}={value!r} has no effect: only `true` counts; {fix}"
             if _is_meant_as_true(misplaced):
@@ -32,20 +36,28 @@ def _is_meant_as_true(value: str | None) -> bool:
 
 
 def near_miss_warner(
-    name: str, *, labels: Sequence[str] = (), annotations: Sequence[str] = ()
+    name: str,
+    *,
+    on: type[Resource] = Node,
+    labels: Sequence[str] = (),
+    annotations: Sequence[str] = (),
 ) -> Controller:
-    """A controller that records one `IgnoredSetting` event per near miss, also across restarts."""
+    """A controller that records one `IgnoredSetting` event per near miss.
+
+    A node remembers that across restarts. Other kinds are never written, and so are told again.
+    """
     warned = f"rbln-operator/{name}"
 
-    def misses(node: Node) -> dict[str, str]:
-        texts = near_misses(node, labels=labels, annotations=annotations)
+    def misses(obj: Resource) -> dict[str, str]:
+        texts = near_misses(obj, labels=labels, annotations=annotations)
         return {hashlib.sha256(text.encode()).hexdigest()[:8]: text for text in texts}
 
-    async def warn(node: Node, ctx: Context) -> None:
-        present, known = misses(node), node.annotations.get(warned, "").split(",")
-        await Edit(annotations={warned: ",".join(present) or None}).write(ctx.client, node)
+    async def warn(obj: Resource, ctx: Context) -> None:
+        present, known = misses(obj), obj.annotations.get(warned, "").split(",")
+        if isinstance(obj, Node):
+            await Edit(annotations={warned: ",".join(present) or None}).write(ctx.client, obj)
         for digest, text in present.items():
             if digest not in known:
-                ctx.events.warning(node, "IgnoredSetting", text)
+                ctx.events.warning(obj, "IgnoredSetting", text)
 
-    return Controller(Node, warn, name=name, when=changed(misses))
+    return Controller(on, warn, name=name, when=changed(misses))

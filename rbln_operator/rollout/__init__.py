@@ -7,13 +7,11 @@ from ._inspect import Inspection, Inspector, Standing
 from ._plan import Forecast, Plan, plan
 from ._policy import Canary, Drain, PodDeletion, RebootPolicy, UpgradePolicy, WaitForCompletion
 from ._progress import Progress
-from ._report import CONDITION_TYPES, Survey
 from ._states import Keys, RebootKeys, State
 from ._steps import Awaiting
 from ._windows import Window
 
 __all__ = [
-    "CONDITION_TYPES",
     "Accelerator",
     "Awaiting",
     "Canary",
@@ -32,7 +30,6 @@ __all__ = [
     "Settings",
     "Standing",
     "State",
-    "Survey",
     "UpgradePolicy",
     "WaitForCompletion",
     "Window",

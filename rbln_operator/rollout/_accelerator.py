@@ -5,19 +5,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from attrs import evolve
-
 from ..kinds import DaemonSet, Node, Pod
-from ..kube import View, with_conditions
+from ..kube import Resource, View
 from ..nodes import Devices, Edit, Workload
-from ..runtime import Cache, Context, Index, Requeue, generation_changed
+from ..runtime import Cache, Context, Index, generation_changed
 from ..runtime._predicates import Predicate
 from ._facts import Revision
 from ._policy import RebootPolicy, UpgradePolicy
-from ._report import CONDITION_TYPES, Survey
 from ._states import Keys
-
-_REPORTED = ("driver_upgrade", "conditions")
 
 
 class Settings(NamedTuple):
@@ -52,7 +47,8 @@ class Accelerator(ABC):
     resource_prefixes: tuple[str, ...]
     """As in `Devices`. Nodes with fewer pods that ask for such a resource go first."""
     reports_on: View[Any]
-    """The objects in whose status `publish` writes."""
+    """The objects whose `status` shows the rollout. It must never be None, and must have the
+    fields `driver_upgrade: Progress | None` and `conditions: Conditions`."""
 
     @cached_property
     def pods_by_node(self) -> Index[Pod]:
@@ -76,28 +72,9 @@ class Accelerator(ABC):
         """What a driver pod runs, or a DaemonSet's new pods would."""
         return Revision.of(obj)
 
-    async def publish(self, survey: Survey | None, ctx: Context) -> Requeue | None:
-        """Write the rollout's status, or with None remove it. See `Survey.report`.
-
-        By default it goes to each object of `reports_on`, whose `status` must then never be None,
-        and have the fields `driver_upgrade: Progress | None` and `conditions: Conditions`.
-        """
-        valid_for = None
-        for obj in ctx.cache.all(self.reports_on):
-            status, progress = getattr(obj, "status", None), None
-            if status is None or not all(hasattr(status, name) for name in _REPORTED):
-                raise TypeError(
-                    f"give {obj.kind} a default `status` with the fields "
-                    f"{' and '.join(_REPORTED)}, or override `publish`"
-                )
-            if survey:
-                progress, ours, valid_for = survey.report(status.driver_upgrade, obj.generation)
-                conditions = with_conditions(status.conditions, *ours)
-            else:
-                conditions = tuple(c for c in status.conditions if c.type not in CONDITION_TYPES)
-            status = evolve(status, driver_upgrade=progress, conditions=conditions)
-            await ctx.set_status(obj, status)
-        return None if valid_for is None else Requeue(after=valid_for)
+    def governs(self, obj: Resource, cache: Cache) -> bool:
+        """Whether this object of `reports_on` shows the rollout. Default: all do."""
+        return True
 
     def expects_driver(self, node: Node) -> bool | None:
         """Whether a managed node with no driver pod should get one. None: if a set selects it."""

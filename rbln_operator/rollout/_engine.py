@@ -29,8 +29,8 @@ from ._act import EMPTYING, Actor
 from ._admission import admit
 from ._board import Board
 from ._canary import Mark
-from ._decide import admission
 from ._observe import WEIGHING, Observer
+from ._publish import publish
 from ._report import MOST_NAMED, Remark, Survey
 from ._states import IN_FLIGHT, Cause, State
 from ._steps import AWAIT_SLOT, Awaiting, Wait
@@ -113,7 +113,7 @@ class _Engine:
             if not self._board.is_complete:
                 return None  # with nodes yet to be labelled, it would look finished
             survey = self._survey(settings, ctx.cache) if settings.policy.auto_upgrade else None
-            return await self._accelerator.publish(survey, ctx)
+            return await publish(survey, self._accelerator, ctx)
         was_expected = self._board.expects(key.name)
         try:
             with self._board.deciding(key.name):
@@ -161,7 +161,7 @@ class _Engine:
     async def _can_be_started(self, node: Node, ctx: Context) -> bool:
         """A slot cannot be taken back from a node that cannot be written, so ask first."""
         try:
-            await admission(self._keys).rehearse(ctx.client, node)
+            await self._keys.entering(State.CORDON).rehearse(ctx.client, node)
         except (Conflict, NotFound):
             pass  # the node has moved on, and so will free the slot
         except ApiError as error:
@@ -192,7 +192,7 @@ class _Engine:
             await ledger.write(ctx.client, outcome.slots)
         except (AlreadyExists, Conflict, NotFound):
             return Requeue()
-        start = admission(self._keys)
+        start = self._keys.entering(State.CORDON)
         await _all_to_the_end(self._actor.write(node, start, "", ctx) for node in outcome.starting)
         return None
 

@@ -102,13 +102,13 @@ class Inspector:
         """The pods on these nodes that may hold an accelerator through DRA."""
         return [p for node in nodes for p in cache.find(WORKLOADS_BY_NODE, node.name) if p.claims]
 
-    def slots(self, cache: Cache) -> tuple[Slot, ...]:
+    def _slots(self, cache: Cache) -> tuple[Slot, ...]:
         return Ledger.read(cache, self._namespace).slots
 
     def inspect(
         self, cache: Cache, settings: Settings, now: float, claimed: Mapping[str, bool] = EMPTY
     ) -> Inspection:
-        slots = self.slots(cache)
+        slots = self._slots(cache)
         admitted = {slot.uid: slot.since for slot in slots if slot.holder == self._keys.holder}
         nodes, candidates = {}, []
         for node in self.nodes(cache):

@@ -16,7 +16,7 @@ from ..nodes import BUDGETS_BY_NAMESPACE, Budget, Edit, Workload
 from ..runtime import Cache, Draft
 from ._accelerator import Settings
 from ._canary import Health, Mark
-from ._decide import admission, decide
+from ._decide import decide
 from ._facts import Facts
 from ._gates import Candidate
 from ._inspect import Inspector
@@ -128,7 +128,7 @@ class _Rehearsal:
         for name in self._stories:
             self._play(name, self._now)
 
-        slots, wave = inspector.slots(world), 0
+        slots, wave = inspector._slots(world), 0
         while True:
             candidates = self._candidates.values()
             outcome = inspector._admit(world, slots, candidates, self._settings, self._now)
@@ -150,7 +150,7 @@ class _Rehearsal:
     def _start(self, nodes: Sequence[Node], wave: int) -> None:
         for node in nodes:
             self._join(node, wave)
-            self._write(node, admission(self._keys))
+            self._write(node, self._keys.entering(State.CORDON))
         for node in nodes:
             self._play(node.name, self._now)
 

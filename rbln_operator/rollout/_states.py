@@ -189,6 +189,14 @@ class Keys:
         mark = Mark.read(node, self.canary)
         return mark.digest if mark and mark.phase == "failed" else ""
 
+    def is_on_trial(self, node: Node) -> bool:
+        """Whether it is a canary that has yet to pass its soak."""
+        return (mark := Mark.read(node, self.canary)) is not None and mark.phase != "passed"
+
+    def soak_failure(self, node: Node) -> str:
+        """Why the node's soak failed, if it did."""
+        return mark.reason if (mark := Mark.read(node, self.canary)) else ""
+
     def holds_slot(self, node: Node) -> bool:
         """From admission until the write that lifts its hold, and so through a retry as well."""
         return self.state_of(node) in HOLDING or self.holder in holders(node)

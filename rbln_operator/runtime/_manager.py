@@ -58,18 +58,16 @@ class Manager:
         metrics_address: str | None = None,
         metrics_certificates: Path | None = None,
         services: Sequence[Callable[[Cache], Coroutine[Any, Any, None]]] = (),
-        metrics: Metrics | None = None,
         dry_run: bool = False,
         sync_timeout: float = 120,
         stop_timeout: float = 30,
-        random: Random | None = None,
     ) -> None:
         require_each(controllers, KeyedController, "pass each `Controller(kind, reconcile)` singly")
         for taken, uses in Counter(controller.name for controller in controllers).items():
             if uses > 1:
                 raise ValueError(f"two controllers are named {taken!r}; give one another `name`")
-        connection, random = connection or load_connection(), random or Random()
-        self.metrics = metrics or Metrics()
+        connection, random = connection or load_connection(), Random()
+        self.metrics = Metrics()
         self.probe_port: int | None = None
         self.metrics_port: int | None = None
         self.synced = asyncio.Event()

@@ -78,9 +78,6 @@ class Store(Generic[R]):
         for obj in self.objects.values():
             self._tell(handler, Change(None, obj, replayed=True))
 
-    def unsubscribe(self, handler: Callable[[Change[R]], None]) -> None:
-        self._handlers.remove(handler)
-
     def resync(self) -> None:
         for obj in self.objects.values():
             self._notify(Change(obj, obj, replayed=True))

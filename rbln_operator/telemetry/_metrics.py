@@ -32,7 +32,10 @@ def gauges(name: str, text: str, values: Mapping[Any, float], *labels: str) -> M
 
 
 class Metrics:
-    """One manager's metrics. An operator adds its own with `counter`, or to `registry`."""
+    """One manager's metrics. An operator adds its own with `counter`, or to `registry`.
+
+    Its other attributes are the runtime's own.
+    """
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()

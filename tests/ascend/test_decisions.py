@@ -15,7 +15,7 @@ from rbln_controllers.ascend.operands import DRIVER
 from rbln_controllers.ascend.upgrade import Ascend
 from rbln_controllers.catalog import vendors
 from rbln_controllers.maintenance import Site
-from rbln_controllers.rbln.upgrade import KEYS as RBLN
+from rbln_controllers.rbln.keys import KEYS as RBLN
 from rbln_operator import Key
 from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import decode, encode

@@ -5,7 +5,7 @@ import yaml
 
 from rbln_controllers.rbln import controllers, simulation
 from rbln_controllers.rbln.installation import Installation
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from tests.cli.commands import Commands
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rbln_controllers.rbln import lifecycle, names, simulation
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from tests.deploy.chart import SAMPLES

@@ -5,7 +5,7 @@ import pytest
 from rbln_controllers import rbln
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.installation import Installation
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kinds import Node
 from rbln_operator.nodes import holders
 from tests.maintenance.desk import desk_on

@@ -12,7 +12,7 @@ from rbln_controllers.maintenance.api import ConfigSpec, NodeMaintenance, Reques
 from rbln_controllers.maintenance.config import Config
 from rbln_controllers.maintenance.request import holder_of, holds_on
 from rbln_controllers.maintenance.schedule import Fleet, schedule
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition

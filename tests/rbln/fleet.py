@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from rbln_controllers.rbln import KINDS, names, simulation
 from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_controllers.rbln.witness import judge
 from rbln_operator import Index, Resource
 from rbln_operator.kinds import DaemonSet, Node, Pod

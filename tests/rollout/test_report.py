@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rbln_operator.rollout import State, Survey
-from rbln_operator.rollout._report import Queue, Remark
+from rbln_operator.rollout import State
+from rbln_operator.rollout._report import Queue, Remark, Survey
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 

@@ -17,7 +17,7 @@ from rbln_operator.nodes import Budget, Devices, Edit, Workload
 from rbln_operator.nodes._devices import Slice
 from rbln_operator.rollout import Accelerator, Keys, RebootPolicy, Revision, Settings, State
 from rbln_operator.rollout._admission import admit
-from rbln_operator.rollout._decide import admission, decide
+from rbln_operator.rollout._decide import decide
 from rbln_operator.rollout._observe import Observer
 from rbln_operator.rollout._steps import Dismiss, Evict, Pull, Reboot, Replace, Write
 
@@ -370,7 +370,7 @@ class Operator:
             check_gates(sight, sight.get(Node, slot.node), outcome, world.clock)
 
         def start(node):
-            world.write_node(node, admission(world.keys))
+            world.write_node(node, world.keys.entering(State.CORDON))
             return True
 
         # An unchanged ledger is not written, and so is not compared either.

@@ -29,6 +29,10 @@ STORIES = {
         {NODES % "upgrade-skipped": ONE, NODES % "upgrade-failed": ZERO},
         {4: [], 6: ["RBLNUpgradeSkipped"]},
     ),
+    "a rollback is told at once": (
+        {'rbln_operator_driver_rolled_back{driver="d",version="2"}': "0x9 1x9 0x9"},
+        {9: [], 12: ["RBLNDriverRolledBack"], 21: []},
+    ),
     "a rollout stalls an hour after its last step": (
         {WAITING % "eviction": ONE, STEPS: "0+1x20 20x100"},
         {75: [], 82: ["RBLNUpgradeStalled"]},

@@ -7,7 +7,7 @@ from attrs import frozen
 from rbln_operator.rollout import Awaiting, Standing, State
 
 from ...rbln import names
-from ...rbln.upgrade import KEYS
+from ...rbln.keys import KEYS
 from .site import Site
 
 # The reasons for the other kinds of skip name their own remedy.

@@ -17,7 +17,7 @@ from rbln_operator.runtime import Cache, snapshot
 
 from ...rbln import names
 from ...rbln.driver.fleet import is_driver
-from ...rbln.upgrade import KEYS
+from ...rbln.keys import KEYS
 from ...settings import SetupError
 from . import events
 from .advice import Advice, advise

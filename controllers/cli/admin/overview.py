@@ -14,9 +14,8 @@ from rbln_operator.runtime import Cache
 from ...rbln.driver import fleet, rollback, status, trial
 from ...rbln.driver.instance import Instance, driver_sets, living
 from ...rbln.driver.pools import POOL_OF_POD
-from ...rbln.driver.revision import digest_of, read_aliases
-from ...rbln.driver.takeover import stamps_of
-from ...rbln.upgrade import KEYS
+from ...rbln.driver.revision import digest_of, read_aliases, stamps_of
+from ...rbln.keys import KEYS
 from . import events
 from .estimate import Estimate, durations, estimate
 from .site import Site

@@ -28,7 +28,7 @@ from ...rbln.driver.instance import Instance, living
 from ...rbln.driver.pools import Pool, driver_image
 from ...rbln.driver.registry import NoAnswer, has_image
 from ...rbln.driver.revision import Revision, read_aliases
-from ...rbln.stored import active_policy
+from ...rbln.stored import usable_policy
 from ...settings import SetupError
 from . import INCOMPLETE
 from .advice import remedy
@@ -138,7 +138,7 @@ async def _check_images(site: Site, driver: Instance, pools: Sequence[Pool]) -> 
 
 def _draft(site: Site, cache: Cache, driver: Instance, pools: Sequence[Pool]) -> Draft:
     """The cluster once the driver's and RSMD's reconcilers have seen the new spec."""
-    installation, draft, policy = site.installation, Draft(cache), active_policy(cache)
+    installation, draft, policy = site.installation, Draft(cache), usable_policy(cache)
     assert policy is not None
 
     def stored(suffix: str) -> DaemonSet | None:

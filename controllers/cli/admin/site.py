@@ -18,7 +18,7 @@ from rbln_operator.runtime import Cache, Draft
 from ...rbln.driver import fleet
 from ...rbln.driver.instance import Instance
 from ...rbln.installation import Installation
-from ...rbln.stored import StoredPolicy, active, oldest
+from ...rbln.stored import StoredPolicy, active_policy, oldest
 from ...rbln.upgrade import Npu
 from ...settings import SetupError
 from ..arguments import connect
@@ -51,7 +51,7 @@ class Site:
 
     def settings(self, cache: Cache) -> Settings:
         """By the policy as it is written, which a stopped operator may not have seen."""
-        if (policy := active(cache)) is None:
+        if (policy := active_policy(cache)) is None:
             raise SetupError(_NO_POLICY)
         draft, status = Draft(cache), evolve(policy.status, observed_generation=policy.generation)
         draft.put(policy.replace(status=status))

@@ -12,7 +12,7 @@ from rich.live import Live
 
 from rbln_operator.runtime import Cache, mirror, snapshot
 
-from ...rbln.upgrade import KEYS
+from ...rbln.keys import KEYS
 from ...settings import SetupError
 from ..arguments import printable
 from . import INCOMPLETE, TIMED_OUT, events

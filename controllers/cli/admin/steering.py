@@ -13,7 +13,8 @@ from rbln_operator.rollout import State
 
 from ...rbln.driver import rollback
 from ...rbln.driver.instance import Instance
-from ...rbln.upgrade import KEYS, PAUSED
+from ...rbln.keys import KEYS
+from ...rbln.names import PAUSE_ANNOTATION
 from ...settings import SetupError
 from ..arguments import printable
 from .explain import no_such_node
@@ -44,16 +45,16 @@ async def resume(flags: argparse.Namespace) -> int:
                 f"RBLNClusterPolicy {site.policy.name} is paused by its spec, which no command "
                 "writes; turn off spec.driver.upgradePolicy.paused where you keep it"
                 + ", and resume again"
-                * (PAUSED in site.policy.annotations)
+                * (PAUSE_ANNOTATION in site.policy.annotations)
             )
         changed = await _set_paused(site, None)
     return _report(flags, changed, "resumed", [] if changed else ["It was not paused."])
 
 
 async def _set_paused(site: Site, value: str | None) -> list[str]:
-    if site.policy.annotations.get(PAUSED) == value:
+    if site.policy.annotations.get(PAUSE_ANNOTATION) == value:
         return []
-    return [_name(await site.client.patch(site.policy, _annotation(PAUSED, value)))]
+    return [_name(await site.client.patch(site.policy, _annotation(PAUSE_ANNOTATION, value)))]
 
 
 async def retry(flags: argparse.Namespace) -> int:
@@ -124,7 +125,7 @@ def _retry_notes(site: Site, any_found: bool) -> list[str]:
         return ["There is nothing to retry."]
     if policy and not policy.auto_upgrade:
         return ["autoUpgrade is off, so nothing happens until it is on."]
-    if (policy and policy.paused) or site.policy.annotations.get(PAUSED) == "true":
+    if (policy and policy.paused) or site.policy.annotations.get(PAUSE_ANNOTATION) == "true":
         return ["The rollout is paused: only nodes that hold a slot start before it is resumed."]
     return []
 

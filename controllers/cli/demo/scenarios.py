@@ -8,7 +8,7 @@ from rbln_operator.rollout import State
 
 from ...rbln.api import RBLNDriver
 from ...rbln.driver.status import ROLLED_BACK, ready_condition, why_rolled_back
-from ...rbln.upgrade import KEYS
+from ...rbln.keys import KEYS
 from ...rbln.witness import judge, judge_rollback
 from .story import LIMIT, NAMESPACE, NEW, NODES, OLD, Scenario, Stage
 

@@ -19,7 +19,7 @@ from rbln_operator.testing import Mirror
 from ...rbln import names
 from ...rbln.api import RBLNDriver
 from ...rbln.driver import in_force
-from ...rbln.upgrade import KEYS
+from ...rbln.keys import KEYS
 
 PODS_BY_NODE = Index(Pod, lambda pod: [pod.node])
 

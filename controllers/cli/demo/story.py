@@ -20,7 +20,7 @@ from rbln_operator.testing import (
 )
 
 from ...rbln import KINDS, simulation
-from ...rbln.upgrade import KEYS
+from ...rbln.keys import KEYS
 from .screen import PODS_BY_NODE, Row, Screen, rows
 
 NODES = [f"npu-{number:02}" for number in range(1, 13)]

@@ -8,7 +8,7 @@ from rbln_operator.runtime import Cache
 
 from .. import names, placement
 from ..installation import Installation
-from ..stored import active_policy
+from ..stored import usable_policy
 from .instance import driver_sets, living
 from .pools import PLATFORM, POOL_OF_POD, Platform, Pool, lacks_family
 from .routing import Route, Rules, in_scope, route
@@ -76,7 +76,7 @@ def is_driver(pod: Pod) -> bool:
 
 
 def rules_of(cache: Cache, installation: Installation) -> Rules:
-    instances, policy = living(cache), active_policy(cache)
+    instances, policy = living(cache), usable_policy(cache)
 
     def existing_pools(owner: str) -> list[Pool]:
         running = filter(None, map(pool_of, driver_sets(cache, installation, owner)))

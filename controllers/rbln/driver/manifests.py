@@ -6,8 +6,9 @@ from functools import cache
 from importlib.resources import files
 
 from rbln_operator.kube import Manifest
+from rbln_operator.manifests import cluster_role, role, rule, service_account
 
-from .. import names, pods, rbac
+from .. import names, pods
 from ..api import RBLNDriver
 from ..api.policy import Rds
 from ..installation import Installation
@@ -30,11 +31,11 @@ _SUBSCRIPTIONS_ON_OPENSHIFT = {
     "/etc/yum.repos.d": "/etc/yum.repos.d",
 }
 _MANAGER_RULES = (
-    rbac.rule("", "nodes", "get list watch patch update"),
-    rbac.rule("", "pods", "get list watch"),
-    rbac.rule("", "pods/eviction", "create"),
-    rbac.rule("apps", "daemonsets", "get"),
-    rbac.rule("resource.k8s.io", "resourceclaims", "get"),
+    rule("", "nodes", "get list watch patch update"),
+    rule("", "pods", "get list watch"),
+    rule("", "pods/eviction", "create"),
+    rule("apps", "daemonsets", "get"),
+    rule("resource.k8s.io", "resourceclaims", "get"),
 )
 
 
@@ -47,9 +48,9 @@ def shared(installation: Installation) -> list[Manifest]:
     namespace = installation.namespace
     probe = _config_map(_probe_name(), namespace, {_PROBE_KEY: script(_PROBE_KEY)})
     return [
-        rbac.service_account(names.DRIVER, namespace),
-        *rbac.cluster_role(names.DRIVER, namespace, _MANAGER_RULES),
-        *rbac.role(names.DRIVER, namespace, (), openshift=installation.openshift),
+        service_account(names.DRIVER, namespace),
+        *cluster_role(names.DRIVER, namespace, _MANAGER_RULES),
+        *role(names.DRIVER, namespace, (), openshift=installation.openshift),
         {**probe, "immutable": True},
     ]
 

@@ -15,17 +15,18 @@ from ..api.driver import DriverSpec, Failure
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
-from ..stored import StoredPolicy, active_policy
+from ..stored import StoredPolicy, usable_policy
 from . import fleet, manifests, rollback, status, trial
+from .backlog import Backlog
 from .images import Finding, ImageChecks
 from .instance import Instance, driver_sets, every_instance, instances_of
 from .objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
 from .pools import POOL_OF_POD, Pool, driver_image
-from .revision import Revision, read_aliases
-from .router import Backlog, routing_input
+from .revision import Revision, read_aliases, stamps_of
+from .router import routing_input
 from .routing import Route
 from .status import Nodes, PoolReport, Snapshot
-from .takeover import Takeover, is_foreign, stamps_of
+from .takeover import Takeover, is_foreign
 
 _COALESCE_SECONDS = 0.2
 _PATIENCE_SECONDS = 30
@@ -93,7 +94,7 @@ class Reconciler:
     async def _reconcile(self, instance: Instance, ctx: Context) -> None:
         if instance.terminating:
             return
-        policy = active_policy(ctx.cache)
+        policy = usable_policy(ctx.cache)
         if policy is None or instance.problem:
             await self._report(ctx, Snapshot(instance=instance, has_policy=policy is not None))
             return
@@ -229,7 +230,9 @@ class Reconciler:
             failure="; ".join(map(str, work.failures)),
             pools=list(pools.values()),
             daemon_sets={each.name: each for each in daemon_sets},
-            smd=cache.get(installation.daemon_sets, Key(installation.namespace, f"{name}-smd")),
+            smd=cache.get(
+                installation.daemon_sets, Key(installation.namespace, names.smd_set(name))
+            ),
             owned=cache.count(fleet.PLACED, name),
             arriving=cache.count(fleet.ARRIVING, name),
             without_family=nodes(fleet.WITHOUT_FAMILY),
@@ -265,7 +268,7 @@ class Reconciler:
 
     async def _report(self, ctx: Context, seen: Snapshot) -> None:
         key, began_with = seen.instance.key, (seen.instance.uid, seen.instance.generation)
-        fresh, policy = ctx.cache.get(Instance, key), active_policy(ctx.cache)
+        fresh, policy = ctx.cache.get(Instance, key), usable_policy(ctx.cache)
         if fresh is None or (fresh.uid, fresh.generation) != began_with:
             return  # the pass for the new spec is queued
         seen = evolve(seen, instance=fresh)
@@ -308,8 +311,7 @@ def _blank_report(cache: Cache, instance: Instance, pool: Pool) -> PoolReport:
 def _pool_and_digest(pod: Pod) -> Iterator[str]:
     if fleet.is_driver(pod):
         pool = f"{pod.labels.get(names.INSTANCE)}/{pod.labels.get(POOL_OF_POD)}"
-        yield pool
-        yield from (f"{pool}/{c.env.get(names.DIGEST_VARIABLE)}" for c in pod.init_containers)
+        yield from (pool, f"{pool}/{stamps_of(pod).digest}")
 
 
 def _driver_changed(change: Change[Pod]) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import orjson
 from attrs import frozen
 
-from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
+from rbln_operator.kinds import DaemonSet, EnvVar, Pod, ResourceRequirements, Toleration
 from rbln_operator.kube import encode
 
 from .. import names, pods
@@ -42,6 +42,13 @@ class Stamps(NamedTuple):
     """Of what the driver loads. A new one starts a rollout."""
     template_hash: str
     """Of all the inputs. A new one matters only to a node that is upgrading anyway."""
+
+
+def stamps_of(obj: Pod | DaemonSet) -> Stamps:
+    """Those that a driver pod bears, or a DaemonSet's new pods would."""
+    annotations = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
+    digests = (each.env.get(names.DIGEST_VARIABLE) for each in obj.init_containers)
+    return Stamps(next(filter(None, digests), ""), annotations.get(names.TEMPLATE_HASH, ""))
 
 
 class _Load(NamedTuple):

@@ -12,13 +12,12 @@ from rbln_operator.kube import Manifest
 from rbln_operator.runtime import Cache, Change, Recorder, changed
 
 from .. import names, placement
-from ..api import RBLNClusterPolicy
 from ..installation import Installation
 from ..placement import Placement
 from ..stored import StoredPolicy
 from . import fleet
 from .instance import Instance
-from .routing import ANNOTATIONS, Route, Rules, in_scope, matches
+from .routing import ANNOTATIONS, Route, Rules, in_scope
 
 # A deleted driver pod is replaced at once, and the gap must not look like a node without one.
 _REPLACEMENT_SECONDS = 5
@@ -132,53 +131,6 @@ class Router:
             ctx.log.info("Routed a node", node=node.name, driver=new.owner, pool=new.pool, **waits)
             if in_scope(written):
                 announce_move(ctx.events, written, old, new)
-
-
-class Backlog:
-    """Tells whether routing has caught up with an RBLNDriver.
-
-    Otherwise a new one would be ready for owning no node yet. Finding out takes a look at every
-    node, so it is done only until the answer is yes, and again after an edit.
-    """
-
-    def __init__(self, installation: Installation) -> None:
-        self._installation = installation
-        self._served: dict[Key, object] = {}
-        self.waiting: dict[Key, str] = {}
-        """The instances that wait, each with a node that it waits for."""
-
-    def unrouted(self, cache: Cache, instance: Instance, policy: RBLNClusterPolicy) -> str:
-        """A node that routing has yet to give to the instance, if there is one."""
-        edit = instance.uid, instance.spec.node_selector, policy.uid, policy.generation
-        if self._served.get(instance.key) == edit:
-            return ""
-        rules = fleet.rules_of(cache, self._installation)
-
-        def is_due(node: Node) -> bool:
-            if _awaits_policy(node):
-                return matches(instance.spec.node_selector, node.labels)
-            # A move that is noted counts as routed, whether or not there is a pod.
-            route = fleet.route_of(node, rules, cache, self._installation, in_gap=True)
-            return instance.name in route.instances and route.patch(node) is not None
-
-        last = cache.get(Node, self.waiting.pop(instance.key, ""))
-        due = last if last and is_due(last) else next(filter(is_due, cache.all(Node)), None)
-        if due is None:
-            self._served[instance.key] = edit
-            return ""
-        self.waiting[instance.key] = due.name
-        return due.name
-
-    def forget(self, key: Key) -> None:
-        self._served.pop(key, None)
-        self.waiting.pop(key, None)
-
-
-def _awaits_policy(node: Node) -> bool:
-    """Whether the node has an NPU that the policy's reconciler has not dealt with yet."""
-    has_npu = any(node.labels.get(label) == "true" for label in names.PCI_LABELS)
-    marks = (names.NPU_PRESENT, names.DEPLOY_DRIVER, names.DEPLOY_SKIP)
-    return has_npu and not any(label in node.labels for label in marks)
 
 
 def _is_concerned(node: Node) -> bool:

@@ -7,6 +7,7 @@ from attrs import evolve, frozen
 
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import EMPTY, Condition, find_condition, with_conditions
+from rbln_operator.nodes import some
 
 from .. import names
 from ..api.driver import DriverStatus, Failure, PoolState, PoolStatus, RBLNDriver, SmdStatus
@@ -39,7 +40,7 @@ class Nodes(NamedTuple):
     first: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return f"{_nodes(self.total)} ({_some(self.first, MOST_NODES, self.total)})"
+        return f"{_nodes(self.total)} ({some(self.first, MOST_NODES, total=self.total)})"
 
 
 @frozen(kw_only=True)
@@ -171,10 +172,10 @@ def _smd_failure(stored: DriverStatus, generation: int) -> str:
 def _missing_images(pools: Sequence[PoolReport]) -> str:
     if not (missing := [pool for pool in pools if pool.missing]):
         return ""
-    images = _some([f"{pool.name} needs {pool.image}" for pool in missing], _MOST_IMAGES)
+    images = some([f"{pool.name} needs {pool.image}" for pool in missing], _MOST_IMAGES)
     message = f"The registry lacks the image of {len(missing)} of {len(pools)} pools: {images}"
     if secrets := [f"{name} ({why})" for name, why in missing[0].unreadable_secrets.items()]:
-        message += f". Unusable pull Secrets: {_some(secrets, _MOST_IMAGES)}"
+        message += f". Unusable pull Secrets: {some(secrets, _MOST_IMAGES)}"
     return message
 
 
@@ -185,7 +186,7 @@ def _pools_not_ready(seen: Snapshot) -> Verdict | None:
             lagging.append(f"{pool.name}(0/{pool.nodes}): {pool.waiting or 'it is being created'}")
         elif state_of(daemon_set) != "ready":
             lagging.append(f"{pool.name}({daemon_set.ready}/{daemon_set.desired})")
-    return Verdict(POOL_NOT_READY, f"Not ready: {_some(lagging, _MOST_POOLS)}") if lagging else None
+    return Verdict(POOL_NOT_READY, f"Not ready: {some(lagging, _MOST_POOLS)}") if lagging else None
 
 
 def _smd_not_ready(seen: Snapshot) -> Verdict | None:
@@ -304,8 +305,3 @@ def _warned(status: DriverStatus | None, generation: int | None) -> set[str]:
 
 def _nodes(count: int) -> str:
     return "1 node" if count == 1 else f"{count} nodes"
-
-
-def _some(items: Sequence[str], most: int, total: int = 0) -> str:
-    more = (total or len(items)) - len(items[:most])
-    return ", ".join(items[:most]) + (f" and {more} more" if more else "")

@@ -13,7 +13,7 @@ from .. import names
 from ..api import RBLNDriver
 from . import fleet, manifests
 from .pools import PLATFORM, POOL_OF_POD
-from .revision import ALIASES, Revision, Stamps, own_env, read_aliases, write_aliases
+from .revision import ALIASES, Revision, Stamps, own_env, read_aliases, stamps_of, write_aliases
 from .routing import matches
 
 # The DaemonSet controller watches nodes and DaemonSets apart. Were it to see the new selector
@@ -25,12 +25,6 @@ _WholeDaemonSet = Unstructured.of("apps/v1", "DaemonSet")
 
 def is_foreign(daemon_set: DaemonSet) -> bool:
     return names.POOL not in daemon_set.node_selector or ALIASES not in daemon_set.annotations
-
-
-def stamps_of(daemon_set: DaemonSet) -> Stamps:
-    digests = (each.env.get(names.DIGEST_VARIABLE) for each in daemon_set.init_containers)
-    template_hash = daemon_set.pod_annotations.get(names.TEMPLATE_HASH, "")
-    return Stamps(next(filter(None, digests), ""), template_hash)
 
 
 class Takeover:

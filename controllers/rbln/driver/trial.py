@@ -1,9 +1,7 @@
 """Gathers what the nodes show of a revision, and keeps the verdict in the RBLNDriver's status."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 
-import orjson
 from attrs import evolve
 
 from rbln_operator import Context, Index, Key
@@ -17,7 +15,7 @@ from ..installation import Installation
 from ..keys import KEYS
 from . import fleet, rollback, status
 from .instance import Instance
-from .revision import digest_of, read_aliases
+from .revision import digest_of, read_aliases, stamps_of
 from .rollback import Evidence
 
 _LONGEST_REASON = 400
@@ -98,8 +96,7 @@ class Trial:
 
 def _ready_driver(pod: Pod) -> Iterator[str]:
     if fleet.is_driver(pod) and pod.ready and not pod.terminating:
-        digests = {each.env.get(names.DIGEST_VARIABLE) for each in pod.init_containers}
-        yield from (f"{pod.labels.get(names.INSTANCE)}/{each}" for each in digests if each)
+        yield f"{pod.labels.get(names.INSTANCE)}/{stamps_of(pod).digest}"
 
 
 def _failed(node: Node) -> Iterator[str]:
@@ -108,7 +105,7 @@ def _failed(node: Node) -> Iterator[str]:
 
 
 def _is_unproven(node: Node) -> bool:
-    return KEYS.holds_slot(node) or _soak(node).get("phase", "passed") != "passed"
+    return KEYS.holds_slot(node) or KEYS.is_on_trial(node)
 
 
 def _failure(node: Node) -> Failure:
@@ -116,16 +113,9 @@ def _failure(node: Node) -> Failure:
     if KEYS.state_of(node) is State.FAILED:
         step, reason = notes.get(KEYS.failure_step, ""), notes.get(KEYS.failure_reason)
     else:
-        step, reason = status.SOAK, str(_soak(node).get("reason", ""))
+        step, reason = status.SOAK, KEYS.soak_failure(node)
     reason = reason or "no reason was noted"
     return Failure(node=node.name, step=step[:_LONGEST_REASON], reason=reason[:_LONGEST_REASON])
-
-
-def _soak(node: Node) -> Mapping[str, object]:
-    with suppress(ValueError):
-        if isinstance(mark := orjson.loads(node.annotations.get(KEYS.canary, "{}")), dict):
-            return mark
-    return {}
 
 
 _FAILED = Index(Node, _failed)

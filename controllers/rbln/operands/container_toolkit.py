@@ -2,9 +2,10 @@
 
 from pathlib import PurePosixPath
 
+from rbln_operator.manifests import rule
+
 from .. import pods
 from ..api.components import Check, ContainerToolkit
-from ..rbac import rule
 from .operand import Container, HostPath, Operand, Pod, Site
 from .parts import (
     CDI_ROOT,

@@ -3,10 +3,10 @@
 import json
 
 from rbln_operator.kube import Manifest
+from rbln_operator.manifests import rule
 
 from .. import pods
 from ..api.components import DraKubeletPlugin
-from ..rbac import rule
 from .operand import ALL_WORKLOADS, Container, HostPath, Operand, Pod, Site
 from .parts import HOST_DEV, HOST_SYS, HOST_USR_BIN, VALIDATIONS, check, logging_env
 

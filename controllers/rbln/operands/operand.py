@@ -7,8 +7,9 @@ from attrs import frozen
 
 from rbln_operator.kinds import EnvVar, ResourceRequirements
 from rbln_operator.kube import EMPTY, Manifest
+from rbln_operator.manifests import cluster_role, role, service_account
 
-from .. import names, pods, rbac
+from .. import names, pods
 from ..api.components import Component, Validator
 from ..api.policy import CONTAINER, PodDefaults, PolicySpec
 
@@ -54,7 +55,11 @@ class HostPath:
     type: pods.HostPathType = "Directory"
 
     def mount(
-        self, at: str = "", *, read_only: bool = False, propagation: pods.Propagation | None = None
+        self,
+        at: str = "",
+        *,
+        read_only: bool = False,
+        propagation: pods.MountPropagation | None = None,
     ) -> Mount:
         """By default, at the path that it has on the host."""
         return Mount(
@@ -134,9 +139,9 @@ class Operand:
     def support(self, site: Site) -> list[Manifest]:
         """The objects besides the DaemonSet, whether or not the operand is enabled."""
         return [
-            rbac.service_account(self.name, site.namespace),
-            *rbac.role(self.name, site.namespace, self.rules, openshift=site.openshift),
-            *rbac.cluster_role(
+            service_account(self.name, site.namespace),
+            *role(self.name, site.namespace, self.rules, openshift=site.openshift),
+            *cluster_role(
                 self.name,
                 site.namespace,
                 self.cluster_rules,

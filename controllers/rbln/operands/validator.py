@@ -1,9 +1,10 @@
 """The validator's pod is Ready where driver and toolkit work. Upgrades take that as their proof."""
 
+from rbln_operator.manifests import rule
+
 from .. import names, pods
 from ..api.components import Check, Component, Validator
 from ..api.policy import VM_PASSTHROUGH
-from ..rbac import rule
 from .operand import Container, Mount, Operand, Pod, Site
 from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, HOST_DEV, HOST_SYS, VALIDATIONS, check, inline
 

@@ -1,9 +1,10 @@
 """The VFIO manager binds a node's NPUs to vfio-pci, for virtual machines."""
 
+from rbln_operator.manifests import rule
+
 from .. import names, pods
 from ..api.components import VfioDriverManager
 from ..api.policy import VM_PASSTHROUGH
-from ..rbac import rule
 from .operand import Container, Operand, Pod, Site
 from .parts import HOST_ROOT, HOST_SYS, MountedScript, inline
 

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from rbln_operator import Index
 from rbln_operator.kinds import Node
+from rbln_operator.nodes import some
 from rbln_operator.runtime import Cache, Change
 
 from ..api.policy import WORKLOADS
@@ -24,8 +25,7 @@ class Some:
     names: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        others = self.count - len(self.names)
-        return ", ".join(self.names) + (f" and {others} more" if others else "")
+        return some(self.names, _NAMED, total=self.count)
 
 
 @frozen(kw_only=True)
@@ -78,15 +78,15 @@ def is_discovered(cache: Cache) -> bool:
 
 
 def observe(cache: Cache, default: str) -> Fleet:
-    def some(fact: str) -> Some:
+    def filed(fact: str) -> Some:
         first = cache.first(FACTS, fact, _NAMED)
         return Some(cache.count(FACTS, fact), tuple(node.name for node in first))
 
     def group(fact: str) -> Group:
         return Group(
             count=cache.count(FACTS, fact),
-            paused=some(f"{fact}/paused"),
-            unlabelled=some(f"{fact}/unlabelled"),
+            paused=filed(f"{fact}/paused"),
+            unlabelled=filed(f"{fact}/unlabelled"),
         )
 
     in_use = (ours for name, ours in _RUNTIMES.items() if cache.count(FACTS, f"runtime/{name}"))

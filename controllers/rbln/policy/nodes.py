@@ -10,7 +10,7 @@ from rbln_operator.runtime import Cache, changed
 
 from .. import names
 from ..installation import Installation
-from ..stored import StoredPolicy, active
+from ..stored import StoredPolicy, active_policy
 from . import fleet, labels
 
 _EXAMINED = Index(Node, lambda node: ["yes"] if labels.is_examined(node.labels) else [])
@@ -61,7 +61,7 @@ def _managers_have_ended(pods: Iterable[Pod]) -> bool:
 
 
 async def _reconcile(installation: Installation, held: set[Key], node: Node, ctx: Context) -> None:
-    policy = active(ctx.cache)
+    policy = active_policy(ctx.cache)
     if policy is None or policy.spec is None:
         return
     default, auto_upgrade = policy.spec.workload_type, policy.spec.upgrades.auto_upgrade

@@ -10,19 +10,19 @@ from rbln_operator import Context, Resource, View
 from rbln_operator.kube import Manifest, metadata_of
 from rbln_operator.runtime import Dependents
 
-from .. import rbac
 from ..api import RBLNClusterPolicy
 from ..operands import Operand, Site
 
+_RBAC = "rbac.authorization.k8s.io/v1"
 _KINDS = {
     "DaemonSet": "apps/v1",
     "Service": "v1",
     "ConfigMap": "v1",
-    "RoleBinding": rbac.API_VERSION,
-    "Role": rbac.API_VERSION,
+    "RoleBinding": _RBAC,
+    "Role": _RBAC,
     "ServiceAccount": "v1",
-    "ClusterRoleBinding": rbac.API_VERSION,
-    "ClusterRole": rbac.API_VERSION,
+    "ClusterRoleBinding": _RBAC,
+    "ClusterRole": _RBAC,
     "DeviceClass": "resource.k8s.io/v1",
 }
 _CLUSTER_WIDE = {"ClusterRoleBinding", "ClusterRole", "DeviceClass"}

@@ -12,7 +12,7 @@ from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
 from ..operands import OPERANDS, Operand, Site
-from ..stored import StoredPolicy, active
+from ..stored import StoredPolicy, active_policy
 from . import family_rule, fleet, status
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Verdict
@@ -56,7 +56,7 @@ def _all_policies(_: Resource, cache: Cache) -> Iterable[Key]:
 
 
 def _active_policy(_: Resource, cache: Cache) -> Iterable[Key]:
-    policy = active(cache)
+    policy = active_policy(cache)
     return [policy.key] if policy else []
 
 
@@ -70,7 +70,7 @@ def _may_be_drift(change: Change[Resource]) -> bool:
 async def _reconcile(
     installation: Installation, policy: StoredPolicy, ctx: Context
 ) -> Requeue | None:
-    chosen, again = active(ctx.cache), False
+    chosen, again = active_policy(ctx.cache), False
     if policy.terminating or chosen is None:
         return None
     if chosen.uid != policy.uid:

@@ -9,8 +9,8 @@ from attrs import evolve
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.api import RBLNDriver
 from rbln_controllers.rbln.api.driver import PoolStatus, SmdStatus
+from rbln_controllers.rbln.driver.revision import stamps_of
 from rbln_controllers.rbln.driver.status import ready_condition
-from rbln_controllers.rbln.driver.takeover import stamps_of
 from rbln_controllers.rbln.simulation import driver_manifest, publish_driver
 from rbln_operator import Key
 from rbln_operator.kinds import ConfigMap, Node, Secret

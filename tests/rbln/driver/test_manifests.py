@@ -11,8 +11,7 @@ from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.driver import manifests
 from rbln_controllers.rbln.driver.instance import Instance
 from rbln_controllers.rbln.driver.pools import Platform, pool_for
-from rbln_controllers.rbln.driver.revision import Revision, read_aliases, write_aliases
-from rbln_controllers.rbln.driver.takeover import stamps_of
+from rbln_controllers.rbln.driver.revision import Revision, read_aliases, stamps_of, write_aliases
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import policy_manifest
 from rbln_operator import Key

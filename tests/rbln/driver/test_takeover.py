@@ -4,7 +4,7 @@ import pytest
 
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.driver import manifests, takeover
-from rbln_controllers.rbln.driver.takeover import stamps_of
+from rbln_controllers.rbln.driver.revision import stamps_of
 from rbln_operator.kinds import Node
 from rbln_operator.kube import load_connection
 from tests.rbln.driver.scene import DRIVERS, POOL, READY, SMD

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 
 from rbln_controllers.rbln import names
+from rbln_controllers.rbln.keys import KEYS
 from rbln_controllers.rbln.simulation import NPU
-from rbln_controllers.rbln.upgrade import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import Pod
 from rbln_operator.kube import Invalid

@@ -3,7 +3,7 @@
 import pytest
 
 from rbln_controllers.rbln import names
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kube import Unstructured
 from tests.rbln.fleet import NEW, NEWER, OLD
 

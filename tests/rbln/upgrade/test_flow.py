@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from rbln_controllers.rbln import names, simulation
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import ConfigMap
 from rbln_operator.kube import Invalid
-from tests.rbln.fleet import NAMESPACE, NEW, OLD
+from tests.rbln.fleet import NAMESPACE, NEW, OLD, Event
 
 ALL_STEPS = [
     "upgrade-required",
@@ -390,6 +390,23 @@ async def test_a_near_miss_does_not_act_and_is_pointed_out_once(fleet, edit, fix
     [event] = fleet.events("n01", "IgnoredSetting")
     assert (event.type, event.count) == ("Warning", 1)
     assert fix in event.message
+
+
+async def test_a_near_miss_on_the_policy_or_a_driver_is_pointed_out(fleet, cluster):
+    await fleet.install(1, jobs=False)
+    driver = await fleet.until(lambda: fleet.driver)
+    await cluster.patch(
+        fleet.policy, {"metadata": {"annotations": {names.PAUSE_ANNOTATION: "True"}}}
+    )
+    await cluster.patch(driver, {"metadata": {"labels": {KEYS.requested: "true"}}})
+
+    def warnings():
+        return [e.message for e in fleet.seen.all(Event) if e.reason == "IgnoredSetting"]
+
+    await fleet.until(lambda: len(warnings()) == 2)
+    pause, retry = sorted(warnings())
+    assert f"annotate rblnclusterpolicy rbln-cluster-policy {names.PAUSE_ANNOTATION}=true" in pause
+    assert f"annotate rblndriver rbln-driver {KEYS.requested}=true" in retry
 
 
 async def test_a_busy_node_moves_to_another_driver_only_once_it_is_empty(fleet, cluster, registry):

@@ -7,7 +7,7 @@ from rbln_controllers.rbln import names, simulation
 from rbln_controllers.rbln.driver import takeover
 from rbln_controllers.rbln.driver.rollback import revisions_of
 from rbln_controllers.rbln.driver.status import ready_condition
-from rbln_controllers.rbln.upgrade import KEYS
+from rbln_controllers.rbln.keys import KEYS
 from rbln_controllers.rbln.witness import judge_rollback
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import load_connection
@@ -67,7 +67,7 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
         assert verdict.violations == []
         assert ready.status == "False"
         assert ready.message.startswith(f"Version {NEW} failed on node n01: driver pod crash-loop")
-        assert gauge(manager) == {("rbln-driver", "n01", "pod-restart-required", NEW): 1}
+        assert gauge(manager) == {("rbln-driver", "pod-restart-required", NEW): 1}
         smd = await fleet.until(lambda: fleet.operand("n01", names.SMD))
         assert smd.containers[0].image.endswith(OLD)
 
@@ -85,7 +85,7 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
         await until_driver_says(fleet, "AllDriverPoolsReady")
         await fleet.until(lambda: revisions_of(fleet.driver).last_good.version == NEW)
         assert fleet.driver.generation == generation
-        assert gauge(manager) == {("rbln-driver", "", "", ""): 0}
+        assert gauge(manager) == {("rbln-driver", "", ""): 0}
 
 
 async def test_a_failed_soak_returns_to_the_vendors_digest_with_no_canary(

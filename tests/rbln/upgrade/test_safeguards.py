@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rbln_controllers.rbln import names, simulation
-from rbln_controllers.rbln.upgrade import KEYS, PAUSED
+from rbln_controllers.rbln.keys import KEYS
+from rbln_controllers.rbln.names import PAUSE_ANNOTATION
 from rbln_operator.kinds import Pod
 from rbln_operator.kube import Invalid
 from rbln_operator.rollout._canary import Mark
@@ -36,7 +37,7 @@ async def test_a_pause_lets_the_node_in_flight_finish_and_starts_no_other(fleet,
         if by == "spec":
             await fleet.set_policy(paused=on)
         else:
-            note = {PAUSED: "true" if on else None}
+            note = {PAUSE_ANNOTATION: "true" if on else None}
             await cluster.patch(fleet.policy, {"metadata": {"annotations": note}})
 
     await fleet.install(2, waitForCompletion={"podSelector": "app=job-n01"})

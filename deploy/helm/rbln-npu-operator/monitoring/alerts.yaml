@@ -30,6 +30,14 @@ groups:
           summary: The driver upgrade skipped {{ $value }} node(s), which keep their old driver.
           runbook: docs/observability.md#rblnupgradeskipped
 
+      - alert: RBLNDriverRolledBack
+        expr: max by (namespace, driver, version) (rbln_operator_driver_rolled_back) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Version {{ $labels.version }} of RBLNDriver {{ $labels.driver }} failed, and is rolled back.
+          runbook: docs/observability.md#rblndriverrolledback
+
       - alert: RBLNPolicyNotReady
         # The gauge keeps its last value once the policy is deleted.
         expr: |

@@ -1,0 +1,59 @@
+"""What routing has yet to do for an RBLNDriver."""
+
+from rbln_operator import Key
+from rbln_operator.kinds import Node
+from rbln_operator.runtime import Cache
+
+from .. import names
+from ..api import RBLNClusterPolicy
+from ..installation import Installation
+from ..policy.labels import shows_card
+from . import fleet
+from .instance import Instance
+from .routing import matches
+
+
+class Backlog:
+    """Tells whether routing has caught up with an RBLNDriver.
+
+    Otherwise a new one would be ready for owning no node yet. Finding out takes a look at every
+    node, so it is done only until the answer is yes, and again after an edit.
+    """
+
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._served: dict[Key, object] = {}
+        self.waiting: dict[Key, str] = {}
+        """The instances that wait, each with a node that it waits for."""
+
+    def unrouted(self, cache: Cache, instance: Instance, policy: RBLNClusterPolicy) -> str:
+        """A node that routing has yet to give to the instance, if there is one."""
+        edit = instance.uid, instance.spec.node_selector, policy.uid, policy.generation
+        if self._served.get(instance.key) == edit:
+            return ""
+        rules = fleet.rules_of(cache, self._installation)
+
+        def is_due(node: Node) -> bool:
+            if _awaits_policy(node):
+                return matches(instance.spec.node_selector, node.labels)
+            # A move that is noted counts as routed, whether or not there is a pod.
+            route = fleet.route_of(node, rules, cache, self._installation, in_gap=True)
+            return instance.name in route.instances and route.patch(node) is not None
+
+        last = cache.get(Node, self.waiting.pop(instance.key, ""))
+        due = last if last and is_due(last) else next(filter(is_due, cache.all(Node)), None)
+        if due is None:
+            self._served[instance.key] = edit
+            return ""
+        self.waiting[instance.key] = due.name
+        return due.name
+
+    def forget(self, key: Key) -> None:
+        self._served.pop(key, None)
+        self.waiting.pop(key, None)
+
+
+def _awaits_policy(node: Node) -> bool:
+    """Whether the node has an NPU that the policy's reconciler has not dealt with yet."""
+    marks = (names.NPU_PRESENT, names.DEPLOY_DRIVER, names.DEPLOY_SKIP)
+    return shows_card(node.labels) and not any(label in node.labels for label in marks)
