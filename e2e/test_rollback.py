@@ -1,7 +1,11 @@
 """A broken version is rolled back by the installed command, unattended and through kills."""
 
 import asyncio
+import os
+import re
+import signal
 import subprocess
+from pathlib import Path
 
 from e2e.harness import COMMAND
 from rbln_controllers.rbln.driver.rollback import revisions_of
@@ -38,16 +42,27 @@ async def test_a_broken_version_costs_one_node_though_the_operator_is_killed(
     assert (carried(fleet), fleet.driver.spec.version, fleet.driver.generation) == ({OLD}, NEW, 2)
 
 
-async def test_the_demo_shows_it(control_plane):
+async def test_the_demo_shows_it_and_keeps_its_cluster_until_interrupted(control_plane):
     binaries = {"RBLN_OPERATOR_BINARIES": str(control_plane.binary("etcd").parent)}
-    done = await asyncio.to_thread(
-        subprocess.run,
-        [COMMAND, "demo", "--scenario", "bad-driver"],
-        env=control_plane.environ | binaries,
-        capture_output=True,
-        text=True,
-        timeout=300,
+    words = [COMMAND, "demo", "--scenario", "bad-driver", "--keep"]
+    demo = await asyncio.create_subprocess_exec(
+        *words, env=control_plane.environ | binaries, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
-    assert (done.returncode, done.stderr) == (0, "")
-    for line in ("npu-01 upgrade-failed", f"Rolled back to {OLD}", f"{NEW} reached only npu-01"):
-        assert line in done.stdout
+    try:
+        story, _, offered = (
+            (await demo.stdout.readuntil(b"tail -f")).decode().partition("terminal:")
+        )
+        for line in (
+            "npu-01 upgrade-failed",
+            f"Rolled back to {OLD}",
+            f"{NEW} reached only npu-01",
+        ):
+            assert line in story
+        look = ["sh", "-ec", "\n".join(offered.strip().splitlines()[:3])]
+        nodes = await asyncio.to_thread(subprocess.check_output, look, env={"PATH": os.defpath})
+        assert nodes.count(b"upgrade-done") == 12
+    finally:
+        demo.send_signal(signal.SIGINT)
+        _, errors = await demo.communicate()
+    assert (demo.returncode, errors) == (130, b"")
+    assert not Path(re.search(r"KUBECONFIG=(\S+)", offered)[1]).exists()
