@@ -77,7 +77,7 @@ async def _reconcile(node: Node, ctx: Context) -> None:
 
 
 async def _is_in_use(node: Node, ctx: Context) -> bool:
-    return KEYS.holds_slot(node) or any(map(_uses_npu, await live_workloads(ctx.client, node.name)))
+    return KEYS.holds_slot(node) or any(map(_uses_npu, await live_workloads(ctx, node.name)))
 
 
 def _uses_npu(pod: Workload) -> bool:

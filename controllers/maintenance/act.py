@@ -49,7 +49,7 @@ class Actor:
         facts = evolve(await self._observe(request, ctx), config=config, in_the_way=in_the_way)
         step = decide(facts, self._site)
         if isinstance(step, BeginDrain) or (isinstance(step, Report) and step.trusts_pods):
-            live = await live_workloads(ctx.client, request.spec.node_name)
+            live = await live_workloads(ctx, request.spec.node_name)
             if {pod.uid for pod in live} - {pod.uid for pod in facts.pods}:
                 # If such a pod is gone before the cache has seen it, no event will say so.
                 ctx.enqueue(request.key, after=_STALE_CACHE_SECONDS)

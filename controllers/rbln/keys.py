@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from rbln_operator.kinds import Node
 from rbln_operator.rollout import Keys
 
 _CONVENTIONAL = Keys.with_prefix("rebellions.ai/npu-driver-upgrade")
@@ -10,3 +11,8 @@ KEYS = evolve(
     holder="driver-upgrade",
     claims=evolve(_CONVENTIONAL.claims, cleared=("rebellions.ai/npu-pod-eviction-blocked",)),
 )
+
+
+def labels_but_state(node: Node) -> dict[str, str]:
+    """For those whom a rollout's steps do not concern. They are most of what happens to a node."""
+    return {key: value for key, value in node.labels.items() if key != KEYS.state}

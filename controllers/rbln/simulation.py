@@ -1,6 +1,7 @@
 """A simulated fleet of NPU nodes, for the demo and the tests. No device or vendor image is used."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 from rbln_operator import Resource
@@ -99,18 +100,21 @@ def job_manifest(registry: Registry, name: str, node: str, *, npus: int = 1) -> 
     }
 
 
-def play_vendor_containers(kubelets: Kubelets) -> None:
-    """Make the init containers that order a node's start-up behave as the vendor's do."""
-    kubelets.init_steps[names.MANAGER_CONTAINER] = _manage_driver
+def play_vendor_containers(kubelets: Kubelets, *, unpaused: Collection[str] = ()) -> None:
+    """Make the init containers that order a node's start-up behave as the vendor's do.
+
+    To save a large fleet work, the operands with the deploy labels `unpaused` are left running.
+    """
+    kubelets.init_steps[names.MANAGER_CONTAINER] = partial(_manage_driver, unpaused)
     kubelets.init_steps["driver-validation"] = _wait_for_driver
 
 
-async def _manage_driver(pod: Pod, kubelets: Kubelets) -> None:
+async def _manage_driver(unpaused: Collection[str], pod: Pod, kubelets: Kubelets) -> None:
     """Pause the other operands' deploy labels, wait for their pods to go, and restore them."""
 
     def is_operand(label: str) -> bool:
-        own = label in pod.node_selector
-        return label.startswith(names.DEPLOY) and label != names.DEPLOY_SKIP and not own
+        stays = label in pod.node_selector or label in unpaused
+        return label.startswith(names.DEPLOY) and label != names.DEPLOY_SKIP and not stays
 
     async def relabel(old: str, new: str) -> None:
         def change(node: Node) -> Manifest | None:

@@ -1,6 +1,7 @@
 """Flat, read-only projections of the kinds that fleets have many of, and two plain kinds."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from attrs import field, frozen
@@ -139,20 +140,27 @@ def _pod_spec(spec: Manifest, status: Manifest) -> dict[str, Any]:
 
 def _containers(spec: Manifest, status: Manifest, which: str) -> tuple[Container, ...]:
     statuses = {each["name"]: each for each in status.get(f"{which}Statuses") or ()}
-    return tuple(
-        _container(each, statuses.get(each["name"], EMPTY)) for each in spec.get(f"{which}s") or ()
-    )
+    containers = spec.get(f"{which}s") or ()
+    return tuple([_container(each, statuses.get(each["name"], EMPTY)) for each in containers])
 
 
 def _container(spec: Manifest, status: Manifest) -> Container:
     state = status.get("state") or EMPTY
-    literal = (e for e in spec.get("env") or () if "valueFrom" not in e)
-    return Container(
-        name=shared(spec["name"]),
-        image=shared(spec.get("image", "")),
-        env=frozen_labels({e["name"]: e.get("value", "") for e in literal}),
+    literal = [
+        (e["name"], e.get("value", "")) for e in spec.get("env") or () if "valueFrom" not in e
+    ]
+    return _shared_container(
+        tuple(literal),
+        name=spec["name"],
+        image=spec.get("image", ""),
         ready=status.get("ready", False),
         restarts=status.get("restartCount", 0),
         waiting=state.get("waiting", EMPTY).get("reason", ""),
         terminated="terminated" in state,
     )
+
+
+@lru_cache(maxsize=256)
+def _shared_container(env: tuple[tuple[str, str], ...], **fields: Any) -> Container:
+    """The pods of a DaemonSet have the same containers, and mostly in the same state."""
+    return Container(env=frozen_labels(dict(env)), **fields)

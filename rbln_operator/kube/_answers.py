@@ -1,6 +1,7 @@
 """The server's answers as JSON values."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -10,6 +11,25 @@ from ._errors import ConnectionFailed
 # orjson reads 1,024 levels and the server stores 10,000. No class can keep even this many.
 _DEEPEST = 1000
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])')
+# No string can hold either of these, since their quotes are not escaped.
+_MANAGED_FIELDS, _END_OF_METADATA = b',"managedFields":[', b']},"spec":'
+
+
+def parser_for(api_version: str, kind: str) -> Callable[[bytes], Any]:
+    """The managedFields of pods and nodes are half of the work of parsing them, and nobody's
+    concern. In other kinds, that name may be part of a user's data."""
+    return _parse_lean if api_version == "v1" and kind in ("Pod", "Node") else parse
+
+
+def _parse_lean(body: bytes) -> Any:
+    parts, kept_from, start = [], 0, 0
+    while (start := body.find(_MANAGED_FIELDS, start)) >= 0:
+        end = body.find(b"]", start)
+        if body.startswith(_END_OF_METADATA, end):
+            parts.append(body[kept_from:start])
+            kept_from = end + 1
+        start += 1
+    return parse(b"".join([*parts, body[kept_from:]]))
 
 
 def parse(body: bytes) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias, overload
 import orjson
 
 from ..telemetry import get_logger
-from ._answers import parse
+from ._answers import parse, parser_for
 from ._codec import encode
 from ._connection import Connection
 from ._discovery import Discovery, Endpoint
@@ -97,7 +97,7 @@ class Client:
             body = await self._transport.request("GET", path, accept=accept_header(kind))
         except NotFound:
             return None
-        return kind.from_manifest(parse(body))
+        return kind.from_manifest(parser_for(kind.api_version, kind.kind)(body))
 
     async def list(self, view: ViewLike[R]) -> list[R]:
         """All objects of the view at one moment, fetched page by page."""
@@ -247,7 +247,7 @@ class Client:
         }
         path = (await self._endpoint(type(obj))).item(obj.key)
         try:
-            answer = await self._write("DELETE", path, encode(options))
+            answer = parse(await self._write("DELETE", path, encode(options)))
         except NotFound:
             self._hooks.removed(obj.api_version, obj.kind, obj.key, obj.uid)
             return False
@@ -294,7 +294,8 @@ class Client:
         query: Mapping[str, str] | None = None,
     ) -> R:
         query = {"fieldManager": self.field_manager, **(query or {})}
-        answer = await self._write(method, path, body, content_type, query)
+        stored = await self._write(method, path, body, content_type, query)
+        answer = parser_for(kind.api_version, kind.kind)(stored)
         if not (self.dry_run or "dryRun" in query):
             self._report(answer)
         return kind.from_manifest(answer)
@@ -307,12 +308,12 @@ class Client:
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
         obey_retry_after: bool = True,
-    ) -> Any:
+    ) -> bytes:
         if self.dry_run:
             shown = "(secret)" if "/secrets" in path else body
             log.info("Would write", method=method, path=path, body=shown)
             query = {**(query or {}), "dryRun": "All"}
-        answer = await self._transport.request(
+        return await self._transport.request(
             method,
             path,
             query=query,
@@ -321,7 +322,6 @@ class Client:
             obey_retry_after=obey_retry_after,
             before_send=self._hooks.before_write,
         )
-        return parse(answer)
 
     def _report(self, raw: Manifest, *, gone: bool = False) -> None:
         metadata = raw["metadata"]

@@ -1,10 +1,10 @@
 """Lists and watches as raw JSON, for the reflector and for `Client.list`."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
-from ._answers import parse
+from ._answers import parser_for
 from ._discovery import Discovery
 from ._errors import NotFound, UnknownKind
 from ._frozen import Manifest
@@ -12,7 +12,9 @@ from ._resource import Resource
 from ._transport import Transport
 from ._view import View
 
-PAGE_SIZE = 500
+# A parsed page takes five times its bytes, and is parsed in one go.
+_PAGE_BYTES = 2 * 2**20
+_FIRST_PAGE_SIZE, _LARGEST_PAGE_SIZE = 100, 500
 # How long after the server should have ended a watch we take the connection for dead.
 WATCH_MARGIN = 5
 
@@ -37,20 +39,33 @@ class Feed:
         self._transport = transport
         self._discovery = discovery
         self._view = view
+        self._parse = parser_for(view.kind.api_version, view.kind.kind)
+        self._page_size = _FIRST_PAGE_SIZE
         self.namespaced = True
         """The kind's scope, known from the first request on."""
 
     async def page(self, token: str = "") -> Page:
         """One page of a consistent list. Raises `Expired` if the token is too old."""
+        return await self._list({"limit": str(self._page_size), "continue": token})
+
+    async def not_older_than(self, version: str) -> list[Manifest]:
+        """The whole of a short list, from the server's own cache. Raises `VersionTooLarge`."""
+        query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+        return (await self._list(query, obey_retry_after=False)).items
+
+    async def _list(self, query: Mapping[str, str], *, obey_retry_after: bool = True) -> Page:
         with self._kind_may_go():
             body = await self._transport.request(
                 "GET",
                 await self._path(),
-                query=self._query({"limit": str(PAGE_SIZE), "continue": token}),
+                query=self._query(query),
                 accept=accept_header(self._view.kind, listing=True),
+                obey_retry_after=obey_retry_after,
             )
-        page = parse(body)
+        page = self._parse(body)
         items, metadata = page["items"] or [], page["metadata"]
+        if items:
+            self._page_size = min(_PAGE_BYTES * len(items) // len(body) + 1, _LARGEST_PAGE_SIZE)
         return Page(items, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
 
     @asynccontextmanager
@@ -76,7 +91,7 @@ class Feed:
             deadline=seconds + WATCH_MARGIN,
         )
         with self._kind_may_go():
-            async with stream as chunks, aclosing(_events(chunks)) as events:
+            async with stream as chunks, aclosing(_events(chunks, self._parse)) as events:
                 yield events
 
     @contextmanager
@@ -100,7 +115,9 @@ class Feed:
         return {name: value for name, value in query.items() if value}
 
 
-async def _events(chunks: AsyncIterator[list[bytes]]) -> AsyncGenerator[Manifest, None]:
+async def _events(
+    chunks: AsyncIterator[list[bytes]], parse: Callable[[bytes], Any]
+) -> AsyncGenerator[Manifest, None]:
     async for lines in chunks:
         for line in lines:
             yield parse(line)

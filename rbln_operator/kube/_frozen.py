@@ -1,14 +1,19 @@
 """Read-only JSON values, so that nobody who reads from the cache can alter it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Manifest: TypeAlias = Mapping[str, Any]
 """An object or a patch as JSON, with Kubernetes' own field names."""
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+T = TypeVar("T")
+# The replicas of a workload come one after the other in a list, so a short memory finds them.
+_RECENT = 256
+_MOST_SHARED_LABELS = 32
 
 
 @lru_cache(maxsize=8192)
@@ -17,11 +22,25 @@ def shared(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=_RECENT)
+def shared_tuple(items: tuple[T, ...]) -> tuple[T, ...]:
+    return items
+
+
 def frozen_labels(labels: Mapping[str, str] | None) -> Mapping[str, str]:
     """A read-only copy of a map whose values are short and often repeated."""
     if not labels:
         return EMPTY
-    return MappingProxyType({key: shared(value) for key, value in labels.items()})
+    if len(labels) > _MOST_SHARED_LABELS:  # a node's, which no other node has
+        return _labels(labels, labels.values())
+    return _shared_labels(tuple(labels), tuple(labels.values()))
+
+
+def _labels(keys: Iterable[str], values: Iterable[str]) -> Mapping[str, str]:
+    return MappingProxyType(dict(zip(map(shared, keys), map(shared, values), strict=True)))
+
+
+_shared_labels = lru_cache(maxsize=_RECENT)(_labels)
 
 
 def freeze(value: Any) -> Any:

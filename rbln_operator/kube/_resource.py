@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from types import MappingProxyType, new_class
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
@@ -194,20 +194,29 @@ def _metadata_fields(metadata: Manifest) -> dict[str, Any]:
         "generation": metadata.get("generation", 0),
         "labels": frozen_labels(metadata.get("labels")),
         "annotations": MappingProxyType(dict(annotations)) if annotations else EMPTY,
-        "owners": tuple(map(_owner, metadata.get("ownerReferences") or ())),
+        "owners": _owners(metadata),
         "finalizers": tuple(metadata.get("finalizers") or ()),
         "creation_time": datetime.fromisoformat(created) if created else None,
         "deletion_time": datetime.fromisoformat(deleted) if deleted else None,
     }
 
 
-def _owner(raw: Manifest) -> Owner:
-    return Owner(
-        shared(raw["apiVersion"]),
-        shared(raw["kind"]),
-        shared(raw["name"]),
-        shared(raw["uid"]),
-        bool(raw.get("controller")),
+def _owners(metadata: Manifest) -> tuple[Owner, ...]:
+    if not (references := metadata.get("ownerReferences")):
+        return ()
+    return _shared_owners(
+        *[
+            (r["apiVersion"], r["kind"], r["name"], r["uid"], r.get("controller"))
+            for r in references
+        ]
+    )
+
+
+@lru_cache(maxsize=256)
+def _shared_owners(*references: tuple[str, str, str, str, bool | None]) -> tuple[Owner, ...]:
+    return tuple(
+        Owner(shared(api_version), shared(kind), name, uid, bool(controller))
+        for api_version, kind, name, uid, controller in references
     )
 
 
@@ -234,7 +243,7 @@ class Unstructured(Resource):
         manifest = {"apiVersion": self.api_version, "kind": self.kind, **orjson.loads(self.json)}
         # The fields win over the bytes, or what `replace` changed would not be written.
         stored, ours = manifest.get("metadata", {}), self._metadata()
-        if self.owners == tuple(map(_owner, stored.get("ownerReferences") or ())):
+        if self.owners == _owners(stored):
             del ours["ownerReferences"]  # the bytes say more of them
         manifest["metadata"] = {k: v for k, v in (stored | ours).items() if v or k not in ours}
         return manifest

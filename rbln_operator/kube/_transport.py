@@ -160,10 +160,13 @@ class Transport:
         call = _Call("GET", self._url(path, query), {"Accept": accept}, timeout, streaming=True)
         response = await self._open(call)
         self._streams.add(response)
+        # One timer for the stream, since one for each read would cost as much as the read.
+        expiry = asyncio.get_running_loop().call_at(call.started + deadline, _time_out, response)
         try:
-            async with aclosing(self._lines(response, call.started, deadline)) as lines:
+            async with aclosing(self._lines(response, deadline)) as lines:
                 yield lines
         finally:
+            expiry.cancel()
             self._streams.discard(response)
             response.close()
 
@@ -240,10 +243,10 @@ class Transport:
         raise error_from_response(response.status, body, call.retry_after)
 
     async def _lines(
-        self, response: aiohttp.ClientResponse, started: float, deadline: float
+        self, response: aiohttp.ClientResponse, deadline: float
     ) -> AsyncGenerator[list[bytes], None]:
         unfinished = bytearray()
-        while chunk := await self._next_chunk(response, started, deadline):
+        while chunk := await self._next_chunk(response, deadline):
             first, *rest = chunk.split(b"\n")
             unfinished += first
             if len(unfinished) > LONGEST_LINE:
@@ -259,15 +262,9 @@ class Transport:
         if unfinished.strip():
             raise self._explain(ConnectionResetError(), sent=True, timeout=deadline)
 
-    async def _next_chunk(
-        self, response: aiohttp.ClientResponse, started: float, deadline: float
-    ) -> bytes:
+    async def _next_chunk(self, response: aiohttp.ClientResponse, deadline: float) -> bytes:
         try:
-            # A read of buffered data does not suspend, so a timeout alone might never fire.
-            if asyncio.get_running_loop().time() >= started + deadline:
-                raise TimeoutError
-            async with asyncio.timeout_at(started + deadline):
-                return await response.content.readany()
+            return await response.content.readany()
         except NETWORK_ERRORS as error:
             raise self._explain(error, sent=True, timeout=deadline) from None
 
@@ -311,6 +308,10 @@ class Transport:
                 trace_configs=[trace],
             )
         return self._sessions[streaming]
+
+
+def _time_out(response: aiohttp.ClientResponse) -> None:
+    response.content.set_exception(TimeoutError())
 
 
 def _payload(body: bytes | None) -> bytes | io.BytesIO | None:

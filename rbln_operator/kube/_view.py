@@ -1,9 +1,10 @@
 """Which objects to list, watch or cache."""
 
-from typing import Generic, TypeAlias
+from typing import Any, Generic, TypeAlias
 
 from attrs import field, frozen
 
+from ._codec import per_class
 from ._frozen import EMPTY, Manifest
 from ._misuse import require_kind
 from ._resource import R
@@ -47,4 +48,11 @@ ViewLike: TypeAlias = View[R] | type[R]
 
 
 def as_view(view: ViewLike[R]) -> View[R]:
-    return view if isinstance(view, View) else View(view)
+    if isinstance(view, View):
+        return view
+    return _all_of(view) if isinstance(view, type) else View(view)  # which names the mistake
+
+
+@per_class
+def _all_of(kind: type[Any]) -> View[Any]:
+    return View(kind)

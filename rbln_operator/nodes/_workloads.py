@@ -1,12 +1,13 @@
 """The little that a drain must know of every pod in the cluster, and of their budgets."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..kinds._kinds import is_ready
-from ..kube import EMPTY, Client, Manifest, Resource, Selector, View
-from ..kube._frozen import shared
-from ..runtime import Index
+from ..kube import EMPTY, Manifest, Resource, Selector, VersionTooLarge, View
+from ..kube._frozen import shared, shared_tuple
+from ..runtime import Context, Index
 
 
 class Workload(Resource, api_version="v1", kind="Pod"):
@@ -33,7 +34,7 @@ class Workload(Resource, api_version="v1", kind="Pod"):
         return {
             "annotations": EMPTY,
             "node": shared(spec.get("nodeName", "")),
-            "resources": tuple(sorted(set(_resource_names(spec)))),
+            "resources": shared_tuple(tuple(sorted(set(_resource_names(spec))))),
             "claims": tuple(_claim_names(spec, raw.get("status") or EMPTY)),
             "has_empty_dir": any("emptyDir" in volume for volume in spec.get("volumes") or ()),
             "healthy": is_ready(raw.get("status") or EMPTY),
@@ -61,15 +62,29 @@ def _claim_names(spec: Manifest, status: Manifest) -> Iterator[str | None]:
 
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_FEW_PODS = 500
+_NO_POD = View(Workload, namespace="default", fields="metadata.name=only-the-version-is-wanted")
 
 WORKLOADS = View(Workload, fields=f"spec.nodeName!=,{_UNFINISHED}")
 """Every pod that may hold a device: bound to a node, and not finished."""
 WORKLOADS_BY_NODE = Index(WORKLOADS, lambda pod: [pod.node])
 
 
-async def live_workloads(client: Client, node: str) -> list[Workload]:
-    """What `WORKLOADS_BY_NODE` holds for a node, as the server has it now."""
-    return await client.list(View(Workload, fields=f"spec.nodeName={node},{_UNFINISHED}"))
+async def live_workloads(ctx: Context, node: str) -> list[Workload]:
+    """What `WORKLOADS_BY_NODE` holds for a node, as the server has it now.
+
+    The controller must read or watch `WORKLOADS`.
+    """
+    view = View(Workload, fields=f"spec.nodeName={node},{_UNFINISHED}")
+    if len(ctx.cache._store(WORKLOADS).objects) > _FEW_PODS:
+        # To list one node's pods consistently, many servers read every pod from etcd. Their cache
+        # has an index, and is as good once it has reached the version that etcd has now.
+        now = (await ctx.client._feed(_NO_POD).page()).version
+        with suppress(VersionTooLarge):
+            return list(
+                map(Workload.from_manifest, await ctx.client._feed(view).not_older_than(now))
+            )
+    return await ctx.client.list(view)
 
 
 class Budget(Resource, api_version="policy/v1", kind="PodDisruptionBudget"):

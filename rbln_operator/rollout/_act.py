@@ -16,7 +16,7 @@ from ._facts import Facts
 from ._observe import Observer
 from ._preparation import puller
 from ._states import HOLDING, IN_FLIGHT, Keys, State
-from ._steps import Dismiss, Evict, Probe, Pull, Reboot, Replace, Rest, Wait, Write
+from ._steps import Dismiss, Evict, Probe, Pull, Reboot, Replace, Rest, Step, Wait, Write
 from ._telemetry import Telemetry
 
 _REPEAT_STUCK_SECONDS = 60
@@ -60,12 +60,14 @@ class Actor:
 
         live = memo.cache_is_behind
         facts = await self._facts(node, settings, memo, ctx, live=live)
-        if facts and not live and isinstance(decide(facts, self._keys), Replace | Reboot):
+        step = decide(facts, self._keys) if facts else Rest()
+        if not live and isinstance(step, Replace | Reboot):
             # The last check: no cache is trusted with a step that cannot be undone.
             facts = await self._facts(node, settings, memo, ctx, live=True)
+            step = decide(facts, self._keys) if facts else Rest()
         if facts and facts.puller and self._keys.state_of(node) is not State.CORDON:
             await ctx.client.delete(facts.puller)
-        wait = await self._take_step(facts, memo, ctx) if facts else None
+        wait = await self._take(step, facts, memo, ctx) if facts else None
         if memo.cache_is_behind:
             ctx.enqueue(node.key, after=_STALE_CACHE_SECONDS)
         return wait
@@ -75,9 +77,9 @@ class Actor:
         with self.telemetry.timing(node, edit, reason) as edit:
             announce(node, await edit.write(ctx.client, node), reason, self._keys, ctx)
 
-    async def _take_step(self, facts: Facts, memo: _Memo, ctx: Context) -> Wait | None:
+    async def _take(self, step: Step, facts: Facts, memo: _Memo, ctx: Context) -> Wait | None:
         node = facts.node
-        match decide(facts, self._keys):
+        match step:
             case Rest():
                 return None
             case Write(edit, reason, event):
@@ -139,7 +141,7 @@ class Actor:
             # The node first: if it is cordoned, no pod can be scheduled behind the list's back.
             if (fresh := await ctx.client.get(Node, node.key)) is None or fresh.uid != node.uid:
                 return None
-            node, workloads = fresh, await live_workloads(ctx.client, node.name)
+            node, workloads = fresh, await live_workloads(ctx, node.name)
         facts = self._observer.facts(ctx.cache, node, settings, self._clock(), workloads)
         if live:
             cached = {pod.uid for pod in ctx.cache.find(WORKLOADS_BY_NODE, node.name)}
@@ -147,7 +149,8 @@ class Actor:
 
         refusals, lapsed = dict(memo.evictor.refusals), facts.now - _PROBE_LASTS_SECONDS
         probed = {uid for uid, at in memo.probed.items() if uid not in refusals or at > lapsed}
-        facts = evolve(facts, claimed=dict(memo.claimed), refusals=refusals, probed=probed)
+        if memo.claimed or refusals or probed:
+            facts = evolve(facts, claimed=dict(memo.claimed), refusals=refusals, probed=probed)
         if (node.name in self._memos or facts.driver.cannot_prepare) and facts.suspects:
             memo.claimed |= await settings.devices.claimed_by(ctx.client, facts.suspects)
             facts = evolve(facts, claimed=dict(memo.claimed))

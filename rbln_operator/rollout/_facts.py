@@ -1,6 +1,7 @@
 """All that one node's next step depends on, frozen at one moment."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from attrs import frozen
@@ -149,7 +150,7 @@ class Facts:
     def awaited_jobs(self) -> list[Workload]:
         return self._selected(self.policy.waiting.pod_selector)
 
-    @property
+    @cached_property
     def occupants(self) -> list[Workload]:
         """The pods that must be gone before the driver is."""
         extra = {pod.uid for pod in self._selected(self.policy.eviction.pod_selector)}
@@ -159,11 +160,11 @@ class Facts:
             if self.devices.requested_by(pod) or self.claimed.get(pod.uid) or pod.uid in extra
         ]
 
-    @property
+    @cached_property
     def suspects(self) -> list[Workload]:
         """The pods that are occupants or not, depending on a claim that has not been read."""
-        known = {pod.uid for pod in self.occupants} | self.claimed.keys()
-        return [pod for pod in self.pods if pod.claims and pod.uid not in known]
+        unread = [pod for pod in self.pods if pod.claims and pod.uid not in self.claimed]
+        return [pod for pod in unread if pod not in self.occupants]
 
     def _selected(self, selector: str) -> list[Workload]:
         if not selector.strip() or self.policy.selector_problem:

@@ -18,6 +18,7 @@ from ..kube._resource import R, as_key, group_of
 from ..kube._view import ViewLike, as_view
 from ._errors import NotWatched
 from ._reflector import Reflector
+from ._slices import in_slices
 from ._store import Index, Store
 from ._tasks import Tasks
 
@@ -42,6 +43,7 @@ class Informers:
         self._client = client
         self._random = random
         self._by_view: dict[View[Any], Informer[Any]] = {}
+        self._by_kind: dict[tuple[str, str], list[Store[Any]]] = {}
 
     def __iter__(self) -> Iterator[Informer[Any]]:
         return iter(self._by_view.values())
@@ -62,6 +64,7 @@ class Informers:
             await_kind = partial(self._await_crd, view.kind) if optional else None
             reflector = Reflector(feed, store, random=self._random, await_kind=await_kind)
             self._by_view[view] = Informer(feed, store, reflector)
+            self._by_kind.setdefault((view.kind.api_version, view.kind.kind), []).append(store)
         elif not optional:
             self._by_view[view].reflector.await_kind = None
         return self._by_view[view]
@@ -85,11 +88,7 @@ class Informers:
         ]
 
     def stores_of(self, api_version: str, kind: str) -> list[Store[Any]]:
-        return [
-            informer.store
-            for view, informer in self._by_view.items()
-            if (view.kind.api_version, view.kind.kind) == (api_version, kind)
-        ]
+        return self._by_kind.get((api_version, kind), [])
 
     def wrote(self, raw: Manifest) -> None:
         for store in self.stores_of(raw["apiVersion"], raw["kind"]):
@@ -102,7 +101,7 @@ class Informers:
     async def _resync(self, store: Store[Any]) -> None:
         while True:
             await asyncio.sleep(_RESYNC_SECONDS * self._random.uniform(0.9, 1.1))
-            store.resync()
+            await in_slices(list(store.objects), store.repeat)
 
     async def _await_crd(self, kind: type[Resource]) -> None:
         """Return once a CRD serves the kind, or when the CRDs cannot be watched."""

@@ -55,8 +55,9 @@ class Context:
         If the object is cached, and neither it nor the manifest has changed since the last
         call, no request is made. So call it on every pass.
         """
-        kind, manifest = kind_and_manifest(owned_by(obj, owner) if owner else obj)
-        key, stores = key_of(manifest), self._informers.stores_of(kind.api_version, kind.kind)
+        manifest = owned_by(obj, owner) if owner else kind_and_manifest(obj)[1]
+        key = key_of(manifest)
+        stores = self._informers.stores_of(manifest["apiVersion"], manifest["kind"])
         wanted = hashlib.sha256(orjson.dumps(manifest, option=orjson.OPT_SORT_KEYS)).digest()
         # Every view that held it must agree: the one that woke us may be ahead of the others.
         holders = _holders(stores, key)

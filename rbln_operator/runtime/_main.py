@@ -1,9 +1,12 @@
 """A manager as a whole process: signals, logs and the exit status."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from ..kube import KubeError
@@ -14,6 +17,8 @@ from ._errors import ManagerError
 from ._manager import Manager
 
 log = get_logger("manager")
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
 
 
 def run(
@@ -54,7 +59,8 @@ async def run_until_signalled(manager: Manager) -> None:
     # Not the loop's own signal handlers: Windows lacks them, and a blocked loop never runs them.
     previous = {n: signal.signal(n, on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
     try:
-        await manager.run()
+        with _patient_collector():
+            await manager.run()
     except Exception as error:
         if manager._left_tasks_behind:
             # `asyncio.run` would wait for them for ever.
@@ -65,3 +71,15 @@ async def run_until_signalled(manager: Manager) -> None:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def _patient_collector() -> Iterator[None]:
+    """A parsed page is many objects that go by themselves. Collecting among them finds nothing,
+    and leads to full collections, which stop the loop for as long as the cache is large."""
+    before = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -181,8 +181,7 @@ class Manager:
             self._events.normal(lease, "LeaderElection", f"{self._elector.identity} became leader")
         self._recording.start(self._events._run(), "event recorder")
         for runner in self._runners:
-            runner.start(self._workers)
-            await asyncio.sleep(0)
+            await runner.start(self._workers)
         self.leading.set()
 
     def _context(self, controller: KeyedController) -> Context:

@@ -39,6 +39,10 @@ class _Delay(NamedTuple):
     priority: int
 
 
+def _first_turn(lane: OrderedDict[K, _Place]) -> int:
+    return next(iter(lane.values())).turn
+
+
 class WorkQueue(Generic[K]):
     """A key is ready, delayed, or due again when its worker is done: one of these at most."""
 
@@ -48,6 +52,7 @@ class WorkQueue(Generic[K]):
         self._loop = asyncio.get_running_loop()
         self._backoff = backoff or Backoff()
         self._lanes: dict[int, OrderedDict[K, _Place]] = {}
+        """The highest priority first."""
         self._ready: dict[K, int] = {}
         self._delayed: dict[K, _Delay] = {}
         self._dirty: dict[K, int] = {}
@@ -72,6 +77,10 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         """How many keys are ready."""
         return len(self._ready)
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
 
     def add(self, key: K, *, priority: int = 0, after: float = 0) -> None:
         """Merged with an earlier add of the key: the sooner time and the higher priority win."""
@@ -120,10 +129,12 @@ class WorkQueue(Generic[K]):
         self._queue_time.observe(now - place.since)
         return key, self._ready.pop(key)
 
-    def done(self, key: K) -> None:
-        self._work_time.observe(self._loop.time() - self._running.pop(key))
+    def done(self, key: K) -> float:
+        """Returns the seconds for which the key was held."""
+        self._work_time.observe(seconds := self._loop.time() - self._running.pop(key))
         if key in self._dirty:
             self._make_due(key, self._dirty.pop(key))
+        return seconds
 
     def close(self) -> None:
         """Drop what is queued, ignore later adds, and send idle workers home."""
@@ -157,14 +168,15 @@ class WorkQueue(Generic[K]):
 
     def _lane(self, priority: int) -> OrderedDict[K, _Place]:
         if priority not in self._lanes:
-            self._lanes[priority] = OrderedDict()
+            lanes = {**self._lanes, priority: OrderedDict()}
+            self._lanes = dict(sorted(lanes.items(), reverse=True))
             depth = self._metrics.depth.labels(self._name, self._name, str(priority))
             depth.set_function(self._lanes[priority].__len__)
         return self._lanes[priority]
 
     def _next_lane(self) -> OrderedDict[K, _Place]:
-        lanes = [lane for _, lane in sorted(self._lanes.items(), reverse=True) if lane]
-        oldest = min(lanes, key=lambda lane: next(iter(lane.values())).turn)
+        lanes = [lane for lane in self._lanes.values() if lane]
+        oldest = min(lanes, key=_first_turn) if len(lanes) > 1 else lanes[0]
         if oldest is lanes[0] or self._overtakes >= MOST_OVERTAKES:
             self._overtakes = 0
             return oldest

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from random import Random
 from typing import Generic
 
@@ -26,6 +27,7 @@ from ..kube._feed import Feed
 from ..kube._resource import R, key_of
 from ..telemetry import get_logger
 from ._errors import ManagerError
+from ._slices import in_slices
 from ._store import Store
 
 log = get_logger("cache")
@@ -35,7 +37,7 @@ _SHORTEST_HEALTHY_WATCH = 1
 _FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_RESETS_AFTER = 0.8, 30, 120
 _MISSING_KIND_PAUSE = 10
 # A burst of events arrives without a wait, and the Lease must be renewed meanwhile.
-_EVENTS_BETWEEN_YIELDS = 100
+_EVENTS_BETWEEN_YIELDS = 20
 _END_OF_LIST = "k8s.io/initial-events-end"
 
 
@@ -101,11 +103,10 @@ class Reflector(Generic[R]):
         while True:
             items, version, token = await self._feed.page(token)
             self._heard()
-            listed.update((key_of(raw), self._store.project(raw)) for raw in items)
+            await in_slices(items, partial(self._put, listed))
             del items  # or two pages of parsed JSON would be held at once
             if not token:
-                return self._publish(listed, version)
-            await asyncio.sleep(0)
+                return await self._publish(listed, version)
 
     async def _stream_list_and_watch(self) -> bool:
         """False if the server cannot stream a list."""
@@ -135,17 +136,26 @@ class Reflector(Generic[R]):
             if event == "DELETED":
                 listed.pop(key_of(raw), None)
             elif event != "BOOKMARK":
-                listed[key_of(raw)] = self._store.project(raw)
+                self._put(listed, raw)
             elif (metadata.get("annotations") or {}).get(_END_OF_LIST) == "true":
-                self._publish(listed, metadata["resourceVersion"])
+                await self._publish(listed, metadata["resourceVersion"])
                 return True
         return False
 
-    def _publish(self, listed: dict[Key, R | None], version: str) -> None:
+    def _put(self, listed: dict[Key, R | None], raw: Manifest) -> None:
+        obj = self._store.project(raw)
+        listed[key_of(raw) if obj is None else obj.key] = obj  # the object's own key, not a copy
+
+    async def _publish(self, listed: dict[Key, R | None], version: str) -> None:
+        store, is_first = self._store, not self.synced.is_set()
+        if is_first:
+            await in_slices(listed.items(), lambda item: store.preload(*item))
         self._version = version
         self._recovered()
-        self._store.replace(listed, version)
+        same = store.replace(listed, version)
         self.synced.set()
+        if not is_first:
+            await in_slices(same, store.repeat)
 
     async def _watch(self) -> None:
         started, version = _now(), self._version

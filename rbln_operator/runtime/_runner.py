@@ -2,22 +2,26 @@
 
 import asyncio
 from collections.abc import Iterable
-from functools import partial
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
 
 from ..kube import Conflict, Key, KubeError, Resource
 from ..kube._resource import group_of
 from ..kube._view import as_view
-from ..telemetry import log_context
-from ..telemetry._traces import annotate, span
+from ..telemetry._logs import LogContext
+from ..telemetry._traces import annotate, is_tracing, span
 from ._cache import Informers
 from ._context import Context
 from ._controller import Controller, KeyedController, Requeue, Watch, own_key
 from ._errors import LeadershipLost, TerminalError
 from ._queue import LOW_PRIORITY
+from ._slices import in_slices
 from ._store import Change
 from ._tasks import Tasks
+
+_NO_LIMIT = nullcontext()
 
 
 def declare(controller: KeyedController, informers: Informers) -> None:
@@ -30,6 +34,27 @@ def declare(controller: KeyedController, informers: Informers) -> None:
             informers.add(view)
     for index in controller._indexes:
         informers[index.view].store.add_index(index)
+
+
+class _About:
+    """What names one reconcile. Most are neither logged nor traced, so it is made on demand."""
+
+    def __init__(self, controller: KeyedController, key: Key) -> None:
+        self._controller, self._key = controller, key
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        name = self._controller.name
+        return {"controller": name, **self._key._asdict(), "reconcileID": str(uuid4())}
+
+    def log_fields(self) -> dict[str, object]:
+        """With the keys by which controller-runtime names what is reconciled."""
+        reference = {field: value for field, value in self._key._asdict().items() if value}
+        if not isinstance(self._controller, Controller):
+            return {**self.identity, "object": reference}
+        kind = as_view(self._controller._watches[0].view).kind
+        subject = {"controllerGroup": group_of(kind.api_version), "controllerKind": kind.kind}
+        return {**self.identity, **subject, kind.kind: reference}
 
 
 class Runner:
@@ -47,17 +72,19 @@ class Runner:
         self._panics = metrics.panics.labels(name)
         self._timeouts = metrics.timeouts.labels(name)
         self._time = metrics.reconcile_time.labels(name)
-        self._active = metrics.active_workers.labels(name)
+        metrics.active_workers.labels(name).set_function(lambda: self._queue.running)
         metrics.max_workers.labels(name).set(controller._workers)
 
-    def start(self, workers: Tasks) -> None:
+    async def start(self, workers: Tasks) -> None:
         """Call it once the cache is synced, so that mappers see all of it."""
         for watch in self._controller._watches:
-            self._ctx._informers[watch.view].store.subscribe(partial(self._enqueue, watch))
+            store, handler = self._ctx._informers[watch.view].store, partial(self._enqueue, watch)
+            await in_slices(store.listen(handler), partial(store.introduce, handler))
         for key in self._controller._start_with:
             self._queue.add(key)
         for _ in range(self._controller._workers):
             workers.start(self._work(), f"worker of {self._controller.name}")
+        await asyncio.sleep(0)
 
     def close(self) -> None:
         """Start no further reconcile."""
@@ -68,10 +95,15 @@ class Runner:
             self._queue.forget(change.old.key)  # a namesake does not inherit the back-off
         if watch.when is None or watch.when(change):
             priority = LOW_PRIORITY if change.replayed else 0
-            for key in dict.fromkeys(k for obj in change.objects for k in self._keys(watch, obj)):
+            for key in self._keys(watch, change):
                 self._queue.add(key, priority=priority, after=watch.after)
 
-    def _keys(self, watch: Watch[Any], obj: Resource) -> Iterable[Key]:
+    def _keys(self, watch: Watch[Any], change: Change[Any]) -> Iterable[Key]:
+        if watch.keys is own_key:
+            return (change.objects[0].key,)
+        return dict.fromkeys(key for obj in change.objects for key in self._mapped(watch, obj))
+
+    def _mapped(self, watch: Watch[Any], obj: Resource) -> Iterable[Key]:
         """A mapper that fails on one side of an update still maps the other."""
         try:
             keys = tuple(watch.keys(obj, self._ctx.cache))
@@ -85,47 +117,38 @@ class Runner:
     async def _work(self) -> None:
         while item := await self._queue.get():
             key, priority = item
-            name, reconcile_id = self._controller.name, str(uuid4())
-            about = {"controller": name, **key._asdict(), "reconcileID": reconcile_id}
+            about = _About(self._controller, key)
             try:
-                with (
-                    log_context(**about, **self._subject(key)),
-                    span(f"reconcile {name}", about),
-                    self._active.track_inprogress(),
-                    self._time.time(),
-                ):
-                    result = await self._reconcile(key, priority)
-                    self._results[result].inc()
-                    annotate({"result": result})
+                with LogContext(about.log_fields):
+                    if is_tracing():
+                        with span(f"reconcile {self._controller.name}", about.identity):
+                            annotate({"result": (result := await self._reconcile(key, priority))})
+                    else:
+                        result = await self._reconcile(key, priority)
+                self._results[result].inc()
             finally:
-                self._queue.done(key)
-            # A reconcile that only reads the cache never suspends, and would starve the Lease.
-            await asyncio.sleep(0)
-
-    def _subject(self, key: Key) -> dict[str, object]:
-        """The log keys by which controller-runtime names what is reconciled."""
-        reference = {field: value for field, value in key._asdict().items() if value}
-        if not isinstance(self._controller, Controller):
-            return {"object": reference}
-        kind = as_view(self._controller._watches[0].view).kind
-        group = group_of(kind.api_version)
-        return {"controllerGroup": group, "controllerKind": kind.kind, kind.kind: reference}
+                self._time.observe(self._queue.done(key))
+            if len(self._queue):
+                # A reconcile that only reads the cache never suspends, and would starve the Lease.
+                await asyncio.sleep(0)
 
     async def _reconcile(self, key: Key, priority: int) -> str:
         """Run the reconciler, requeue the key as it asks, and name the result."""
-        limit = asyncio.timeout(self._controller._timeout)
+        seconds = self._controller._timeout
+        limit = None if seconds is None else asyncio.timeout(seconds)
         try:
-            async with limit:
+            async with limit or _NO_LIMIT:
                 requeue = await self._controller._reconcile(key, self._ctx)
-            if limit.expired():
+            if limit and limit.expired():
                 raise TimeoutError  # the reconciler swallowed its cancellation
-            if not isinstance(requeue, Requeue | None):
+            if not (requeue is None or isinstance(requeue, Requeue)):
                 raise TypeError(f"a reconciler returns None or Requeue, not {requeue!r}")
         except LeadershipLost:
             raise
         except Exception as error:
-            self._report(error, timed_out=limit.expired())
-            if limit.expired() or not isinstance(error, TerminalError):
+            timed_out = limit is not None and limit.expired()
+            self._report(error, timed_out=timed_out)
+            if timed_out or not isinstance(error, TerminalError):
                 self._queue.retry(key, priority=priority)
             return "error"
 

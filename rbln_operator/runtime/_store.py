@@ -33,14 +33,16 @@ class Change(Generic[R]):
 
     @property
     def objects(self) -> tuple[R, ...]:
-        return tuple(obj for obj in (self.old, self.new) if obj is not None)
+        if self.old is None:
+            return () if self.new is None else (self.new,)
+        return (self.old,) if self.new is None else (self.old, self.new)
 
 
 @frozen(eq=False)
 class Index(Generic[R]):
     """Finds the objects of a view by the strings that `values` gives for each of them.
 
-    `values` must depend on nothing but the object.
+    `values` must depend on nothing but the object, and not on its resource version.
     """
 
     view: ViewLike[R]
@@ -74,12 +76,21 @@ class Store(Generic[R]):
 
     def subscribe(self, handler: Callable[[Change[R]], None]) -> None:
         """Tell `handler` of each stored object now, and of each change from here on."""
+        for key in self.listen(handler):
+            self.introduce(handler, key)
+
+    def listen(self, handler: Callable[[Change[R]], None]) -> list[Key]:
+        """Tell `handler` of each change from here on. Returns the keys to `introduce` to it."""
         self._handlers.append(handler)
-        for obj in self.objects.values():
+        return list(self.objects)
+
+    def introduce(self, handler: Callable[[Change[R]], None], key: Key) -> None:
+        if (obj := self.objects.get(key)) is not None:
             self._tell(handler, Change(None, obj, replayed=True))
 
-    def resync(self) -> None:
-        for obj in self.objects.values():
+    def repeat(self, key: Key) -> None:
+        """Tell the handlers of an object again, though it has not changed."""
+        if (obj := self.objects.get(key)) is not None:
             self._notify(Change(obj, obj, replayed=True))
 
     # What the reflector reports.
@@ -106,20 +117,32 @@ class Store(Generic[R]):
         self.unreadable.pop(key, None)
         return obj
 
-    def replace(self, listed: Mapping[Key, R | None], version: str) -> None:
-        """Swap in a whole list, and only then tell the handlers how it differs."""
+    def preload(self, key: Key, obj: R | None) -> None:
+        """Do part of the first `replace` ahead of it, while nobody reads yet."""
+        if key not in self._written:
+            self._set(key, obj)
+
+    def replace(self, listed: Mapping[Key, R | None], version: str) -> list[Key]:
+        """Swap in a whole list, and only then tell the handlers how it differs.
+
+        Returns the keys of the objects that stayed as they were.
+        """
         # The list overrules earlier writes whatever their versions: a restore may have undone them.
         (written, deleted), self._before_list = self._before_list, ({}, set())
         self._written = {key: at for key, at in self._written.items() if written.get(key) != at}
         self._deleted = {uid: None for uid in self._deleted if uid not in deleted}
         self.advance(version)
         self.unreadable = {key: why for key, why in self.unreadable.items() if key in listed}
+        differing, same = [key for key in self.objects if key not in listed], list[Key]()
+        for key, obj in listed.items():
+            (same if obj is self.objects.get(key) else differing).append(key)
         changes = []
-        for key in [*(self.objects.keys() - listed.keys()), *listed]:
+        for key in differing:
             if key not in self._written:
                 changes += self._swap(key, listed.get(key))
         for change in changes:
             self._notify(change)
+        return same
 
     def advance(self, version: str) -> None:
         """The watch has shown everything up to `version`."""
@@ -175,8 +198,9 @@ class Store(Generic[R]):
             del self.objects[key]
         else:
             self.objects[key] = new
-        for index in self._indexes:
-            self._reindex(index, key, old, new)
+        if self._indexes and old != new:  # which spares a heartbeat the index functions
+            for index in self._indexes:
+                self._reindex(index, key, old, new)
         if old is not None and (new is None or new.uid != old.uid):
             self.applied.pop(key, None)
             # As an update, a new object of the same name would slip past a generation filter.

@@ -31,6 +31,9 @@ from ._history import History, history
 from ._sweep import Creations
 
 _Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+_CrdMetadata = metadata_of(_Crd.api_version, _Crd.kind)
+# Applying a large CRD is slow, even if it is there already.
+_installed: dict[type[Resource], tuple[str, int]] = {}
 
 
 class Cluster(Client):
@@ -68,10 +71,13 @@ class Cluster(Client):
 
         A disposable cluster's garbage collector may take another 30 seconds to notice them.
         """
-        definitions = [crd_for(kind) for kind in kinds]
-        absent = [kind for kind in kinds if await self.get(_Crd, crd_name(kind)) is None]
-        for definition in definitions:
-            await self.apply(definition)
+        absent = []
+        for kind in kinds:
+            if (found := await self.get(_CrdMetadata, crd_name(kind))) is None:
+                absent.append(kind)
+            if found is None or _installed.get(kind) != (found.uid, found.generation):
+                applied = await self.apply(crd_for(kind))
+                _installed[kind] = applied.uid, applied.generation
         for kind in absent:
             await self.wait_for(_Crd, crd_name(kind), _is_established)
             await self._wait_for_discovery(kind)

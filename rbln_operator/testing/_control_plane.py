@@ -295,6 +295,7 @@ class ControlPlane:
     def _launch(self, name: str, *flags: str) -> None:
         # Nothing is inherited: ETCD_* and KUBE_* variables would change how they behave.
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if name == "etcd" else {}
+        env["GOGC"] = "300"  # A test run is short of CPU sooner than of memory.
         self._components[name] = self._group().spawn(
             [self.binary(name), *flags], name=name, env=env, cwd=self.directory
         )

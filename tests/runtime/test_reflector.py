@@ -292,7 +292,24 @@ async def test_a_burst_of_events_lets_other_tasks_run():
 
     await asyncio.gather(run.finish(), look())
     assert (len(run.names), now()) == (5001, loop)
-    assert max(b - a for a, b in pairwise(sizes)) <= 101
+    assert max(b - a for a, b in pairwise(sizes)) <= 21
+
+
+async def test_a_list_and_a_relist_are_worked_through_in_slices(monkeypatch):
+    monkeypatch.setattr("rbln_operator.runtime._slices.SLICE_SECONDS", 0)
+    page = Page([item(f"n{n}", n) for n in range(100)], "100", "")
+    run = Run(refusal(422), page, [error_event(410)], refusal(422), page)
+    heard, counts = [], [0]
+    run.store.subscribe(heard.append)
+
+    async def look():
+        while len(heard) < 200:
+            counts.append(len(heard))
+            await asyncio.sleep(0 if len(heard) != 100 else 0.001)
+
+    await asyncio.gather(run.finish(), look())
+    assert [change.replayed for change in heard] == [False] * 100 + [True] * 100
+    assert set(range(100)) <= set(counts)
 
 
 class Feeds:

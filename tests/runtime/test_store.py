@@ -33,7 +33,8 @@ def is_shown(obj):
 
 def relist(store, version, *items):
     store.begin_list()
-    store.replace({key_of(item): store.project(item) for item in items}, str(version))
+    for key in store.replace({key_of(item): store.project(item) for item in items}, str(version)):
+        store.repeat(key)
 
 
 def versions(store):
@@ -64,9 +65,9 @@ def test_a_relist_tells_of_what_went_what_came_and_what_stayed(store):
     relist(store, 9, raw("same", 2), raw("edited", 7), raw("new", 8))
     assert heard == [
         ("gone@1", None, False),
-        ("same@2", "same@2", True),
         ("edited@3", "edited@7", False),
         (None, "new@8", False),
+        ("same@2", "same@2", True),
     ]
 
 

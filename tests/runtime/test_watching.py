@@ -66,7 +66,7 @@ async def test_a_server_that_cannot_stream_a_list_costs_one_request_and_no_pause
     selector = {"labelSelector": "suite=watching"}
     assert discovery.path == "/api/v1"
     assert stream.query["sendInitialEvents"] == "true"
-    assert (page.path, page.query) == (watch.path, selector | {"limit": "500"})
+    assert (page.path, page.query) == (watch.path, selector | {"limit": "100"})
     assert watch.path == "/api/v1/namespaces/default/configmaps"
     assert watch.query.items() >= (selector | {"allowWatchBookmarks": "true"}).items()
     assert not caplog.records

@@ -28,7 +28,7 @@ from .routing import Route
 from .status import Nodes, PoolReport, Snapshot
 from .takeover import Takeover, is_foreign
 
-_COALESCE_SECONDS = 0.2
+_COALESCE_SECONDS = 0.5
 _PATIENCE_SECONDS = 30
 """How long a Ready condition may stand while a step is outstanding, before it names that step."""
 

@@ -13,6 +13,7 @@ from rbln_operator.runtime import Cache, Change, Recorder, changed
 
 from .. import names, placement
 from ..installation import Installation
+from ..keys import labels_but_state
 from ..placement import Placement
 from ..stored import StoredPolicy
 from . import fleet
@@ -40,7 +41,7 @@ def announce_move(events: Recorder, node: Node, old: Placement, new: Placement) 
 
 
 def routing_input(node: Node) -> object:
-    return node.labels, [node.annotations.get(key) for key in ANNOTATIONS]
+    return labels_but_state(node), [node.annotations.get(key) for key in ANNOTATIONS]
 
 
 class Gaps:

@@ -10,6 +10,7 @@ from rbln_operator.runtime import Cache, changed
 
 from .. import names
 from ..installation import Installation
+from ..keys import labels_but_state
 from ..stored import StoredPolicy, active_policy
 from . import fleet, labels
 
@@ -26,7 +27,9 @@ def controller(installation: Installation) -> Controller:
         Node,
         partial(_reconcile, installation, held),
         name="rblnclusterpolicy-nodes",
-        when=changed(lambda node: (node.labels, node.annotations.get(names.UPGRADE_ENABLED))),
+        when=changed(
+            lambda node: (labels_but_state(node), node.annotations.get(names.UPGRADE_ENABLED))
+        ),
         watches=[
             Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
             Watch(installation.pods, _managed_node, when=changed(_manager_state)),
@@ -89,6 +92,8 @@ async def _end_abandoned_pause(
     """The driver manager restores the labels that it paused, unless it is killed first."""
     if not _managers_have_ended(ctx.cache.find(installation.pods_by_node, node.name)):
         return
+    if await ctx.client.get(Node, node.key) != node:
+        return  # as a rule, only the watch of nodes is behind that of pods
     live = View(Pod, namespace=installation.namespace, fields=f"spec.nodeName={node.name}")
     if _managers_have_ended(await ctx.client.list(live)):
         # After a conflict the pods must be read again too, as the pause may be a new one.

@@ -2,13 +2,26 @@
 
 import time
 
+import pytest
+
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kube import load_connection
 from tests.rbln.fleet import NEW, OLD
 
 
-async def test_the_last_check_finds_a_pod_that_the_cache_has_not_heard_of(fleet, operating, proxy):
+@pytest.mark.parametrize("server", ["small", "large", "large, with a cache that is behind"])
+async def test_the_last_check_finds_a_pod_that_the_cache_has_not_heard_of(
+    fleet, operating, proxy, monkeypatch, server
+):
+    def is_from_its_cache(query):
+        return query.get("resourceVersionMatch") == "NotOlderThan" and "watch" not in query
+
+    if server != "small":
+        monkeypatch.setattr("rbln_operator.nodes._workloads._FEW_PODS", 0)
+    if "behind" in server:
+        status = {"reason": "Timeout", "message": "Timeout: Too large resource version: 9"}
+        proxy.reject(504, retry_after=1, status=status, query=is_from_its_cache)
     async with operating(connection=load_connection(proxy.kubeconfig)):
         await fleet.install(1, jobs=False)
         await fleet.call_witness()
@@ -20,6 +33,9 @@ async def test_the_last_check_finds_a_pod_that_the_cache_has_not_heard_of(fleet,
     verdict = await fleet.verdict(limit=1)
     assert verdict.evicted == [unseen.name]
     assert verdict.states["n01"][3:7] == ["pod-deletion-required", "pod-restart-required"] * 2
+    of_the_node = [r for r in proxy.requests if "nodeName=n01" in r.query.get("fieldSelector", "")]
+    ways = {is_from_its_cache(each.query) for each in of_the_node}
+    assert ways == {"small": {False}, "large": {True}}.get(server, {True, False})
 
 
 async def test_the_last_check_finds_an_uncordon_that_the_cache_has_not_heard_of(
