@@ -12,9 +12,12 @@ from e2e.harness import LEASE, Lease, Operators
 from rbln_controllers.rbln import KINDS
 from rbln_operator.testing import Cluster, ControlPlane
 
+from ..measuring import Figures
 
-async def measure(rounds: int = 10) -> dict[str, float]:
-    """Seconds, by name."""
+ROUNDS = 10
+
+
+async def measure() -> Figures:
     with ControlPlane() as plane:
         async with Cluster(plane) as cluster, cluster.mirror(Lease) as seen:
             await cluster.install(*KINDS)
@@ -27,7 +30,7 @@ async def measure(rounds: int = 10) -> dict[str, float]:
             operators, times = Operators(cluster), []
             leader = operators.start()
             await leader.logged("Leading")
-            for _ in range(rounds):
+            for _ in range(ROUNDS):
                 standby = operators.start()
                 await standby.logged("Standing by")
                 old, signalled = holder(), time.perf_counter()
@@ -35,4 +38,5 @@ async def measure(rounds: int = 10) -> dict[str, float]:
                 await seen.until(lambda old=old: holder() not in (old, ""))
                 times.append(time.perf_counter() - signalled)
                 leader = standby
-    return {"handover_median": statistics.median(times), "handover_max": max(times)}
+    yield "median, ms", statistics.median(times) * 1000
+    yield "longest, ms", max(times) * 1000

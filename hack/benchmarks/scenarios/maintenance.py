@@ -16,12 +16,13 @@ from rbln_operator.kinds import Node
 from rbln_operator.kube import find_condition
 from rbln_operator.testing import Cluster, ControlPlane, Kubelets, Mirror
 
+from ..measuring import Figures
+
 NAMESPACE, NODE = "rbln-system", "idle"
-LIFETIME = 1
+ROUNDS, EXPIRIES, LIFETIME = 30, 3, 1
 
 
-async def measure(rounds: int = 30, expiries: int = 3) -> dict[str, float]:
-    """Seconds, by name."""
+async def measure() -> Figures:
     with ControlPlane() as plane:
         async with Cluster(plane) as cluster, Kubelets(plane) as kubelets:
             await cluster.install(*KINDS)
@@ -35,21 +36,21 @@ async def measure(rounds: int = 30, expiries: int = 3) -> dict[str, float]:
 
             async with cluster.mirror(Node, api.NodeMaintenance) as seen:
                 await _round(cluster, seen, "waits-for-the-operator-to-start")
-                times = [await _round(cluster, seen, f"round-{n}") for n in range(rounds)]
+                times = [await _round(cluster, seen, f"round-{n}") for n in range(ROUNDS)]
                 spec = api.ConfigSpec(max_node_maintenance_time_seconds=LIFETIME)
                 await cluster.create(
                     api.MaintenanceOperatorConfig(Key(NAMESPACE, "default"), spec=spec)
                 )
-                late = [await _expiry(cluster, seen, f"expiry-{n}") for n in range(expiries)]
+                late = [await _expiry(cluster, seen, f"expiry-{n}") for n in range(EXPIRIES)]
 
     ready, released = zip(*times, strict=True)
-    return {
-        "ready_median": statistics.median(ready),
-        "ready_max": max(ready),
-        "released_median": statistics.median(released),
-        "released_max": max(released),
-        "expiry_late_max": max(late),
-    }
+    for title, seconds in (
+        ("until Ready", ready),
+        ("until released", released),
+        ("expiry late", late),
+    ):
+        yield f"{title}: median, ms", statistics.median(seconds) * 1000
+        yield f"{title}: longest, ms", max(seconds) * 1000
 
 
 async def _ask(cluster: Cluster, seen: Mirror, name: str) -> api.NodeMaintenance:

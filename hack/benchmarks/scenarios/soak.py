@@ -1,0 +1,107 @@
+"""Twenty rollouts in a row, while nodes and pods come and go and the API server misbehaves."""
+
+import asyncio
+from itertools import count
+from random import Random
+from statistics import median
+from typing import NamedTuple
+
+from rbln_controllers.rbln.witness import judge
+from rbln_operator import Key
+from rbln_operator.kinds import Node, Pod
+from rbln_operator.kube import metadata_of
+from rbln_operator.testing import FaultProxy
+
+from ..fleet import NAMESPACE, Site, new_site
+from ..measuring import Figures, for_each, resident_mib, sockets
+from ..objects import REPLICAS
+from ..running import USER, Operator, relist
+
+ROLLOUTS, NODES, BYSTANDERS, AT_ONCE = 20, 30, 300, 5
+_CHURN = "churn"
+_FAULT_SECONDS = 0.5
+_Job = metadata_of("apps/v1", "ReplicaSet")
+
+
+class Sample(NamedTuple):
+    memory_mib: float
+    tasks: int
+    sockets: int
+    series: int
+
+
+async def measure() -> Figures:
+    random, numbers = Random(1), count(0, REPLICAS)
+    samples, violations, most_out, refusals = [], [], 0, 0
+    async with new_site() as site, FaultProxy(site.plane, USER) as proxy:
+        await site.add_nodes(NODES)
+        await site.add_bystanders(range(BYSTANDERS))
+        operator = Operator(site, proxy.kubeconfig)
+        await site.install(AT_ONCE)
+        for number in range(1, ROLLOUTS + 1):
+            async with site.cluster.history(Node, Pod) as history:
+                async with asyncio.TaskGroup() as beside:
+                    done = asyncio.Event()
+                    faults = beside.create_task(_misbehave(proxy, random, done))
+                    beside.create_task(_churn_pods(site, numbers, done))
+                    await site.set_version(f"3.{number}.0")
+                    await relist(proxy)
+                    await _replace_node(site, random.choice(site.nodes))
+                    await site.until_on(f"3.{number}.0")
+                    done.set()
+                await site.until_settled()
+                happenings = await history.so_far()
+            judged = (h for h in happenings if h.object["metadata"].get("namespace") != _CHURN)
+            verdict = judge(judged, limit=AT_ONCE, namespace=NAMESPACE)
+            violations += verdict.violations
+            most_out, refusals = max(most_out, verdict.most_out), refusals + faults.result()
+            samples.append(await _sample(operator))
+        await operator.stop()
+
+    for field in Sample._fields:
+        for title, part in (
+            ("1 to 5", samples[:5]),
+            ("6 to 10", samples[5:10]),
+            ("16 to 20", samples[-5:]),
+        ):
+            yield f"{field}: median after rollouts {title}", median(getattr(s, field) for s in part)
+    yield "requests answered with 429", refusals
+    yield f"most nodes out of service, of {AT_ONCE}", most_out
+    yield "broken promises", len(violations)
+    if violations:
+        raise RuntimeError("\n".join(violations))
+
+
+async def _sample(operator: Operator) -> Sample:
+    await operator.until_quiet()
+    series = sum(not line.startswith("#") for line in (await operator.metrics()).splitlines())
+    tasks = (await operator.pulse()).tasks
+    return Sample(resident_mib(operator.process), tasks, sockets(operator.process), series)
+
+
+async def _misbehave(proxy: FaultProxy, random: Random, done: asyncio.Event) -> int:
+    """Returns how many requests it has refused."""
+    faults = []
+    while not done.is_set():
+        await asyncio.sleep(_FAULT_SECONDS)
+        faults.append(proxy.reject(429, retry_after=1, times=1))
+        proxy.cut_watches(random.choice(["/nodes", "/pods", "/daemonsets", "/configmaps", "/rbln"]))
+    proxy.heal()
+    return sum(fault.hits for fault in faults)
+
+
+async def _churn_pods(site: Site, numbers: "count[int]", done: asyncio.Event) -> None:
+    while not done.is_set():
+        first = next(numbers)
+        pods = await site.add_bystanders(range(first, first + REPLICAS), _CHURN)
+        await for_each(pods, site.cluster.delete)
+        await asyncio.sleep(_FAULT_SECONDS)
+
+
+async def _replace_node(site: Site, name: str) -> None:
+    """It goes in whatever state it is, and a node with a new name joins."""
+    site.nodes.remove(name)
+    await site.cluster.delete(Node(Key("", name)))
+    await site.cluster.delete(_Job(Key("default", f"job-{name}")))
+    await for_each(site.kubelets.pods_on(name), site.cluster.delete)
+    await site.add_nodes(1)
