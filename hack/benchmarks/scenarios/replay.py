@@ -13,6 +13,7 @@ from aiohttp import web
 
 from rbln_operator.kube import Manifest
 from rbln_operator.testing import FaultProxy, SeenRequest
+from rbln_operator.testing._faults import expired_watch
 
 from ..fleet import BYSTANDERS, NAMESPACE, Site, new_site
 from ..measuring import Figures, resident_mib
@@ -32,6 +33,8 @@ class Copies:
         self._originals = [(each["metadata"], orjson.dumps(each).decode()) for each in originals]
         self._versions: dict[int, int] = {}
         self.changes: asyncio.Queue[int] = asyncio.Queue()
+        self.expired = False
+        """Until the next list, a watch gets a 410."""
 
     def __len__(self) -> int:
         return len(self._originals) * NODES
@@ -56,7 +59,10 @@ class Copies:
         return text
 
     async def answer(self, request: web.Request, seen: SeenRequest) -> web.StreamResponse:
+        if seen.watch and self.expired:
+            return expired_watch()
         if not seen.watch:
+            self.expired = False
             return self._page(int(seen.query.get("continue", 0)), int(seen.query["limit"]))
         stream = web.StreamResponse()
         await stream.prepare(request)
@@ -86,10 +92,10 @@ async def measure() -> Figures:
         [bystander] = await _originals(site, "pods", f"--namespace={BYSTANDERS}")
         nodes = Copies(await _originals(site, "nodes"))
         others = [bystander] * (PODS // NODES - len(operands) - 1)
-        pods = Copies([*operands, job, *others])
+        pods, own_pods = Copies([*operands, job, *others]), Copies(operands)
         _serve(proxy, "/api/v1/nodes", nodes)
         _serve(proxy, "/api/v1/pods", pods)
-        _serve(proxy, f"/api/v1/namespaces/{NAMESPACE}/pods", Copies(operands))
+        _serve(proxy, f"/api/v1/namespaces/{NAMESPACE}/pods", own_pods)
 
         started, operator = time.perf_counter(), Operator(site, proxy.kubeconfig)
         await operator.logged("Leading")
@@ -113,6 +119,7 @@ async def measure() -> Figures:
             yield f"CPU per {title} event, µs", (operator.cpu_seconds - cpu) / len(numbers) * 1e6
         yield "reconciles from those events", await operator.reconciles() - reconciles
 
+        nodes.expired = pods.expired = own_pods.expired = True
         await relist(proxy)
         yield "events and relist: loop blocked, ms", (await operator.pulse()).blocked_ms
         yield "events and relist: peak memory, MiB", resident_mib(operator.process, peak=True)

@@ -1,7 +1,8 @@
 """Twenty rollouts in a row, while nodes and pods come and go and the API server misbehaves."""
 
 import asyncio
-from itertools import count
+from collections import Counter
+from itertools import count, cycle
 from random import Random
 from statistics import median
 from typing import NamedTuple
@@ -15,11 +16,12 @@ from rbln_operator.testing import FaultProxy
 from ..fleet import NAMESPACE, Site, new_site
 from ..measuring import Figures, for_each, resident_mib, sockets
 from ..objects import REPLICAS
-from ..running import USER, Operator, relist
+from ..running import USER, Operator
 
 ROLLOUTS, NODES, BYSTANDERS, AT_ONCE = 20, 30, 300, 5
 _CHURN = "churn"
-_FAULT_SECONDS = 0.5
+_FAULT_SECONDS = 1
+_KINDS = ("/nodes", "/pods", "/daemonsets", "/configmaps", "/rbln")
 _Job = metadata_of("apps/v1", "ReplicaSet")
 
 
@@ -32,7 +34,8 @@ class Sample(NamedTuple):
 
 async def measure() -> Figures:
     random, numbers = Random(1), count(0, REPLICAS)
-    samples, violations, most_out, refusals = [], [], 0, 0
+    samples, violations, expiries, most_out = [], [], [], 0
+    faults = Counter[str]()
     async with new_site() as site, FaultProxy(site.plane, USER) as proxy:
         await site.add_nodes(NODES)
         await site.add_bystanders(range(BYSTANDERS))
@@ -42,10 +45,11 @@ async def measure() -> Figures:
             async with site.cluster.history(Node, Pod) as history:
                 async with asyncio.TaskGroup() as beside:
                     done = asyncio.Event()
-                    faults = beside.create_task(_misbehave(proxy, random, done))
+                    beside.create_task(_misbehave(proxy, faults, done))
                     beside.create_task(_churn_pods(site, numbers, done))
                     await site.set_version(f"3.{number}.0")
-                    await relist(proxy)
+                    kind = _KINDS[number % len(_KINDS)]
+                    expiries.append(proxy.expire_watch(path=kind, times=proxy.cut_watches(kind)))
                     await _replace_node(site, random.choice(site.nodes))
                     await site.until_on(f"3.{number}.0")
                     done.set()
@@ -54,7 +58,7 @@ async def measure() -> Figures:
             judged = (h for h in happenings if h.object["metadata"].get("namespace") != _CHURN)
             verdict = judge(judged, limit=AT_ONCE, namespace=NAMESPACE)
             violations += verdict.violations
-            most_out, refusals = max(most_out, verdict.most_out), refusals + faults.result()
+            most_out = max(most_out, verdict.most_out)
             samples.append(await _sample(operator))
         await operator.stop()
 
@@ -65,7 +69,9 @@ async def measure() -> Figures:
             ("16 to 20", samples[-5:]),
         ):
             yield f"{field}: median after rollouts {title}", median(getattr(s, field) for s in part)
-    yield "requests answered with 429", refusals
+    for figure in faults.items():
+        yield figure
+    yield "watches answered with 410", sum(each.hits for each in expiries)
     yield f"most nodes out of service, of {AT_ONCE}", most_out
     yield "broken promises", len(violations)
     if violations:
@@ -79,15 +85,14 @@ async def _sample(operator: Operator) -> Sample:
     return Sample(resident_mib(operator.process), tasks, sockets(operator.process), series)
 
 
-async def _misbehave(proxy: FaultProxy, random: Random, done: asyncio.Event) -> int:
-    """Returns how many requests it has refused."""
-    faults = []
+async def _misbehave(proxy: FaultProxy, faults: Counter[str], done: asyncio.Event) -> None:
+    kinds = cycle(_KINDS)
     while not done.is_set():
+        refusal = proxy.reject(429, retry_after=1, watch=False, times=1)
         await asyncio.sleep(_FAULT_SECONDS)
-        faults.append(proxy.reject(429, retry_after=1, times=1))
-        proxy.cut_watches(random.choice(["/nodes", "/pods", "/daemonsets", "/configmaps", "/rbln"]))
-    proxy.heal()
-    return sum(fault.hits for fault in faults)
+        refusal.remove()
+        faults["requests answered with 429"] += refusal.hits
+        faults["watches dropped"] += proxy.cut_watches(next(kinds))
 
 
 async def _churn_pods(site: Site, numbers: "count[int]", done: asyncio.Event) -> None:
