@@ -13,7 +13,7 @@ from rbln_operator.testing import FaultProxy, SeenRequest
 from tests.telemetry.scraping import scrape, series, token_of
 
 from .fleet import NAMESPACE, Site
-from .measuring import SUBJECTS, cpu_seconds, printed
+from .measuring import SUBJECTS, Figures, cpu_seconds, printed
 
 USER = "operator"
 _QUIET_SECONDS = 2
@@ -22,6 +22,8 @@ _QUIET_SECONDS = 2
 class Pulse(NamedTuple):
     blocked_ms: float
     """The longest that the event loop did not turn, since the last pulse."""
+    busy_ms: float
+    """The same in CPU time."""
     tasks: int
 
 
@@ -49,9 +51,14 @@ class Operator:
 
     async def pulse(self) -> Pulse:
         self.process.send_signal(signal.SIGUSR1)
-        blocked, tasks = (await printed(self.process, "probe:", skip=self._pulses)).split()
+        blocked, busy, tasks = (await printed(self.process, "probe:", skip=self._pulses)).split()
         self._pulses += 1
-        return Pulse(float(blocked) * 1000, int(tasks))
+        return Pulse(float(blocked) * 1000, float(busy) * 1000, int(tasks))
+
+    async def blocked(self, during: str) -> Figures:
+        pulse = await self.pulse()
+        yield f"{during}: loop blocked, ms", pulse.blocked_ms
+        yield f"{during}: loop blocked, ms of CPU", pulse.busy_ms
 
     async def metrics(self) -> str:
         self._token = self._token or await token_of(self._site.cluster, "scraper", may_scrape=True)

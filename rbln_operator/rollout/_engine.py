@@ -1,4 +1,4 @@
-"""The upgrade controller. Its keys are the nodes, and two more: admission and the status."""
+"""The upgrade controller. Its keys are the nodes, and three more for the fleet as a whole."""
 
 import asyncio
 import time
@@ -24,6 +24,7 @@ from ..runtime import (
     changed,
     content_changed,
 )
+from ..runtime._slices import in_slices
 from ._accelerator import Accelerator, Settings
 from ._act import EMPTYING, Actor
 from ._admission import admit
@@ -37,6 +38,7 @@ from ._steps import AWAIT_SLOT, Awaiting, Wait
 
 _ADMISSION = Key("fleet", "admission")
 _STATUS = Key("fleet", "status")
+_EVERY_NODE = Key("fleet", "*")
 _STATUS_PAUSE = 0.5
 _WORKERS = 16
 _REFUSED_SECONDS = 10
@@ -105,6 +107,9 @@ class _Engine:
         return self._actor.telemetry.collect(name, counts, self._board.counts())
 
     async def _reconcile(self, key: Key, ctx: Context) -> Requeue | None:
+        if key == _EVERY_NODE:
+            await self._wake_every_node(ctx)
+            return None
         if (settings := self._accelerator.settings(ctx.cache)) is None:
             return None
         if key == _ADMISSION:
@@ -285,12 +290,20 @@ class _Engine:
         is_driver = self._observer.is_driver(daemon_set.labels)
         return self._everything(daemon_set, cache) if is_driver else ()
 
-    def _everything(self, _: object, cache: Cache) -> Iterator[Key]:
-        for node in cache.all(Node):
-            for key in self._if_involved(node, cache):
+    def _everything(self, _: object, _cache: Cache) -> Iterable[Key]:
+        self._board.expect(_EVERY_NODE.name)  # which holds admission back from this moment
+        return (_EVERY_NODE,)
+
+    async def _wake_every_node(self, ctx: Context) -> None:
+        def wake(node: Node) -> None:
+            for key in self._if_involved(node, ctx.cache):
                 self._board.expect(key.name)
-                yield key
-        yield from (_ADMISSION, _STATUS)
+                ctx.enqueue(key)
+
+        with self._board.deciding(_EVERY_NODE.name):
+            await in_slices(ctx.cache.all(Node), wake)
+        ctx.enqueue(_ADMISSION)
+        ctx.enqueue(_STATUS)
 
 
 async def _all_to_the_end(work: Iterable[Awaitable[object]]) -> list[object]:

@@ -37,7 +37,7 @@ _SHORTEST_HEALTHY_WATCH = 1
 _FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_RESETS_AFTER = 0.8, 30, 120
 _MISSING_KIND_PAUSE = 10
 # A burst of events arrives without a wait, and the Lease must be renewed meanwhile.
-_EVENTS_BETWEEN_YIELDS = 20
+_EVENTS_BETWEEN_YIELDS = 10
 _END_OF_LIST = "k8s.io/initial-events-end"
 
 

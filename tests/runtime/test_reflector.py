@@ -292,7 +292,7 @@ async def test_a_burst_of_events_lets_other_tasks_run():
 
     await asyncio.gather(run.finish(), look())
     assert (len(run.names), now()) == (5001, loop)
-    assert max(b - a for a, b in pairwise(sizes)) <= 21
+    assert max(b - a for a, b in pairwise(sizes)) <= 11
 
 
 async def test_a_list_and_a_relist_are_worked_through_in_slices(monkeypatch):

@@ -24,10 +24,13 @@ async def measure() -> Figures:
         small = await rollout.roll_out(site, operator, "3.1.0")
     async with new_site(thinned=True) as site:
         operator = await rollout.installed(site, NODES, BYSTANDERS)
-        yield "first install: loop blocked, ms", (await operator.pulse()).blocked_ms
+        async for figure in operator.blocked("first install"):
+            yield figure
         large = await rollout.roll_out(site, operator, "3.1.0")
-        yield "rollout: loop blocked, ms", (await operator.pulse()).blocked_ms
+        async for figure in operator.blocked("rollout"):
+            yield figure
         yield "rollout: time, s", large.seconds
+        yield "rollout: peak memory, MiB", resident_mib(operator.process, peak=True)
         for title, few, many in (
             ("CPU per node, ms", small.cpu_seconds * 1000, large.cpu_seconds * 1000),
             ("requests per node", small.requests.total(), large.requests.total()),
@@ -58,9 +61,11 @@ async def _restart(site: Site) -> Figures:
         await operator.logged("Leading")
         yield "restart: until it leads, s", time.perf_counter() - started
         await operator.until_quiet()
-        yield "restart: loop blocked, ms", (await operator.pulse()).blocked_ms
+        async for figure in operator.blocked("restart"):
+            yield figure
         await relist(proxy)
-        yield "relist: loop blocked, ms", (await operator.pulse()).blocked_ms
+        async for figure in operator.blocked("relist"):
+            yield figure
         yield "relist: peak memory, MiB", resident_mib(operator.process, peak=True)
         await operator.stop()
 
@@ -71,6 +76,7 @@ async def _restart(site: Site) -> Figures:
             await relist(proxy)
             await site.set_version("3.2.0")
             await site.until_on("3.2.0", site.nodes[: rollout.NODES])
-            yield "CPU limit: loop blocked, ms", (await operator.pulse()).blocked_ms
+            async for figure in operator.blocked("CPU limit"):
+                yield figure
         yield "CPU limit: longest between renewals, s", max(b - a for a, b in pairwise(renewals))
         await operator.stop()  # which fails if it has lost the Lease

@@ -102,7 +102,8 @@ async def measure() -> Figures:
         yield "start: until it leads, s", time.perf_counter() - started
         await operator.until_quiet()
         yield "start: CPU, s", operator.cpu_seconds
-        yield "start: loop blocked, ms", (await operator.pulse()).blocked_ms
+        async for figure in operator.blocked("start"):
+            yield figure
         yield "start: peak memory, MiB", resident_mib(operator.process, peak=True)
         yield "objects cached", await operator.total("rbln_operator_cache_objects")
 
@@ -121,7 +122,8 @@ async def measure() -> Figures:
 
         nodes.expired = pods.expired = own_pods.expired = True
         await relist(proxy)
-        yield "events and relist: loop blocked, ms", (await operator.pulse()).blocked_ms
+        async for figure in operator.blocked("events and relist"):
+            yield figure
         yield "events and relist: peak memory, MiB", resident_mib(operator.process, peak=True)
         await operator.stop()
 

@@ -12,24 +12,32 @@ _TICK_SECONDS = 0.02
 _run = cli.run.main
 
 
+def _clocks() -> tuple[float, float]:
+    return time.perf_counter(), time.thread_time()
+
+
 class Probe:
-    """A gap between two ticks is the most that the loop can have been blocked."""
+    """A gap between two ticks is the most that the loop can have been blocked.
+
+    The clock also runs while the process waits for a core. Its CPU time does not.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._last = time.perf_counter()
-        self._longest = 0.0
+        self._last = _clocks()
+        self._longest = [0.0, 0.0]
         self._loop.add_signal_handler(signal.SIGUSR1, self._report)
         self._tick()
 
     def _tick(self) -> None:
-        now = time.perf_counter()
-        self._last, self._longest = now, max(self._longest, now - self._last)
+        before, self._last = self._last, _clocks()
+        for clock in range(2):
+            self._longest[clock] = max(self._longest[clock], self._last[clock] - before[clock])
         self._loop.call_later(_TICK_SECONDS, self._tick)
 
     def _report(self) -> None:
-        print("probe:", self._longest, len(asyncio.all_tasks()), flush=True)
-        self._longest = 0
+        print("probe:", *self._longest, len(asyncio.all_tasks()), flush=True)
+        self._longest = [0.0, 0.0]
 
 
 async def _run_probed(flags: argparse.Namespace) -> int:
