@@ -46,7 +46,12 @@ async def test_the_demo_shows_it_and_keeps_its_cluster_until_interrupted(control
     binaries = {"RBLN_OPERATOR_BINARIES": str(control_plane.binary("etcd").parent)}
     words = [COMMAND, "demo", "--scenario", "bad-driver", "--keep"]
     demo = await asyncio.create_subprocess_exec(
-        *words, env=control_plane.environ | binaries, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        *words,
+        env=control_plane.environ | binaries,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A job in a shell's background, as this run may be, passes on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         story, _, offered = (

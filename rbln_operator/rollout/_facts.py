@@ -1,7 +1,6 @@
 """All that one node's next step depends on, frozen at one moment."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from attrs import frozen
@@ -150,7 +149,7 @@ class Facts:
     def awaited_jobs(self) -> list[Workload]:
         return self._selected(self.policy.waiting.pod_selector)
 
-    @cached_property
+    @property
     def occupants(self) -> list[Workload]:
         """The pods that must be gone before the driver is."""
         extra = {pod.uid for pod in self._selected(self.policy.eviction.pod_selector)}
@@ -160,7 +159,7 @@ class Facts:
             if self.devices.requested_by(pod) or self.claimed.get(pod.uid) or pod.uid in extra
         ]
 
-    @cached_property
+    @property
     def suspects(self) -> list[Workload]:
         """The pods that are occupants or not, depending on a claim that has not been read."""
         unread = [pod for pod in self.pods if pod.claims and pod.uid not in self.claimed]

@@ -48,7 +48,7 @@ class Modelled(Acme):
 
 
 class Reader(Inspector):
-    def slots(self, cache):
+    def _slots(self, cache):
         return self.world["ledger"][1]
 
 

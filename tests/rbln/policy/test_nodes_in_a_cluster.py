@@ -121,7 +121,11 @@ async def test_a_pause_lasts_exactly_as_long_as_a_driver_manager_may_be_at_work(
         labels = deployed((await cluster.get(Node, "a")).labels)
         assert (labels["device-plugin"], labels["metrics-exporter"]) == ("true", "false")
         about_nodes = [r for r in requests(cluster, mark) if r.resource in ("pods", "nodes")]
-        assert [(r.verb, r.resource) for r in about_nodes] == [("list", "pods"), ("patch", "nodes")]
+        assert [(r.verb, r.resource) for r in about_nodes] == [
+            ("get", "nodes"),
+            ("list", "pods"),
+            ("patch", "nodes"),
+        ]
 
         # A manager that the operator's cache does not show yet keeps its pause too. A label that
         # comes back for the second time proves that the first pass has ended.
