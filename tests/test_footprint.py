@@ -56,7 +56,7 @@ async def test_large_objects_come_in_small_pages(cluster):
     mark = cluster.control_plane.audit.mark()
     await feed.page()
     [request] = cluster.control_plane.audit.requests(since=mark)
-    assert request.uri.endswith("limit=3")
+    assert request.uri.endswith("limit=2")
 
 
 async def test_a_node_takes_few_requests_and_unrelated_changes_cause_no_reconcile(fleet, cluster):

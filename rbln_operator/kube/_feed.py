@@ -13,7 +13,7 @@ from ._transport import Transport
 from ._view import View
 
 # A parsed page takes five times its bytes, and is parsed in one go.
-_PAGE_BYTES = 2 * 2**20
+_PAGE_BYTES = 2**20
 _FIRST_PAGE_SIZE, _LARGEST_PAGE_SIZE = 100, 500
 # How long after the server should have ended a watch we take the connection for dead.
 WATCH_MARGIN = 5

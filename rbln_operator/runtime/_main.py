@@ -18,7 +18,7 @@ from ._manager import Manager
 
 log = get_logger("manager")
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000  # more than two pages hold
 
 
 def run(
