@@ -1,11 +1,21 @@
 """Fixtures for the operators' tests, on top of those of rbln_operator.testing.plugin."""
 
+import logging
+
 import pytest
 
 from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import play_vendor_containers
 from tests.rbln.fleet import fleet_on
+
+
+@pytest.fixture(autouse=True)
+def own_log_level():
+    """An operator in this process sets the level of all logging, for whichever test comes next."""
+    level = logging.getLogger().level
+    yield
+    logging.getLogger().setLevel(level)
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ async def test_a_node_takes_few_requests_and_unrelated_changes_cause_no_reconcil
         beat = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}
         status = {"status": {"conditions": [beat]}}
         beaten = await cluster.patch(fleet.node("n01"), status, subresource="status")
-        await fleet.add_pod("visitor", "n01", npus=0)
+        await fleet.add_pod("visitor", "n01")
         await until_cached(manager, beaten)
         assert woken == []
 

@@ -12,7 +12,7 @@ from rbln_controllers.cli import kubectl, main
 from rbln_controllers.cli.admin import command_first
 from rbln_controllers.cli.admin.estimate import Estimate, durations, estimate
 from rbln_controllers.cli.admin.output import console, duration
-from rbln_controllers.cli.admin.overview import Counts, NodeLine, Overview, Queue
+from rbln_controllers.cli.admin.overview import Counts, NodeLine, Overview, Queue, _outcome
 from rbln_controllers.cli.admin.picture import picture
 from rbln_operator.rollout import Awaiting, State
 
@@ -35,6 +35,21 @@ def test_wrong_usage_is_one_line_and_status_2(command, words, complaint, capsys,
         command([*words.split(), f"--kubeconfig={tmp_path / 'none'}"])
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line
+
+
+@pytest.mark.parametrize(
+    ("reason", "queue", "outcome"),
+    [
+        ("RolledBack", 1, "Running"),
+        ("RolledBack", 0, "Incomplete"),
+        ("DriverImageNotFound", 1, "Incomplete"),
+    ],
+)
+def test_a_rollback_has_not_ended_while_a_node_is_queued(reason, queue, outcome):
+    waiting = {"waits_for": "RSMD", "awaiting": Awaiting.DAEMON_SET, "is_due": False}
+    node = SimpleNamespace(state=State.QUEUED, has_failed=False, **waiting)
+    driver = SimpleNamespace(reason=reason, problem="it failed", waits_for="")
+    assert _outcome([node] * queue, [driver]) == outcome
 
 
 def test_common_flags_may_come_before_the_command():

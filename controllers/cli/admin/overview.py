@@ -183,11 +183,14 @@ def _outcome(nodes: Sequence[Standing], drivers: Sequence[DriverLine]) -> Outcom
     queued = [each for each in waiting if each.state is State.QUEUED and not each.is_due]
     if len(waiting) > len(queued) or any(each.waits_for for each in drivers):
         return "Running"
-    if any(each.has_failed for each in nodes) or any(each.problem for each in drivers):
+    troubles = {each.reason for each in drivers if each.problem}
+    # A rollback is a rollout too, whose queue is waited for.
+    if any(each.has_failed for each in nodes) or troubles - {status.ROLLED_BACK}:
         return "Incomplete"
     if any(each.awaiting is not Awaiting.SKIP_LABEL for each in queued):
         return "Running"
-    return "Incomplete" if queued or any(n.state is State.SKIPPED for n in nodes) else "Succeeded"
+    has_skipped = any(each.state is State.SKIPPED for each in nodes)
+    return "Incomplete" if troubles or queued or has_skipped else "Succeeded"
 
 
 def _state(of_nodes: str, outcome: Outcome, drivers: Sequence[DriverLine]) -> str:

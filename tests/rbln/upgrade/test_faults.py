@@ -146,28 +146,3 @@ async def test_nodes_left_in_flight_by_an_operator_without_claims_count_and_fini
 
     assert [fleet.node(name).unschedulable for name in fleet.names] == [False, False, True]
     await fleet.verdict(limit=2)
-
-
-async def test_heartbeats_and_other_peoples_pods_cause_no_reconcile(fleet, cluster, operating):
-    async with operating():
-        await fleet.install(1, jobs=False)
-        await fleet.until(lambda: fleet.progress.done and fleet.policy.status.state == "ready")
-        await fleet.until(lambda: fleet.driver.status.state == "ready")
-    async with operating() as manager:
-        await manager.leading.wait()
-
-        def adds():
-            labels = {"name": "upgrade-controller", "controller": "upgrade-controller"}
-            return manager.metrics.registry.get_sample_value("workqueue_adds_total", labels)
-
-        for second in range(10):
-            beat = {
-                "type": "Ready",
-                "status": "True",
-                "lastHeartbeatTime": f"2030-01-01T00:00:0{second}Z",
-            }
-            patch = {"status": {"conditions": [beat]}}
-            await cluster.patch(fleet.node("n01"), patch, subresource="status")
-            await cluster.delete(await fleet.add_pod(f"passing-{second}", "n01"))
-        # Start-up ran the node, admission and the status, and the last perhaps twice.
-        assert 3 <= adds() <= 4
