@@ -253,6 +253,14 @@ class Machine(Moves):
         """What keeps a queued node from starting, slots apart."""
         if self.node.labels.get(self.keys.skip) == "true":
             return Wait(Awaiting.SKIP_LABEL, f"the label {self.keys.skip} to be removed")
+        if obstacle := self.obstacle_to_disruption():
+            return obstacle
+        if self.driver.held_back:
+            return Wait(Awaiting.DAEMON_SET, self.driver.held_back)
+        return None
+
+    def obstacle_to_disruption(self) -> Wait | None:
+        """What holds up both the start of an upgrade and a reboot."""
         if self.policy.selector_problem:
             return Wait(Awaiting.POLICY, "the policy to be corrected")
         if not self.node.ready:
@@ -260,8 +268,6 @@ class Machine(Moves):
             return Wait(Awaiting.NODE, "the node to be Ready")
         if others := sorted(self.cordon.holders - {self.keys.holder}):
             return Wait(Awaiting.OTHER_HOLDER, f"{some(others, 3)} to let go")
-        if self.driver.held_back:
-            return Wait(Awaiting.DAEMON_SET, self.driver.held_back)
         return None
 
     def blocked(self) -> str:

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from ..kinds import Pod
 from ..kube import EMPTY
-from ..nodes import Cordon, Edit, Workload, blocks, some
+from ..nodes import Cordon, Edit, Workload, blocks
 from ..nodes._reboot import boot_ended_by
 from . import _wording as wording
 from ._facts import Facts
@@ -114,7 +114,7 @@ class RebootMachine(Machine):
             return Wait(Awaiting.APPROVAL, f"approval to reboot ({self.approval_command()})")
         if not self.is_staged():
             return Wait(Awaiting.DRIVER, f"its driver ({wording.driver_pod(self.driver)})")
-        if obstacle := self.reboot_obstacle():
+        if obstacle := self.obstacle_to_disruption():
             return obstacle
         order = Edit(annotations={self.names.clock: str(int(self.facts.now))})
         return Write(order, event=("RebootStarted", f"Rebooting the node, reason={self.reason()}"))
@@ -125,7 +125,7 @@ class RebootMachine(Machine):
         pod, source = self.facts.rebooter, self.driver.source
         if pod is None and (latecomers := self.emptying(self.everyone())):
             return latecomers
-        wait = self.reboot_obstacle()
+        wait = self.obstacle_to_disruption()
         if pod is not None:
             wait = Wait(Awaiting.REBOOT, f"a new boot ID (pod {pod.name} is {pod.phase})")
         if wait is None and source and not self.expired:
@@ -179,15 +179,6 @@ class RebootMachine(Machine):
         rules = self.rules
         unattended = rules.unattended_recovery if self.is_recovery else rules.unattended_upgrade
         return unattended or self.node.annotations.get(self.names.approval) == "true"
-
-    def reboot_obstacle(self) -> Wait | None:
-        if self.policy.selector_problem:
-            return Wait(Awaiting.POLICY, "the policy to be corrected")
-        if not self.node.ready:
-            return Wait(Awaiting.NODE, "the node to be Ready")
-        if others := sorted(self.cordon.holders - {self.keys.holder}):
-            return Wait(Awaiting.OTHER_HOLDER, f"{some(others, 3)} to let go")
-        return None
 
     def may_go_on(self, rebooter: Pod) -> bool:
         """One that has yet to start is withdrawn if the node is in use again."""
