@@ -1,12 +1,9 @@
 """A manager as a whole process: signals, logs and the exit status."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType
 
 from ..kube import KubeError
@@ -14,11 +11,10 @@ from ..telemetry import configure_logging, get_logger
 from ._controller import KeyedController
 from ._election import Election
 from ._errors import ManagerError
+from ._garbage import collecting_by_the_clock
 from ._manager import Manager
 
 log = get_logger("manager")
-
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000  # more than two pages hold
 
 
 def run(
@@ -59,7 +55,7 @@ async def run_until_signalled(manager: Manager) -> None:
     # Not the loop's own signal handlers: Windows lacks them, and a blocked loop never runs them.
     previous = {n: signal.signal(n, on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
     try:
-        with _patient_collector():
+        with collecting_by_the_clock():
             await manager.run()
     except Exception as error:
         if manager._left_tasks_behind:
@@ -71,15 +67,3 @@ async def run_until_signalled(manager: Manager) -> None:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def _patient_collector() -> Iterator[None]:
-    """A parsed page is many objects that go by themselves. Collecting among them finds nothing,
-    and leads to full collections, which stop the loop for as long as the cache is large."""
-    before = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)

@@ -1,0 +1,46 @@
+"""When garbage is collected, on a virtual clock."""
+
+import asyncio
+import gc
+import weakref
+
+import pytest
+
+from rbln_operator.runtime._garbage import FULL_SECONDS, YOUNG_SECONDS, collecting_by_the_clock
+
+pytestmark = pytest.mark.looptime
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+async def test_a_few_young_cycles_do_not_wait_for_many_allocations():
+    with collecting_by_the_clock():
+        await asyncio.sleep(1)
+        for _ in range(2):
+            cycle = weakref.ref(Cycle())
+            page = [[] for _ in range(10_000)]
+            del page
+            assert cycle()
+            await asyncio.sleep(YOUNG_SECONDS)
+            assert not cycle()
+
+
+async def test_a_cycle_that_lived_long_goes_too():
+    with collecting_by_the_clock():
+        cycle = weakref.ref(living := Cycle())
+        await asyncio.sleep(YOUNG_SECONDS + 1)
+        del living
+        await asyncio.sleep(YOUNG_SECONDS)
+        assert cycle()
+        await asyncio.sleep(FULL_SECONDS)
+        assert not cycle()
+
+
+async def test_the_collector_is_left_as_it_was_found():
+    before = gc.get_threshold()
+    with collecting_by_the_clock():
+        assert gc.get_freeze_count()
+    assert (gc.get_threshold(), gc.get_freeze_count()) == (before, 0)
