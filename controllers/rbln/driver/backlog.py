@@ -1,5 +1,8 @@
 """What routing has yet to do for an RBLNDriver."""
 
+import asyncio
+from collections.abc import Iterable
+
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.runtime import Cache
@@ -11,6 +14,8 @@ from ..policy.labels import shows_card
 from . import fleet
 from .instance import Instance
 from .routing import matches
+
+_NODES_AT_A_TIME = 100
 
 
 class Backlog:
@@ -26,11 +31,31 @@ class Backlog:
         self.waiting: dict[Key, str] = {}
         """The instances that wait, each with a node that it waits for."""
 
-    def unrouted(self, cache: Cache, instance: Instance, policy: RBLNClusterPolicy) -> str:
+    async def unrouted(self, cache: Cache, instance: Instance, policy: RBLNClusterPolicy) -> str:
         """A node that routing has yet to give to the instance, if there is one."""
         edit = instance.uid, instance.spec.node_selector, policy.uid, policy.generation
         if self._served.get(instance.key) == edit:
             return ""
+        last = self.waiting.pop(instance.key, "")
+        if due := self._first_due(cache, instance, [last]) or await self._search(cache, instance):
+            self.waiting[instance.key] = due
+        else:
+            self._served[instance.key] = edit
+        return due
+
+    def forget(self, key: Key) -> None:
+        self._served.pop(key, None)
+        self.waiting.pop(key, None)
+
+    async def _search(self, cache: Cache, instance: Instance) -> str:
+        nodes = [node.name for node in cache.all(Node)]
+        for start in range(0, len(nodes), _NODES_AT_A_TIME):
+            if due := self._first_due(cache, instance, nodes[start : start + _NODES_AT_A_TIME]):
+                return due
+            await asyncio.sleep(0)
+        return ""
+
+    def _first_due(self, cache: Cache, instance: Instance, nodes: Iterable[str]) -> str:
         rules = fleet.rules_of(cache, self._installation)
 
         def is_due(node: Node) -> bool:
@@ -40,17 +65,7 @@ class Backlog:
             route = fleet.route_of(node, rules, cache, self._installation, in_gap=True)
             return instance.name in route.instances and route.patch(node) is not None
 
-        last = cache.get(Node, self.waiting.pop(instance.key, ""))
-        due = last if last and is_due(last) else next(filter(is_due, cache.all(Node)), None)
-        if due is None:
-            self._served[instance.key] = edit
-            return ""
-        self.waiting[instance.key] = due.name
-        return due.name
-
-    def forget(self, key: Key) -> None:
-        self._served.pop(key, None)
-        self.waiting.pop(key, None)
+        return next((n for n in nodes if (node := cache.get(Node, n)) and is_due(node)), "")
 
 
 def _awaits_policy(node: Node) -> bool:

@@ -204,8 +204,6 @@ def _smd_not_ready(seen: Snapshot) -> Verdict | None:
 
 def _still_settling(seen: Snapshot, stored: DriverStatus) -> Verdict | None:
     """All pods are ready, but not everything reflects the present spec yet."""
-    if seen.unrouted:
-        return Verdict(POOL_NOT_READY, f"Node {seen.unrouted} is being routed", passing=True)
     for pool in seen.pools:
         daemon_set = seen.daemon_sets.get(pool.name)
         if pool.waiting or not (daemon_set and daemon_set.observed):
@@ -215,6 +213,8 @@ def _still_settling(seen: Snapshot, stored: DriverStatus) -> Verdict | None:
     is_current = smd and smd.observed and smd.annotations.get(names.VERSION) == version
     if (seen.pools and not is_current) or stored.smd != smd_status(smd):
         return Verdict(SMD_NOT_READY, f"RSMD is being brought to version {version}", passing=True)
+    if seen.unrouted:
+        return Verdict(POOL_NOT_READY, f"Node {seen.unrouted} is being routed", passing=True)
     return None
 
 
