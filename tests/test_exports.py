@@ -42,8 +42,8 @@ EXPORTS = {
     """,
     "rbln_operator.runtime": """
         Backoff Cache Change Context Controller Dependents Draft Election Exporter Index
-        KeyedController LeadershipLost Manager ManagerError Mirror NotWatched Recorder Requeue
-        Scrape TerminalError Watch all_of annotations_changed any_of changed content_changed
+        KeyedController LeadershipLost Manager ManagerError Mirror NotWatched Pace Recorder
+        Requeue Scrape TerminalError Watch all_of annotations_changed any_of changed content_changed
         generation_changed labels_changed matching mirror negated owners run run_until_signalled
         snapshot version_changed with_finalizer
     """,

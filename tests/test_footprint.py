@@ -2,17 +2,18 @@
 
 import gc
 import tracemalloc
+from functools import partial
 
 import orjson
 import pytest
 
 from hack.benchmarks import objects
-from rbln_controllers.rbln import controllers
+from rbln_controllers.rbln import controllers, names
 from rbln_controllers.rbln.installation import Installation
 from rbln_operator import View
 from rbln_operator.kinds import ConfigMap, Node, Pod
 from rbln_operator.kube import Key, Unstructured
-from rbln_operator.nodes import WORKLOADS, Workload
+from rbln_operator.nodes import WORKLOADS, Ledger, Workload
 from rbln_operator.runtime import Mirror
 from tests.rbln.fleet import NAMESPACE, NEW
 
@@ -86,6 +87,26 @@ async def test_a_node_takes_few_requests_and_unrelated_changes_cause_no_reconcil
 
         await until_cached(manager, await cluster.patch(beaten, {"spec": {"unschedulable": True}}))
         assert woken
+
+
+async def test_the_ledger_and_a_validator_at_rest_wake_nobody_else(fleet, cluster):
+    woken = set()
+
+    def note(controller, _watch, change, keys):
+        obj = change.objects[-1]
+        if keys and "touched" in obj.labels:
+            woken.add((obj.kind, controller))
+
+    async with cluster.running(*controllers(Installation(namespace=NAMESPACE))) as manager:
+        await fleet.install(1)
+        await fleet.set_version(NEW)
+        await fleet.until_on(NEW)
+        for runner in manager._runners:
+            runner._keys = spying(runner._keys, partial(note, runner._controller.name))
+        validators = View(Pod, labels=f"{names.COMPONENT}={names.VALIDATOR}")
+        for obj in (*await cluster.list(validators), *await cluster.list(Ledger.view(NAMESPACE))):
+            await manager._client.patch(obj, {"metadata": {"labels": {"touched": "yes"}}})
+        assert woken == {("ConfigMap", "upgrade-controller")}
 
 
 def spying(keys_of, note):

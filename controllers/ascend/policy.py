@@ -10,7 +10,7 @@ from rbln_operator import Condition, Context, Controller, Dependents, Index, Key
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import Forbidden, Invalid, OwnershipError, metadata_of, with_conditions
 from rbln_operator.nodes import some
-from rbln_operator.runtime import Cache, changed, content_changed, generation_changed
+from rbln_operator.runtime import Cache, Pace, changed, content_changed, generation_changed
 
 from .api import NAME, Advertised, ComponentState, ComponentStatus, NPUClusterPolicy, Spec, Status
 from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT, RESOURCE_PREFIXES
@@ -22,7 +22,6 @@ _ADD_ONS = (
 _NOT_OFFERED = ComponentState("unmanaged", "NotOffered", "This operator does not deploy it.")
 _RBAC = "rbac.authorization.k8s.io/v1"
 _MOST_RESOURCES = 64
-_STATUS_PAUSE = 0.5
 
 
 def _resource_keys(node: Node) -> list[str]:
@@ -42,6 +41,7 @@ _PLUGINS = [
 
 def controller(namespace: str) -> Controller:
     daemon_sets = View(DaemonSet, namespace=namespace)
+    pace = Pace()
     dependents = Dependents(
         DaemonSet,
         metadata_of("v1", "ServiceAccount"),
@@ -75,7 +75,7 @@ def controller(namespace: str) -> Controller:
             raise refusal  # to try again
 
     def watch(view: Any, when: Any) -> Watch[Any]:
-        return Watch(view, lambda *_: [Key("", NAME)], when=when, after=_STATUS_PAUSE)
+        return Watch(view, lambda *_: [Key("", NAME)], when=when, after=pace)
 
     return Controller(
         View(NPUClusterPolicy),

@@ -5,6 +5,18 @@ from attrs import field, frozen
 from rbln_operator import Index, View
 from rbln_operator.kinds import DaemonSet, Pod
 
+from . import names
+
+# They neither manage a driver nor prove one, so their DaemonSets' counts are all that we need.
+_UNREAD_OPERANDS = (
+    "container-toolkit",
+    "device-plugin",
+    "dra-kubelet-plugin",
+    "metrics-exporter",
+    "npu-feature-discovery",
+    "sandbox-device-plugin",
+)
+
 
 @frozen(kw_only=True)
 class Installation:
@@ -26,7 +38,8 @@ class Installation:
 
     @pods.default
     def _pods(self) -> View[Pod]:
-        return View(Pod, namespace=self.namespace, fields="status.phase!=Succeeded")
+        labels = f"{names.COMPONENT} notin ({','.join(_UNREAD_OPERANDS)})"
+        return View(Pod, namespace=self.namespace, labels=labels, fields="status.phase!=Succeeded")
 
     @pods_by_node.default
     def _pods_by_node(self) -> Index[Pod]:

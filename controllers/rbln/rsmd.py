@@ -12,7 +12,7 @@ from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_conditions
 from rbln_operator.manifests import role, service_account
-from rbln_operator.runtime import Cache, KeyedController, generation_changed
+from rbln_operator.runtime import Cache, KeyedController, Pace, generation_changed
 
 from . import names, pods
 from .api import RBLNDriver
@@ -27,7 +27,6 @@ from .stored import StoredPolicy, usable_policy
 
 _LEGACY = "rbln-daemon"
 """The DaemonSet that did this job in older releases, on the same port."""
-_COALESCE_SECONDS = 0.1
 _HOST_PATHS: Sequence[tuple[str, str, pods.HostPathType]] = (
     ("host-var-run", "/var/run", "Directory"),
     ("host-sys", "/sys", "Directory"),
@@ -123,7 +122,7 @@ class _Reconciler:
             when=spec_in_force_changed,
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
-                Watch(self._installation.daemon_sets, _concerned_with, after=_COALESCE_SECONDS),
+                Watch(self._installation.daemon_sets, _concerned_with, after=Pace(first=0.1)),
                 *shared_watches(self._shared),
             ],
         )

@@ -1,5 +1,7 @@
 """The upgrade reconciler: the library's engine, told what is particular to Rebellions NPUs."""
 
+from functools import lru_cache
+
 from attrs import evolve
 
 from rbln_operator import Context, Key, Resource, View
@@ -61,16 +63,10 @@ class Npu(Accelerator):
             return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
         if policy.spec is None or not _is_observed(policy):
             return None
-        name = policy.spec.device_class
-        devices = Devices(
-            resource_prefixes=_RESOURCES,
-            device_classes=(name,),
-            drivers=(name,),
-            ignored_classes=(f"vfio-{name}",),
-        )
         upgrades = policy.spec.upgrades
-        is_paused = upgrades.paused or policy.annotations.get(names.PAUSE_ANNOTATION) == "true"
-        return Settings(evolve(upgrades, paused=is_paused), devices)
+        if policy.annotations.get(names.PAUSE_ANNOTATION) == "true":
+            upgrades = evolve(upgrades, paused=True)
+        return Settings(upgrades, _devices(policy.spec.device_class))
 
     def revision(self, obj: Pod | DaemonSet) -> Revision:
         return Revision(*stamps_of(obj))
@@ -118,6 +114,16 @@ class Npu(Accelerator):
 
     def governs(self, obj: Resource, cache: Cache) -> bool:
         return (policy := active_policy(cache)) is not None and policy.uid == obj.uid
+
+
+@lru_cache(maxsize=1)
+def _devices(device_class: str) -> Devices:
+    return Devices(
+        resource_prefixes=_RESOURCES,
+        device_classes=(device_class,),
+        drivers=(device_class,),
+        ignored_classes=(f"vfio-{device_class}",),
+    )
 
 
 def _governing(policy: StoredPolicy) -> object:

@@ -16,7 +16,7 @@ from .fleet import NAMESPACE, Site
 from .measuring import SUBJECTS, Figures, cpu_seconds, printed
 
 USER = "operator"
-_QUIET_SECONDS = 2
+_QUIET_SECONDS = 3
 
 
 class Pulse(NamedTuple):
@@ -28,7 +28,7 @@ class Pulse(NamedTuple):
 
 
 class Operator:
-    def __init__(self, site: Site, kubeconfig: Path | None = None) -> None:
+    def __init__(self, site: Site, kubeconfig: Path | None = None, *, probed: bool = True) -> None:
         self._site = site
         self._pulses = 0
         self._token = ""
@@ -37,7 +37,8 @@ class Operator:
             "OPERATOR_NAMESPACE": NAMESPACE,
         }
         flags = ["--health-probe-bind-address=0", "--metrics-bind-address=127.0.0.1:0"]
-        argv = [sys.executable, SUBJECTS / "probed.py", "run", *flags]
+        program = [SUBJECTS / "probed.py"] if probed else ["-m", "rbln_controllers.cli"]
+        argv = [sys.executable, *program, "run", *flags]
         self.process = site.plane.spawn(argv, name=USER, env=site.plane.environ | own)
 
     async def logged(self, message: str) -> dict[str, object]:

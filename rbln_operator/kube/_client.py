@@ -41,8 +41,9 @@ class Hooks:
     def before_write(self) -> None:
         """Called before each attempt at a write; raises to stop it."""
 
-    def stored(self, raw: Manifest) -> None:
-        """The server now holds this object."""
+    def stored(self, raw: Manifest) -> Sequence[Resource]:
+        """The server now holds this object. Returns the projections that were made of it."""
+        return ()
 
     def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
         """The server no longer holds this object."""
@@ -296,9 +297,8 @@ class Client:
         query = {"fieldManager": self.field_manager, **(query or {})}
         stored = await self._write(method, path, body, content_type, query)
         answer = parser_for(kind.api_version, kind.kind)(stored)
-        if not (self.dry_run or "dryRun" in query):
-            self._report(answer)
-        return kind.from_manifest(answer)
+        made = () if self.dry_run or "dryRun" in query else self._report(answer)
+        return next((obj for obj in made if type(obj) is kind), None) or kind.from_manifest(answer)
 
     async def _write(
         self,
@@ -323,10 +323,10 @@ class Client:
             before_send=self._hooks.before_write,
         )
 
-    def _report(self, raw: Manifest, *, gone: bool = False) -> None:
+    def _report(self, raw: Manifest, *, gone: bool = False) -> Sequence[Resource]:
         metadata = raw["metadata"]
         if "resourceVersion" not in metadata:
-            return  # a review: answered, never stored
+            return ()  # a review: answered, never stored
         nothing_holds_it = not (
             metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
         )
@@ -335,8 +335,8 @@ class Client:
             "deletionTimestamp" in metadata and nothing_holds_it and raw["kind"] != "Namespace"
         ):
             self._hooks.removed(raw["apiVersion"], raw["kind"], key_of(raw), metadata["uid"])
-        else:
-            self._hooks.stored(raw)
+            return ()
+        return self._hooks.stored(raw)
 
 
 def kind_and_manifest(obj: Resource | Manifest) -> tuple[type[Resource], dict[str, Any]]:

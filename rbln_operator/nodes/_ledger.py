@@ -8,6 +8,7 @@ version, the admission has either happened or never will, and its state tells wh
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime
+from typing import ClassVar
 
 import orjson
 from attrs import field, frozen
@@ -15,8 +16,6 @@ from attrs import field, frozen
 from ..kinds import ConfigMap, Node
 from ..kube import Client, DecodeError, Key, View, decode, encode
 from ..runtime import Cache
-
-_NAME = "rbln-operator-slots"
 
 MOST_SLOTS = 2500
 """What fits in a ConfigMap, with the longest node names."""
@@ -56,6 +55,9 @@ class Slot:
 class Ledger:
     """The ledger as it was at one moment."""
 
+    NAME: ClassVar[str] = "rbln-operator-slots"
+    """Of its ConfigMap."""
+
     _config_map: ConfigMap
     slots: tuple[Slot, ...] = field(init=False)
 
@@ -66,11 +68,11 @@ class Ledger:
 
     @staticmethod
     def view(namespace: str) -> View[ConfigMap]:
-        return View(ConfigMap, namespace=namespace, fields=f"metadata.name={_NAME}")
+        return View(ConfigMap, namespace=namespace, fields=f"metadata.name={Ledger.NAME}")
 
     @staticmethod
     def read(cache: Cache, namespace: str) -> "Ledger":
-        key = Key(namespace, _NAME)
+        key = Key(namespace, Ledger.NAME)
         return Ledger(cache.get(Ledger.view(namespace), key) or ConfigMap(key))
 
     async def slots_of_deleted_nodes(self, cache: Cache, client: Client) -> AsyncIterator[Slot]:

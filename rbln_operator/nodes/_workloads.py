@@ -76,14 +76,14 @@ async def live_workloads(ctx: Context, node: str) -> list[Workload]:
     The controller must read or watch `WORKLOADS`.
     """
     view = View(Workload, fields=f"spec.nodeName={node},{_UNFINISHED}")
-    if len(ctx.cache._store(WORKLOADS).objects) > _FEW_PODS:
+    store = ctx.cache._store(WORKLOADS)
+    if len(store.objects) > _FEW_PODS:
         # To list one node's pods consistently, many servers read every pod from etcd. Their cache
         # has an index, and is as good once it has reached the version that etcd has now.
         now = (await ctx.client._feed(_NO_POD).page()).version
         with suppress(VersionTooLarge):
-            return list(
-                map(Workload.from_manifest, await ctx.client._feed(view).not_older_than(now))
-            )
+            listed = await ctx.client._feed(view).not_older_than(now)
+            return [store.same_version(raw) or Workload.from_manifest(raw) for raw in listed]
     return await ctx.client.list(view)
 
 

@@ -18,6 +18,7 @@ from ..runtime import (
     Cache,
     Context,
     KeyedController,
+    Pace,
     Requeue,
     Scrape,
     Watch,
@@ -39,7 +40,6 @@ from ._steps import AWAIT_SLOT, Awaiting, Wait
 _ADMISSION = Key("fleet", "admission")
 _STATUS = Key("fleet", "status")
 _EVERY_NODE = Key("fleet", "*")
-_STATUS_PAUSE = 0.5
 _WORKERS = 16
 _REFUSED_SECONDS = 10
 _BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
@@ -64,6 +64,7 @@ class _Engine:
         self._observer = Observer(accelerator)
         self._actor = Actor(accelerator, self._observer, clock)
         self._board = Board()
+        self._pace = Pace()
 
     def controller(self, name: str) -> KeyedController:
         accelerator, observer = self._accelerator, self._observer
@@ -74,7 +75,7 @@ class _Engine:
             watches=[
                 Watch(Node, self._if_involved, when=content_changed),
                 Watch(Node, _to(_ADMISSION), when=changed(self._standing)),
-                Watch(Node, _to(_STATUS), when=changed(self._reported), after=_STATUS_PAUSE),
+                Watch(Node, _to(_STATUS), when=changed(self._reported), after=self._pace),
                 Watch(accelerator.pods_by_node.view, self._node_of_operand, when=content_changed),
                 Watch(WORKLOADS, self._node_being_emptied, when=content_changed),
                 *(Watch(each.view, lambda pod, _: [Key("", pod.node)]) for each in errands),
@@ -82,7 +83,7 @@ class _Engine:
                 Watch(Budget, self._nodes_evicting, when=content_changed),
                 Watch(accelerator.daemon_sets, self._nodes_of_set, when=changed(self._template)),
                 Watch(Ledger.view(self._namespace), _to(_ADMISSION)),
-                Watch(accelerator.reports_on, _to(_STATUS), after=_STATUS_PAUSE),
+                Watch(accelerator.reports_on, _to(_STATUS), after=self._pace),
                 *(Watch(view, self._everything, when=when) for view, when in accelerator.inputs),
             ],
             reads=[
@@ -149,7 +150,7 @@ class _Engine:
             self._board.expect(name)
         was_candidate = self._board.is_candidate(name)
         if self._board.note(name, wait, queued=self._keys.state_of(node) is State.QUEUED):
-            ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+            ctx.enqueue(_STATUS, after=self._pace())
         if wait == AWAIT_SLOT:
             self._board.nominate(self._observer.candidate(ctx.cache, node, settings))
         if wait == AWAIT_SLOT or was_candidate:  # others may have waited for its zone
@@ -161,7 +162,7 @@ class _Engine:
     def _note_refusal(self, node: Node, error: KubeError, ctx: Context) -> None:
         wait = Wait(Awaiting.SERVER, f"a request to succeed ({error})")
         if self._board.note(node.name, wait, queued=self._keys.state_of(node) is State.QUEUED):
-            ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+            ctx.enqueue(_STATUS, after=self._pace())
 
     async def _can_be_started(self, node: Node, ctx: Context) -> bool:
         """A slot cannot be taken back from a node that cannot be written, so ask first."""
@@ -188,7 +189,7 @@ class _Engine:
         if (opens := outcome.others.until) is not None:
             ctx.enqueue(_ADMISSION, after=opens - self._clock())
         if self._board.is_complete and self._board.note_admission(outcome):
-            ctx.enqueue(_STATUS, after=_STATUS_PAUSE)
+            ctx.enqueue(_STATUS, after=self._pace())
         reserved = {slot.uid for slot in set(outcome.slots) - set(ledger.slots)}
         checks = [self._can_be_started(n, ctx) for n in outcome.starting if n.uid in reserved]
         if not all(await _all_to_the_end(checks)):
@@ -265,8 +266,11 @@ class _Engine:
 
     def _node_of_operand(self, pod: Pod, cache: Cache) -> Iterator[Key]:
         observer = self._observer
-        if pod.node and (observer.is_driver(pod.labels) or observer.is_validator(pod.labels)):
-            yield Key("", pod.node)
+        if observer.is_driver(pod.labels):
+            yield from [Key("", pod.node)] if pod.node else []
+        elif observer.is_validator(pod.labels):
+            if (node := cache.get(Node, pod.node)) and observer.minds_validators(node):
+                yield node.key
         elif observer.is_companion(pod.labels):
             yield from self._if_canary(pod.node, cache)
 
@@ -278,8 +282,8 @@ class _Engine:
             yield node.key
 
     def _node_being_emptied(self, pod: Workload, cache: Cache) -> Iterator[Key]:
-        node = cache.get(Node, pod.node)
-        if node and self._keys.state_of(node) in EMPTYING and not self._observer.is_own(pod):
+        node = None if self._observer.is_own(pod) else cache.get(Node, pod.node)
+        if node and self._keys.state_of(node) in EMPTYING:
             yield node.key
 
     def _nodes_evicting(self, _: Budget, cache: Cache) -> Iterator[Key]:

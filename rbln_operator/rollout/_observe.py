@@ -33,17 +33,24 @@ class Observer:
         """Labelled nodes by their state, and by what else admission counts."""
         self.daemon_sets = Index(accelerator.daemon_sets, self._file_set)
         self.users = Index(WORKLOADS, self._file_user)
-        namespace = accelerator.daemon_sets.namespace
+        self._namespace = namespace = accelerator.daemon_sets.namespace
         pullers = View(Pod, namespace=namespace, labels=self._keys.prepull)
         self.pullers = Index(pullers, lambda pod: [pod.node])
         reboot = self._keys.reboot
         views = [View(Pod, namespace=namespace, labels=reboot.required)] if reboot else []
         self.rebooters = [Index(view, lambda pod: [pod.node]) for view in views]
         """One index, or none for a driver that needs no reboot."""
+        self._errand_labels = {each.labels for each in (pullers, *views)}
 
     def is_companion(self, labels: Mapping[str, str]) -> bool:
         selector = self._accelerator.companion_labels
         return bool(selector) and Selector.parse(selector).matches(labels)
+
+    def minds_validators(self, node: Node) -> bool:
+        """Otherwise the node's facts leave them out, and so their changes need not wake it."""
+        keys = self._keys
+        is_proving = keys.state_of(node) is State.VALIDATION or keys.canary in node.annotations
+        return is_proving or keys.reboot is not None
 
     def facts(
         self,
@@ -59,6 +66,7 @@ class Observer:
         if workloads is None:
             workloads = cache.find(WORKLOADS_BY_NODE, node.name)
         pods = tuple(pod for pod in workloads if not self.is_own(pod))
+        provers = operands if self.minds_validators(node) else ()
         weighing = self._keys.state_of(node) in WEIGHING
         namespaces = sorted({pod.namespace for pod in pods}) if weighing else ()
         facts = Facts(
@@ -67,8 +75,8 @@ class Observer:
             policy=settings.policy,
             devices=settings.devices,
             managed=accelerator.manages(node),
-            driver=self._driver(cache, node),
-            validators=tuple(pod for pod in operands if self.is_validator(pod.labels)),
+            driver=self._driver(cache, node, operands),
+            validators=tuple(pod for pod in provers if self.is_validator(pod.labels)),
             pods=pods,
             budgets=tuple(b for each in namespaces for b in cache.find(BUDGETS_BY_NAMESPACE, each)),
             puller=next(iter(cache.find(self.pullers, node.name)), None),
@@ -82,9 +90,9 @@ class Observer:
         return evolve(facts, health=self._health(cache, facts, operands), pool_is_proven=is_proven)
 
     def is_own(self, pod: Workload) -> bool:
-        reboot, namespace = self._keys.reboot, self._accelerator.daemon_sets.namespace
-        is_errand = self._keys.prepull in pod.labels or (reboot and reboot.required in pod.labels)
-        return bool(is_errand and pod.namespace == namespace) or self._accelerator.is_own(pod)
+        if pod.key.namespace == self._namespace and not self._errand_labels.isdisjoint(pod.labels):
+            return True
+        return self._accelerator.is_own(pod)
 
     def candidate(self, cache: Cache, node: Node, settings: Settings) -> Candidate:
         driver = self._driver(cache, node)
@@ -162,9 +170,9 @@ class Observer:
             unready=next(iter(complaints), ""),
         )
 
-    def _driver(self, cache: Cache, node: Node) -> Driver:
+    def _driver(self, cache: Cache, node: Node, operands: list[Pod] | None = None) -> Driver:
         accelerator = self._accelerator
-        operands = cache.find(accelerator.pods_by_node, node.name)
+        operands = operands or cache.find(accelerator.pods_by_node, node.name)
         pods = [pod for pod in operands if self.is_driver(pod.labels)]
         move = accelerator.move(node)
         labels = move.applied_to(node).labels if move else node.labels

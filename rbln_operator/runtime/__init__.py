@@ -12,6 +12,7 @@ from ._exporting import Exporter
 from ._main import run, run_until_signalled
 from ._manager import Manager
 from ._mirror import Mirror, mirror, snapshot
+from ._pace import Pace
 from ._predicates import (
     all_of,
     annotations_changed,
@@ -44,6 +45,7 @@ __all__ = [
     "ManagerError",
     "Mirror",
     "NotWatched",
+    "Pace",
     "Recorder",
     "Requeue",
     "Scrape",

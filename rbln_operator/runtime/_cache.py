@@ -90,9 +90,12 @@ class Informers:
     def stores_of(self, api_version: str, kind: str) -> list[Store[Any]]:
         return self._by_kind.get((api_version, kind), [])
 
-    def wrote(self, raw: Manifest) -> None:
-        for store in self.stores_of(raw["apiVersion"], raw["kind"]):
+    def wrote(self, raw: Manifest) -> list[Resource]:
+        """Returns the cached objects that are of this very version."""
+        stores = self.stores_of(raw["apiVersion"], raw["kind"])
+        for store in stores:
             store.wrote(raw)
+        return [obj for store in stores if (obj := store.same_version(raw))]
 
     def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
         for store in self.stores_of(api_version, kind):
@@ -158,11 +161,13 @@ class Cache:
     def get(self, view: ViewLike[R], key: Key | str) -> R | None:
         """The object, or None if the view has none of that key."""
         store, key = self._store(view), as_key(key)
+        if (obj := store.objects.get(key)) is not None:
+            return obj
         if key.namespace and store.view.namespace not in ("", key.namespace):
             raise NotWatched(f"{key} is outside the cached {store.view}")
         if not key.namespace and any(each.namespace for each in islice(store.objects, 1)):
             raise ValueError(f"a {store.view.kind.kind} is namespaced; give Key(namespace, name)")
-        return store.objects.get(key)
+        return None
 
     def all(self, view: ViewLike[R]) -> list[R]:
         """Every object of the view, in no order."""
@@ -170,8 +175,10 @@ class Cache:
 
     def find(self, index: Index[R], value: str) -> list[R]:
         """The objects that the index files under exactly this value, ordered by key."""
+        if not (keys := self._entries(index).get(value)):
+            return []
         objects = self._store(index.view).objects
-        return [objects[key] for key in sorted(self._entries(index).get(value, ()))]
+        return [objects[key] for key in sorted(keys)]
 
     def first(self, index: Index[R], value: str, count: int) -> list[R]:
         """The first `count` of what `find` would give."""

@@ -55,7 +55,10 @@ class Context:
         If the object is cached, and neither it nor the manifest has changed since the last
         call, no request is made. So call it on every pass.
         """
-        manifest = owned_by(obj, owner) if owner else kind_and_manifest(obj)[1]
+        await self._apply(owned_by(obj, owner) if owner else kind_and_manifest(obj)[1])
+
+    async def _apply(self, manifest: Manifest) -> None:
+        """`manifest` is plain JSON already."""
         key = key_of(manifest)
         stores = self._informers.stores_of(manifest["apiVersion"], manifest["kind"])
         wanted = hashlib.sha256(orjson.dumps(manifest, option=orjson.OPT_SORT_KEYS)).digest()

@@ -13,6 +13,7 @@ from ..kube._view import ViewLike, as_view
 from ._cache import Cache
 from ._context import Context
 from ._misuse import require_async, require_each, require_lists
+from ._pace import Pace
 from ._predicates import Predicate
 from ._queue import Backoff
 from ._store import Index
@@ -71,7 +72,7 @@ class Watch(Generic[R]):
     view: ViewLike[R]
     keys: Mapper[R] = own_key
     when: Predicate[R] | None = field(default=None, kw_only=True)
-    after: float = field(default=0, kw_only=True)
+    after: float | Pace = field(default=0, kw_only=True)
     """Seconds to wait first, so that a burst of changes costs one reconcile."""
     optional: bool = field(default=False, kw_only=True)
     """Read the view as empty while its CRD is absent, instead of waiting for it."""

@@ -64,7 +64,8 @@ class Dependents:
         An object without a controller is adopted; another's raises `OwnershipError`. One whose
         selector or `roleRef` must change, which Kubernetes forbids, is deleted and made anew.
         """
-        view, key = self._place(obj)
+        manifest = owned_by(obj, owner)
+        view, key = self._place(manifest)
         found = ctx.cache.get(view, key)
         if found and (other := found.controller) and not self._is_of(found, owner):
             raise OwnershipError(
@@ -76,20 +77,20 @@ class Dependents:
         try:
             if found and await adopt(ctx.client, found):
                 # The object looks unchanged, so `ctx.apply` might not ask.
-                await ctx.client.apply(owned_by(obj, owner))
-            await ctx.apply(obj, owner=owner)
+                await ctx.client.apply(manifest)
+            await ctx._apply(manifest)
         except Invalid as error:
             fields = {cause.field for cause in error.causes}
             if not (found and fields and fields <= _IMMUTABLE_FIELDS):
                 raise
             await ctx.client.delete(found)
-            await ctx.apply(obj, owner=owner)
+            await ctx._apply(manifest)
 
     async def prune(
         self, ctx: Context, owner: Resource, wanted: Iterable[Resource | Manifest]
     ) -> None:
         """Delete every object that the owner controls, but for the wanted ones."""
-        spared = set(map(self._place, wanted))
+        spared = {self._place(kind_and_manifest(obj)[1]) for obj in wanted}
         for view, index in zip(self.views, self._by_owner, strict=True):
             ctx._informers[view].store.add_index(index)
             for obj in ctx.cache.find(index, self._identity(owner)):
@@ -111,17 +112,16 @@ class Dependents:
             if obj and (self._is_of(obj, owner) or (obj.namespace and obj.controller is None)):
                 await _delete(ctx, obj)
 
-    def _place(self, obj: Resource | Manifest) -> tuple[View[Written], Key]:
-        kind, manifest = kind_and_manifest(obj)
-        view, key = self._by_kind.get((kind.api_version, kind.kind)), key_of(manifest)
+    def _place(self, manifest: Manifest) -> tuple[View[Written], Key]:
+        api_version, kind = manifest["apiVersion"], manifest["kind"]
+        view, key = self._by_kind.get((api_version, kind)), key_of(manifest)
         if view is None:
             raise ValueError(
-                f'add `metadata_of("{kind.api_version}", "{kind.kind}")` to the kinds of these '
-                "Dependents"
+                f'add `metadata_of("{api_version}", "{kind}")` to the kinds of these Dependents'
             )
         if not view.contains(manifest):
             raise ValueError(
-                f"{kind.kind} {key} is outside {view}, so it could never be pruned; "
+                f"{kind} {key} is outside {view}, so it could never be pruned; "
                 "move or label it, or widen the view"
             )
         return view, key

@@ -9,7 +9,7 @@ from random import Random
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..kube import Client, Connection, Key, Manifest, load_connection
+from ..kube import Client, Connection, Key, Manifest, Resource, load_connection
 from ..kube._client import Hooks
 from ..telemetry import Metrics, get_logger
 from ..telemetry._endpoint import CERTIFICATES, serve_metrics
@@ -278,8 +278,8 @@ class _Following(_Counting):
     def before_write(self) -> None:
         self._fence()
 
-    def stored(self, raw: Manifest) -> None:
-        self.informers.wrote(raw)
+    def stored(self, raw: Manifest) -> Sequence[Resource]:
+        return self.informers.wrote(raw)
 
     def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
         self.informers.removed(api_version, kind, key, uid)

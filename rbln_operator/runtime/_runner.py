@@ -16,6 +16,7 @@ from ._cache import Informers
 from ._context import Context
 from ._controller import Controller, KeyedController, Requeue, Watch, own_key
 from ._errors import LeadershipLost, TerminalError
+from ._pace import Pace
 from ._queue import LOW_PRIORITY
 from ._slices import in_slices
 from ._store import Change
@@ -96,7 +97,8 @@ class Runner:
         if watch.when is None or watch.when(change):
             priority = LOW_PRIORITY if change.replayed else 0
             for key in self._keys(watch, change):
-                self._queue.add(key, priority=priority, after=watch.after)
+                after = watch.after() if isinstance(watch.after, Pace) else watch.after
+                self._queue.add(key, priority=priority, after=after)
 
     def _keys(self, watch: Watch[Any], change: Change[Any]) -> Iterable[Key]:
         if watch.keys is own_key:

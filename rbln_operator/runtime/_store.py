@@ -93,6 +93,12 @@ class Store(Generic[R]):
         if (obj := self.objects.get(key)) is not None:
             self._notify(Change(obj, obj, replayed=True))
 
+    def same_version(self, raw: Manifest) -> R | None:
+        """The stored object, if it was made from this very state."""
+        known, metadata = self.objects.get(key_of(raw)), raw["metadata"]
+        identity = metadata.get("uid"), metadata.get("resourceVersion")
+        return known if known and (known.uid, known.resource_version) == identity else None
+
     # What the reflector reports.
 
     def begin_list(self) -> None:

@@ -1,14 +1,14 @@
 """Removes what one test left on a shared cluster."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from urllib.parse import quote
 
 import orjson
 
-from ..kube import Client, Key, Manifest, NotFound, UnknownKind, metadata_of
+from ..kube import Client, Key, Manifest, NotFound, Resource, UnknownKind, metadata_of
 from ..kube._client import Hooks
 from ..kube._resource import key_of
 from ._audit import AuditRecord
@@ -77,10 +77,10 @@ class _Noting(Hooks):
         _last_status.set(code)
         self._inner.answered(method, code)
 
-    def stored(self, raw: Manifest) -> None:
+    def stored(self, raw: Manifest) -> Sequence[Resource]:
         if _last_status.get() == "201":
             self._created.append((raw["apiVersion"], raw["kind"], key_of(raw)))
-        self._inner.stored(raw)
+        return self._inner.stored(raw)
 
     def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
         self._inner.removed(api_version, kind, key, uid)

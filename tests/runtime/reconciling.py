@@ -28,3 +28,23 @@ async def context(cluster, proxy, *reads, **options):
         ctx = await contexts.get()
         ctx.until = Mirror(ctx._informers).until
         yield ctx
+
+
+class Calls:
+    """A reconciler that notes what it is called with."""
+
+    def __init__(self):
+        self._calls = asyncio.Queue()
+
+    async def __call__(self, subject, _ctx):
+        self._calls.put_nowait(subject)
+
+    async def next(self):
+        return await asyncio.wait_for(self._calls.get(), 60)
+
+    async def before(self, last):
+        """One worker and one watch keep the order, so a last change shows what came before it."""
+        calls = []
+        while (call := await self.next()) != last:
+            calls.append(call)
+        return calls

@@ -5,7 +5,7 @@ from attrs import frozen
 
 from rbln_operator import Key, Resource, View
 from rbln_operator.kinds import ConfigMap, DaemonSet
-from rbln_operator.kube import Conflict, metadata_of
+from rbln_operator.kube import Conflict, Unstructured, metadata_of
 from tests.kube.objects import daemon_set
 from tests.runtime.reconciling import context
 
@@ -139,3 +139,11 @@ async def test_status_is_written_only_on_a_change_and_never_from_a_stale_object(
             await ctx.set_status(stale, Status("Released"))
         with pytest.raises(TypeError, match="declares no `status`"):
             await ctx.set_status(WANTED, Status())
+
+
+async def test_a_write_is_projected_once_for_the_caller_and_the_cache(cluster, proxy):
+    async with context(cluster, proxy, ConfigMap) as ctx:
+        written = await ctx.client.create(ConfigMap(Key("default", "once"), data={"a": "1"}))
+        assert written is ctx.cache.get(ConfigMap, written.key)
+        whole = await ctx.client.patch(Unstructured.of("v1", "ConfigMap")(written.key), {})
+        assert whole.to_manifest()["data"] == {"a": "1"}

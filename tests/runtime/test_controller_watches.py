@@ -1,6 +1,5 @@
 """Which changes on a real API server wake a controller, and for which keys."""
 
-import asyncio
 from itertools import count
 
 import pytest
@@ -9,6 +8,7 @@ from rbln_operator import Controller, Key, Resource, View, Watch
 from rbln_operator.kinds import ConfigMap, Secret
 from rbln_operator.kube import Forbidden, load_connection, metadata_of
 from rbln_operator.runtime import Backoff, KeyedController, generation_changed, matching, owners
+from tests.runtime.reconciling import Calls
 
 NAMESPACE = "watches"
 MAPS, SECRETS = (View(kind, namespace=NAMESPACE) for kind in (ConfigMap, Secret))
@@ -23,26 +23,6 @@ def key(name):
 @pytest.fixture(autouse=True)
 async def namespace(cluster):
     await cluster.namespace(NAMESPACE)
-
-
-class Calls:
-    """A reconciler that notes what it is called with."""
-
-    def __init__(self):
-        self._calls = asyncio.Queue()
-
-    async def __call__(self, subject, _ctx):
-        self._calls.put_nowait(subject)
-
-    async def next(self):
-        return await asyncio.wait_for(self._calls.get(), 60)
-
-    async def before(self, last):
-        """One worker and one watch keep the order, so a last change shows what came before it."""
-        calls = []
-        while (call := await self.next()) != last:
-            calls.append(call)
-        return calls
 
 
 def child(name, *references, **labels):

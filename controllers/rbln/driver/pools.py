@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from .. import names, pods
@@ -36,6 +37,7 @@ class Platform(NamedTuple):
         return platform if all(platform) and _FAMILY.fullmatch(platform.family) else None
 
     @staticmethod
+    @lru_cache
     def parse(text: str) -> "Platform | None":
         return Platform.of(dict(zip(_LABELS, text.split("/"), strict=False)))
 

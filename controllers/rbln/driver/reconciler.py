@@ -8,7 +8,7 @@ from attrs import Factory, define, evolve
 from rbln_operator import Context, Controller, Index, Key, View, Watch
 from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod
 from rbln_operator.kube import Conflict, KubeError, find_condition
-from rbln_operator.runtime import Cache, Change, changed, generation_changed
+from rbln_operator.runtime import Cache, Change, Pace, changed, generation_changed
 
 from .. import names
 from ..api.driver import DriverSpec, Failure
@@ -28,7 +28,6 @@ from .routing import Route
 from .status import Nodes, PoolReport, Snapshot
 from .takeover import Takeover, is_foreign
 
-_COALESCE_SECONDS = 0.5
 _PATIENCE_SECONDS = 30
 """How long a Ready condition may stand while a step is outstanding, before it names that step."""
 
@@ -64,7 +63,7 @@ class Reconciler:
         self._waiting_since: dict[Key, float] = {}
 
     def controller(self) -> Controller:
-        installation, after = self._installation, _COALESCE_SECONDS
+        installation, after = self._installation, Pace()
         return Controller(
             Instance,
             counted("driver", self._reconcile),
@@ -108,7 +107,9 @@ class Reconciler:
             work.failures.append(error)
         # A lost race is no failure to report: the retry wins it.
         if not any(isinstance(failure, Conflict) for failure in work.failures):
-            await self._report(ctx, self._observe(work))
+            # In this order, or a node that is routed in between would be missing from both.
+            unrouted = await self._backlog.unrouted(ctx.cache, instance, policy)
+            await self._report(ctx, evolve(self._observe(work), unrouted=unrouted))
         for failure in work.failures:
             if isinstance(failure, KubeError):
                 raise failure
@@ -268,12 +269,10 @@ class Reconciler:
 
     async def _report(self, ctx: Context, seen: Snapshot) -> None:
         key, began_with = seen.instance.key, (seen.instance.uid, seen.instance.generation)
-        fresh, policy = ctx.cache.get(Instance, key), usable_policy(ctx.cache)
+        fresh = ctx.cache.get(Instance, key)
         if fresh is None or (fresh.uid, fresh.generation) != began_with:
             return  # the pass for the new spec is queued
         seen = evolve(seen, instance=fresh)
-        if policy and status.judge(seen).reason in (status.READY, status.TIE):
-            seen = evolve(seen, unrouted=self._backlog.unrouted(ctx.cache, fresh, policy))
         verdict, now = status.judge(seen), asyncio.get_running_loop().time()
         left = 0.0
         if status.may_wait(seen, verdict):

@@ -10,6 +10,7 @@ from rbln_operator.nodes import some
 from rbln_operator.runtime import Cache, Change
 
 from ..api.policy import WORKLOADS
+from ..keys import labels_but_state
 from . import labels
 
 _NAMED = 3
@@ -66,9 +67,13 @@ def _facts(node: Node) -> set[str]:
 FACTS = Index(Node, _facts)
 
 
+def _source_of_facts(node: Node) -> object:
+    return labels_but_state(node), node.container_runtime
+
+
 def facts_changed(change: Change[Node]) -> bool:
     old, new = change.old, change.new
-    if old and new and (old.labels, old.container_runtime) == (new.labels, new.container_runtime):
+    if old and new and _source_of_facts(old) == _source_of_facts(new):
         return False
     return (_facts(old) if old else set()) != (_facts(new) if new else set())
 

@@ -6,7 +6,8 @@ from functools import partial
 from rbln_operator import Context, Controller, Key, Requeue, Resource, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Conflict, KubeError, find_condition
-from rbln_operator.runtime import Backoff, Cache, Change, changed, content_changed
+from rbln_operator.nodes import Ledger
+from rbln_operator.runtime import Backoff, Cache, Change, Pace, changed, content_changed
 
 from ..api.policy import PolicySpec
 from ..counting import counted
@@ -17,14 +18,13 @@ from . import family_rule, fleet, status
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Verdict
 
-# Counts change with every pod and node; one status write serves all changes in this time.
-_COALESCE_SECONDS = 0.5
 _LONGEST_FAILURE = 1000
 _DAEMON_SETS = {operand.name for operand in OPERANDS}
 
 
 def controller(installation: Installation) -> Controller:
     owned = views(installation.namespace).items()
+    pace = Pace()  # counts change with every pod and node
     return Controller(
         StoredPolicy,
         counted("clusterpolicy", partial(_reconcile, installation)),
@@ -32,12 +32,12 @@ def controller(installation: Installation) -> Controller:
         when=changed(lambda p: (p.generation, p.status.state, p.status.observed_generation)),
         watches=[
             Watch(StoredPolicy, _all_policies, when=changed(lambda p: p.terminating)),
-            Watch(Node, _active_policy, when=fleet.facts_changed, after=_COALESCE_SECONDS),
+            Watch(Node, _active_policy, when=fleet.facts_changed, after=pace),
             Watch(
                 installation.daemon_sets,
                 _active_policy,
                 when=lambda c: c.objects[0].name in _DAEMON_SETS and content_changed(c),
-                after=_COALESCE_SECONDS,
+                after=pace,
             ),
             *(
                 Watch(view, _active_policy, when=_may_be_drift, optional=kind == OPTIONAL_KIND)
@@ -61,7 +61,9 @@ def _active_policy(_: Resource, cache: Cache) -> Iterable[Key]:
 
 
 def _may_be_drift(change: Change[Resource]) -> bool:
-    if not any(obj.name.startswith("rbln-") or is_of_a_policy(obj) for obj in change.objects):
+    name = change.objects[0].name
+    may_be_wanted = name.startswith("rbln-") and name != Ledger.NAME
+    if not (may_be_wanted or any(map(is_of_a_policy, change.objects))):
         return False
     # Without a generation, metadata does not show whether the content changed.
     return not change.objects[0].generation or content_changed(change)

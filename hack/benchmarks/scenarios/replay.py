@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import orjson
 from aiohttp import web
 
+from rbln_controllers.rbln.installation import Installation
 from rbln_operator.kube import Manifest
 from rbln_operator.testing import FaultProxy, SeenRequest
 from rbln_operator.testing._faults import expired_watch
@@ -92,10 +93,12 @@ async def measure() -> Figures:
         [bystander] = await _originals(site, "pods", f"--namespace={BYSTANDERS}")
         nodes = Copies(await _originals(site, "nodes"))
         others = [bystander] * (PODS // NODES - len(operands) - 1)
-        pods, own_pods = Copies([*operands, job, *others]), Copies(operands)
+        selector = Installation(namespace=NAMESPACE).pods.labels
+        read = await _originals(site, "pods", f"--namespace={NAMESPACE}", f"--selector={selector}")
+        pods, own_pods = Copies([*operands, job, *others]), Copies(read)
         _serve(proxy, "/api/v1/nodes", nodes)
         _serve(proxy, "/api/v1/pods", pods)
-        _serve(proxy, f"/api/v1/namespaces/{NAMESPACE}/pods", own_pods)
+        _serve(proxy, f"/api/v1/namespaces/{NAMESPACE}/pods", own_pods, selector)
 
         started, operator = time.perf_counter(), Operator(site, proxy.kubeconfig)
         await operator.logged("Leading")
@@ -133,11 +136,13 @@ async def _originals(site: Site, *which: str) -> Sequence[Manifest]:
     return orjson.loads(listed)["items"]
 
 
-def _serve(proxy: FaultProxy, path: str, copies: Copies) -> None:
-    """The server still refuses a streaming list, and answers for the pods picked by a label."""
+def _serve(proxy: FaultProxy, path: str, copies: Copies, selector: str | None = None) -> None:
+    """The server still refuses a streaming list, and answers for any other selector."""
 
     async def effect(request: web.Request, seen: SeenRequest) -> web.StreamResponse | None:
-        is_ours = seen.path == path and not {"labelSelector", "sendInitialEvents"} & {*seen.query}
-        return await copies.answer(request, seen) if is_ours else None
+        is_ours = (seen.path, seen.query.get("labelSelector")) == (path, selector)
+        if is_ours and "sendInitialEvents" not in seen.query:
+            return await copies.answer(request, seen)
+        return None
 
     proxy._add(effect, {"method": "GET"})

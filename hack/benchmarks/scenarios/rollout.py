@@ -23,7 +23,7 @@ class Cost(NamedTuple):
 
 async def measure() -> Figures:
     async with new_site() as site:
-        operator = await installed(site, NODES, BYSTANDERS)
+        operator = await installed(site, NODES, BYSTANDERS, probed=False)
         cost = await roll_out(site, operator, "3.1.0")
         yield "time, s", cost.seconds
         yield "operator CPU, s", cost.cpu_seconds
@@ -44,10 +44,10 @@ async def measure() -> Figures:
         yield "time over floor", cost.seconds / floor
 
 
-async def installed(site: Site, nodes: int, bystanders: int) -> Operator:
+async def installed(site: Site, nodes: int, bystanders: int, *, probed: bool = True) -> Operator:
     await site.add_nodes(nodes)
     await site.add_bystanders(range(bystanders))
-    operator = Operator(site)
+    operator = Operator(site, probed=probed)
     await operator.logged("Leading")
     await site.install(AT_ONCE)
     await operator.until_quiet()

@@ -2,8 +2,10 @@
 
 import pytest
 
-from rbln_controllers.rbln.operands import family
-from rbln_operator.kube import encode
+from rbln_controllers.rbln import names
+from rbln_controllers.rbln.installation import Installation
+from rbln_controllers.rbln.operands import OPERANDS, family
+from rbln_operator.kube import Selector, encode
 from tests.rbln.operands.rendering import containers, env, grants, mounts, objects, pod, runs
 
 V = "run-rbln-validations /run/rbln/validations create"
@@ -358,3 +360,11 @@ def test_family_rule():
             "labels": {"rebellions.ai/npu.family": name},
             "matchFeatures": [{"feature": "pci.device", "matchExpressions": expressions}],
         }
+
+
+@pytest.mark.parametrize("component", [operand.id for operand in OPERANDS])
+def test_only_the_pods_of_the_validator_and_of_driver_managers_are_cached(component):
+    manages = names.MANAGER_CONTAINER in [c["name"] for c in pod(component)["initContainers"]]
+    selector = Selector.parse(Installation(namespace="any").pods.labels)
+    is_cached = selector.matches({names.COMPONENT: component})
+    assert is_cached == (manages or component == names.VALIDATOR)
