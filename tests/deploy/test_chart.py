@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tomllib
 
+import pytest
 import yaml
 
 from rbln_controllers.rbln.api.policy import PolicySpec
@@ -101,6 +102,40 @@ def test_the_operator_may_take_a_retry_request_off_a_driver_but_not_write_a_poli
 
     assert verbs("rblndrivers") == {"get", "list", "watch", "patch"}
     assert verbs("rblnclusterpolicies") == {"get", "list", "watch"}
+
+
+@pytest.mark.parametrize(
+    ("operator", "created"),
+    [
+        ("maintenance", ""),
+        (
+            "ascend",
+            "clusterrolebindings clusterroles daemonsets pods runtimeclasses serviceaccounts",
+        ),
+    ],
+)
+def test_an_operator_that_is_off_gets_no_permission(chart, operator, created):
+    objects = chart.render({"rbln": {"enabled": False}, operator: {"enabled": True}})
+    roles = (
+        each
+        for (kind, _), each in objects.items()
+        if kind.endswith("Role") and "helm.sh/hook" not in each["metadata"].get("annotations", {})
+    )
+    rules = [rule for role in roles for rule in role["rules"]]
+    always = {
+        "configmaps",
+        "events",
+        "leases",
+        "pods/eviction",
+        "subjectaccessreviews",
+        "tokenreviews",
+    }
+    creatable = {name for r in rules if "create" in r["verbs"] for name in r["resources"]}
+    assert creatable - always == set(created.split())
+    assert not any(
+        "rebellions.ai" in r.get("apiGroups", ()) or "secrets" in r.get("resources", ())
+        for r in rules
+    )
 
 
 def test_the_operators_pod_takes_its_values(chart):

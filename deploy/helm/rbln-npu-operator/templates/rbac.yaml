@@ -1,5 +1,6 @@
 {{- /* The operator may neither escalate nor bind, so it holds whatever it grants to an operand. */}}
 {{- $name := include "rbln.fullname" . }}
+{{- $runsOperands := or .Values.rbln.enabled .Values.ascend.enabled }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,6 +14,38 @@ metadata:
   name: {{ $name }}
   labels: {{- include "rbln.labels" . | nindent 4 }}
 rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Events about cluster-scoped objects go to the namespace `default`.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+{{- if $runsOperands }}
+  # To notice when an optional kind is installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+{{- end }}
+{{- if .Values.rbln.enabled }}
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies, rblndrivers]
     verbs: [get, list, watch]
@@ -27,30 +60,6 @@ rules:
   - apiGroups: [rebellions.ai]
     resources: [rblnclusterpolicies/finalizers, rblndrivers/finalizers]
     verbs: [update]
-  # `update` is only granted on, to the driver manager.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch, patch, update]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [list, watch]
-  # Events about cluster-scoped objects go to the namespace `default`.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
-  # To notice when an optional kind is installed.
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    verbs: [list, watch]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterroles, clusterrolebindings]
-    verbs: [list, watch]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
     resourceNames:
@@ -66,15 +75,15 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims]
-    verbs: [get]
+    verbs: [get, create, patch, delete]
   - apiGroups: [config.openshift.io]
     resources: [clusterversions]
     resourceNames: [version]
     verbs: [get]
   # The rest is only granted on: to the driver manager, and to the DRA plugin.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [update]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
@@ -83,7 +92,8 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, create, update, patch, delete]
+{{- end }}
 ---
 {{ include "rbln.binding" (list . "ClusterRole" $name) }}
 ---
@@ -94,24 +104,6 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rbln.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [configmaps, services, serviceaccounts]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [roles, rolebindings]
-    verbs: [get, list, watch, create, patch, delete]
-  # The ledger of nodes that are out of service.
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [rbln-operator-slots]
-    verbs: [update]
-  # `delete` replaces driver pods. The rest is only granted on, to the validator.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [create, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -119,14 +111,45 @@ rules:
     resources: [leases]
     resourceNames: [91ec02eb.rebellions.ai]
     verbs: [get, list, watch, update]
-  # Only granted on, to the operands on OpenShift.
+  # The ledger of nodes that are out of service.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rbln-operator-slots]
+    verbs: [get, list, watch, update]
+{{- if $runsOperands }}
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get, list, watch, create, patch, delete]
+  # To replace driver pods, and for those that pull an image or reboot a node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+{{- end }}
+{{- if .Values.rbln.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  # The rest is only granted on: to the validator, and to the operands on OpenShift.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [update, patch]
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
     resourceNames: [privileged]
     verbs: [use]
+{{- end }}
 ---
 {{ include "rbln.binding" (list . "Role" $name) }}
-{{- if .Values.operator.driverImageCheck }}
+{{- if and .Values.rbln.enabled .Values.operator.driverImageCheck }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
