@@ -24,16 +24,21 @@ class ImageSpec:
     registry: str = ""
     """There is no default. It may end in a path, as `registry.example.com/ascend` does."""
     repository: str = ""
+    """The image's name. Default: the component's usual one."""
     tag: str = ""
+    """Default: the component's usual one, and for the driver its version."""
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     """Default: `IfNotPresent`."""
     image_pull_secrets: tuple[str, ...] = ()
+    """Names of Secrets. A component has its own and those of `daemonsets`."""
 
 
 @frozen(kw_only=True)
 class Placed:
     node_selector: Mapping[str, str] = EMPTY
+    """Labels that a node must have. A component's are laid over those of `daemonsets`."""
     tolerations: tuple[Toleration, ...] = ()
+    """A component has its own and those of `daemonsets`."""
     image_spec: ImageSpec = ImageSpec()
 
 
@@ -42,7 +47,9 @@ class Shared(Placed):
     """What the pods of all components have."""
 
     labels: Mapping[str, str] = EMPTY
+    """Added to the pods."""
     annotations: Mapping[str, str] = EMPTY
+    """Added to the pods."""
 
 
 @frozen(kw_only=True)
@@ -50,7 +57,9 @@ class CommandSpec:
     """Replaces the container's command, or its arguments."""
 
     command: tuple[str, ...] = ()
+    """Also drops the usual arguments."""
     args: tuple[str, ...] = ()
+    """In place of the usual ones."""
 
 
 @frozen(kw_only=True)
@@ -60,6 +69,7 @@ class Component(Placed):
     managed: bool = True
     """If off, its objects are removed."""
     env: tuple[EnvVar, ...] = ()
+    """Variables for its container, which replace ours of the same name."""
     resources: ResourceRequirements | None = None
     command_spec: CommandSpec = CommandSpec()
     log_rotate: Ignored = EMPTY
@@ -130,13 +140,15 @@ class Driver(Component):
 
 @frozen(kw_only=True)
 class Operator:
+    """Settings that belong to no one component."""
+
     runtime_class: str = "ascend"
     """The name of the RuntimeClass that is made with the runtime."""
 
 
 @frozen(kw_only=True)
 class Spec:
-    """The blocks from `trainer` on are accepted, and reported as `unmanaged`."""
+    """What runs on the NPU nodes."""
 
     operator: Operator = Operator()
     daemonsets: Shared = Shared()
@@ -145,27 +157,42 @@ class Spec:
     device_plugin: Component = Component()
     exporter: Component = Component()
     trainer: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     node_d: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     clusterd: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     rscontroller: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     vcscheduler: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     vccontroller: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     mindiotft: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     mindioacp: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`."""
     vnpu: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`. Its `nodeSelector` is checked for rival plugins."""
     dra: Ignored = EMPTY
+    """Accepted, and reported as `unmanaged`. Its `nodeSelector` is checked for rival plugins."""
 
 
 @frozen
 class ComponentState:
+    """Where a component stands."""
+
     type: StateType
     reason: str = ""
+    """Why, in one word."""
     message: str = ""
+    """Why, in a sentence."""
 
 
 @frozen
 class ComponentStatus:
     name: str
+    """Its block in the spec."""
     state: ComponentState
     prev_state: ComponentState | None = None
     """The last state of another type."""
@@ -173,19 +200,25 @@ class ComponentStatus:
 
 @frozen
 class Advertised:
-    """A resource key, and how many nodes have some of it allocatable."""
+    """A resource key that nodes advertise."""
 
     name: str
+    """Such as `huawei.com/Ascend910`."""
     nodes: int
+    """How many nodes have some of it allocatable."""
 
 
 @frozen(kw_only=True)
 class Status:
     phase: Literal["Ready", "NotReady"] | None = None
     namespace: str = ""
+    """Where the components run."""
     conditions: Conditions = ()
+    """`Ready`, `Error`, and those of a rollout."""
     component_statuses: tuple[ComponentStatus, ...] = ()
+    """One for each component, deployed or not."""
     resources: tuple[Advertised, ...] = ()
+    """The resource keys that nodes advertise."""
     driver_upgrade: rollout.Progress | None = None
 
 

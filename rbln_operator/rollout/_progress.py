@@ -15,11 +15,17 @@ class Progress:
     """How far the rollout has come. Each managed node is counted once."""
 
     total: _Nodes
+    """Managed nodes."""
     done: _Nodes
+    """In service, with nothing left to do."""
     in_progress: _Nodes
+    """Between admission and the uncordon."""
     pending: _Nodes
+    """Waiting for their turn, or not looked at yet."""
     skipped: _Nodes
+    """In service on the old driver, because they could not be emptied."""
     failed: _Nodes
+    """Out of service, because the new driver did not come up."""
     state: Literal["InProgress", "Degraded", "PartiallyComplete", "Complete"] | None = None
     progress: str = ""
     """Such as `12/40 (2 skipped)`."""

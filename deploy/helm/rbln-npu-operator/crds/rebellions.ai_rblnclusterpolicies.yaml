@@ -4625,21 +4625,27 @@ spec:
                   total:
                     type: integer
                     format: int32
+                    description: Managed nodes.
                   done:
                     type: integer
                     format: int32
+                    description: In service, with nothing left to do.
                   inProgress:
                     type: integer
                     format: int32
+                    description: Between admission and the uncordon.
                   pending:
                     type: integer
                     format: int32
+                    description: Waiting for their turn, or not looked at yet.
                   skipped:
                     type: integer
                     format: int32
+                    description: In service on the old driver, because they could not be emptied.
                   failed:
                     type: integer
                     format: int32
+                    description: Out of service, because the new driver did not come up.
                   state:
                     type: string
                     enum:
