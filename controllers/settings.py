@@ -13,10 +13,6 @@ BOOLEANS = {
 """As Go reads them."""
 
 
-class SetupError(Exception):
-    """A command cannot start or go on. The text names the cause and the cure."""
-
-
 def is_on(variable: str) -> bool:
     """For a safeguard: on unless it is clearly turned off."""
     text = os.environ.get(variable) or "true"

@@ -52,7 +52,7 @@ EXPORTS = {
     """,
     "rbln_operator.testing": """
         AuditLog AuditRecord Cluster ClusterError ControlPlane Fault FaultProxy Happening History
-        Kubelets Mirror Process Registry SeenRequest Trouble fetch_binaries
+        Kubelets Process Registry SeenRequest Trouble fetch_binaries
     """,
 }
 

@@ -7,8 +7,8 @@ from rbln_operator import Client
 from rbln_operator.kube import UnknownKind
 from rbln_operator.runtime import KeyedController
 
+from ..errors import SetupError
 from ..lifecycle import Lifecycle
-from ..settings import SetupError
 from .api import NAME, NPUClusterPolicy
 
 KINDS = (NPUClusterPolicy,)

@@ -10,7 +10,7 @@ from typing import Any
 from rbln_operator.kube import Forbidden, KubeError
 from rbln_operator.runtime import ManagerError
 
-from ..settings import SetupError
+from ..errors import SetupError
 from . import admin, cleanup, crds, demo, preflight, run
 from .arguments import Parser, printable
 

@@ -15,8 +15,8 @@ from rbln_operator.kube import EMPTY, Conflict, KubeError, Manifest, NotFound, m
 from rbln_operator.nodes import Edit, Ledger
 
 from ..catalog import OPERATORS
+from ..errors import SetupError
 from ..lifecycle import Lifecycle, list_if_served, naming
-from ..settings import SetupError
 from .arguments import add_connection_flags, add_switch, connect, printable
 from .run import LEASE
 

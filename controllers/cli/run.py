@@ -11,7 +11,7 @@ from rbln_operator.runtime import Election, run_until_signalled
 from rbln_operator.telemetry import get_logger
 
 from ..catalog import OPERATORS, kinds_of
-from ..settings import SetupError
+from ..errors import SetupError
 from . import log_flags
 from .arguments import add_connection_flags, add_controllers_flag, add_switch, connect
 

@@ -7,8 +7,9 @@ from rbln_operator import Client
 from rbln_operator.kube import UnknownKind
 from rbln_operator.runtime import KeyedController
 
+from ..errors import SetupError
 from ..lifecycle import Lifecycle
-from ..settings import SetupError, is_on
+from ..settings import is_on
 from .api import RBLNClusterPolicy, RBLNDriver
 from .installation import Installation
 from .openshift import is_openshift

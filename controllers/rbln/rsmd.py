@@ -11,27 +11,36 @@ from attrs import evolve
 from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_conditions
-from rbln_operator.manifests import role, service_account
+from rbln_operator.manifests import (
+    image_reference,
+    privileged,
+    pull_policy,
+    pull_secrets,
+    role,
+    service_account,
+    with_default_requests,
+)
 from rbln_operator.runtime import Cache, KeyedController, Pace, generation_changed
 
 from . import names, pods
 from .api import RBLNDriver
 from .api.driver import DriverStatus
 from .driver.instance import Instance, driver_sets, every_instance, instances_of
-from .driver.manifests import VALIDATIONS, script
+from .driver.manifests import script
 from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
 from .driver.rollback import in_force, spec_in_force_changed
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
+from .pods import VALIDATIONS, HostPath
 from .stored import StoredPolicy, usable_policy
 
 _LEGACY = "rbln-daemon"
 """The DaemonSet that did this job in older releases, on the same port."""
-_HOST_PATHS: Sequence[tuple[str, str, pods.HostPathType]] = (
-    ("host-var-run", "/var/run", "Directory"),
-    ("host-sys", "/sys", "Directory"),
-    ("host-debug", "/sys/kernel/debug", "Directory"),
-    ("host-log-rebellions", "/var/log/rebellions", "DirectoryOrCreate"),
+_HOST_PATHS = (
+    HostPath("host-var-run", "/var/run"),
+    HostPath("host-sys", "/sys"),
+    HostPath("host-debug", "/sys/kernel/debug"),
+    HostPath("host-log-rebellions", "/var/log/rebellions", "DirectoryOrCreate"),
 )
 
 
@@ -55,22 +64,20 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
     labels = {**pods.labels(names.SMD), names.INSTANCE: driver.name}
     wait = {
         "name": "driver-validation",
-        "image": pods.image_reference(manager.registry, manager.image, manager.version),
-        "imagePullPolicy": pods.pull_policy(manager.version, manager.image_pull_policy),
+        "image": image_reference(manager.registry, manager.image, manager.version),
+        "imagePullPolicy": pull_policy(manager.version, manager.image_pull_policy),
         "command": ["sh", "-c", script("wait-for-driver.sh")],
-        "securityContext": pods.privileged(as_root=False),
-        "volumeMounts": [
-            pods.mount(VALIDATIONS["name"], "/run/rbln/validations", propagation="HostToContainer")
-        ],
+        "securityContext": privileged(as_root=False),
+        "volumeMounts": [VALIDATIONS.mount(propagation="HostToContainer").mount],
     }
     daemon = {
         "name": names.SMD,
-        "image": pods.image_reference(spec.smd.registry, spec.smd.image, version),
-        "imagePullPolicy": pods.pull_policy(version, spec.image_pull_policy),
+        "image": image_reference(spec.smd.registry, spec.smd.image, version),
+        "imagePullPolicy": pull_policy(version, spec.image_pull_policy),
         "ports": [{"name": names.SMD, "containerPort": 50051, "protocol": "TCP"}],
-        "resources": pods.with_default_requests(None),
-        "securityContext": pods.privileged(),
-        "volumeMounts": [pods.mount(name, path) for name, path, _ in _HOST_PATHS],
+        "resources": with_default_requests(None),
+        "securityContext": privileged(),
+        "volumeMounts": [each.mount().mount for each in _HOST_PATHS],
     }
     pod = {
         "nodeSelector": {
@@ -83,10 +90,10 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
         "terminationGracePeriodSeconds": 0,
         "priorityClassName": spec.priority_class_name or None,
         "tolerations": spec.tolerations or None,
-        "imagePullSecrets": pods.pull_secrets(spec.image_pull_secrets, manager.image_pull_secrets),
+        "imagePullSecrets": pull_secrets(spec.image_pull_secrets, manager.image_pull_secrets),
         "initContainers": [wait],
         "containers": [daemon],
-        "volumes": [*(pods.host_path(*each) for each in _HOST_PATHS), VALIDATIONS],
+        "volumes": [each.volume for each in (*_HOST_PATHS, VALIDATIONS)],
     }
     return {
         "apiVersion": "apps/v1",

@@ -6,21 +6,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
+from attrs import evolve
 
 from rbln_operator import Client, Resource, View
 from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
 
+from ..errors import SetupError
 from ..lifecycle import list_if_served, naming
-from ..settings import SetupError
-from . import names, pods
+from . import names
 from .api import RBLNClusterPolicy
 from .api.driver import DriverSpec
 from .api.policy import CONTAINER as CONTAINER_WORKLOAD
 from .driver.instance import Instance
 from .driver.manifests import CONTAINER
 from .driver.pools import Platform, driver_image
-from .driver.revision import Revision, own_env
+from .driver.rollback import fingerprint, inputs_of
 from .driver.routing import choose_owner, matches
 from .driver.takeover import is_foreign
 from .stored import StoredPolicy, oldest
@@ -168,13 +169,4 @@ def _change(
 
 
 def _rest_of_digest(spec: DriverSpec) -> str:
-    revision = Revision(
-        image="",
-        pull_policy=spec.image_pull_policy,
-        env=own_env(*spec.env),
-        resources=pods.with_default_requests(spec.resources),
-        manager_image="",
-        manager_pull_policy="",
-        device_class="",
-    )
-    return revision.stamps().digest
+    return fingerprint(inputs_of(evolve(spec, registry="", image="any", version="any")))

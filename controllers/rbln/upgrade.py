@@ -17,9 +17,12 @@ from rbln_operator.rollout import (
 )
 from rbln_operator.runtime import Cache, KeyedController, changed
 
-from . import driver, names, placement
+from . import names, placement
 from .api import RBLNDriver
+from .driver.manifests import RESTORED
 from .driver.revision import stamps_of
+from .driver.rollback import in_force, spec_in_force_changed
+from .driver.router import announce_move
 from .installation import Installation
 from .keys import KEYS
 from .stored import StoredPolicy, active_policy
@@ -54,7 +57,7 @@ class Npu(Accelerator):
         self.pods_by_node = installation.pods_by_node
         self.inputs = [
             Input(View(StoredPolicy), changed(_governing)),
-            Input(View(RBLNDriver), driver.spec_in_force_changed),
+            Input(View(RBLNDriver), spec_in_force_changed),
             Input(installation.daemon_sets, changed(_smd_version)),
         ]
 
@@ -91,7 +94,7 @@ class Npu(Accelerator):
         instance = daemon_set.labels.get(names.INSTANCE, "")
         if (owner := cache.get(RBLNDriver, instance)) is None:
             return f"RBLNDriver {instance}"
-        version = driver.in_force(owner).version
+        version = in_force(owner).version
         if daemon_set.annotations.get(names.VERSION) != version:
             return f"RBLNDriver {instance} to put version {version} into {daemon_set.name}"
         # RSMD returns with the driver, from whatever template its DaemonSet has by then.
@@ -101,7 +104,7 @@ class Npu(Accelerator):
         return ""
 
     def is_trusted(self, daemon_set: DaemonSet) -> bool:
-        return daemon_set.annotations.get(driver.RESTORED) == self.revision(daemon_set).digest
+        return daemon_set.annotations.get(RESTORED) == self.revision(daemon_set).digest
 
     def move(self, node: Node) -> Edit | None:
         destination = placement.pending(node)
@@ -110,7 +113,7 @@ class Npu(Accelerator):
         return Edit(labels=destination.labels, annotations={placement.NEXT: None})
 
     def moved(self, before: Node, after: Node, ctx: Context) -> None:
-        driver.announce_move(ctx.events, after, placement.present(before), placement.present(after))
+        announce_move(ctx.events, after, placement.present(before), placement.present(after))
 
     def governs(self, obj: Resource, cache: Cache) -> bool:
         return (policy := active_policy(cache)) is not None and policy.uid == obj.uid

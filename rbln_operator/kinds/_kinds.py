@@ -7,7 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 from ..kube import EMPTY, Manifest, Resource
-from ..kube._frozen import frozen_labels, shared
+from ..kube._frozen import RECENT, frozen_labels, shared
 
 
 class ConfigMap(Resource, api_version="v1"):
@@ -160,7 +160,7 @@ def _container(spec: Manifest, status: Manifest) -> Container:
     )
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=RECENT)
 def _shared_container(env: tuple[tuple[str, str], ...], **fields: Any) -> Container:
     """The pods of a DaemonSet have the same containers, and mostly in the same state."""
     return Container(env=frozen_labels(dict(env)), **fields)

@@ -12,7 +12,7 @@ EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 T = TypeVar("T")
 # The replicas of a workload come one after the other in a list, so a short memory finds them.
-_RECENT = 256
+RECENT = 256
 _MOST_SHARED_LABELS = 32
 
 
@@ -22,7 +22,7 @@ def shared(text: str) -> str:
     return text
 
 
-@lru_cache(maxsize=_RECENT)
+@lru_cache(maxsize=RECENT)
 def shared_tuple(items: tuple[T, ...]) -> tuple[T, ...]:
     return items
 
@@ -40,7 +40,7 @@ def _labels(keys: Iterable[str], values: Iterable[str]) -> Mapping[str, str]:
     return MappingProxyType(dict(zip(map(shared, keys), map(shared, values), strict=True)))
 
 
-_shared_labels = lru_cache(maxsize=_RECENT)(_labels)
+_shared_labels = lru_cache(maxsize=RECENT)(_labels)
 
 
 def freeze(value: Any) -> Any:

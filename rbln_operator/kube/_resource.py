@@ -11,7 +11,7 @@ import orjson
 
 from ._codec import Field, decode_fields, encode, encode_fields, fields_of, per_class
 from ._errors import DecodeError
-from ._frozen import EMPTY, Manifest, frozen_labels, shared
+from ._frozen import EMPTY, RECENT, Manifest, frozen_labels, shared
 from ._schema import Definition
 
 
@@ -212,7 +212,7 @@ def _owners(metadata: Manifest) -> tuple[Owner, ...]:
     )
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=RECENT)
 def _shared_owners(*references: tuple[str, str, str, str, bool | None]) -> tuple[Owner, ...]:
     return tuple(
         Owner(shared(api_version), shared(kind), name, uid, bool(controller))

@@ -105,7 +105,6 @@ class Transport:
         body: bytes | None = None,
         content_type: str = "application/json",
         accept: str = "application/json",
-        timeout: float | None = None,
         obey_retry_after: bool = True,
         before_send: Callable[[], None] | None = None,
     ) -> bytes:
@@ -122,8 +121,7 @@ class Transport:
         headers = {"Accept": accept}
         if body is not None:
             headers["Content-Type"] = content_type
-        timeout = self._timeout if timeout is None else timeout
-        call = _Call(method, self._url(path, query), headers, timeout, body, before_send)
+        call = _Call(method, self._url(path, query), headers, self._timeout, body, before_send)
         for _ in range(MOST_RETRIES):
             try:
                 return await self._fetch(call)

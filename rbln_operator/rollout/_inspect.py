@@ -35,7 +35,6 @@ class Standing:
     state: State
     """A node that the operator has yet to queue is `QUEUED` here already."""
     driver: str
-    pool: str
     cause: str
     """Why it was queued."""
     reason: str
@@ -169,7 +168,6 @@ class Inspector:
             node=facts.node,
             state=state,
             driver=facts.driver.lineage.driver,
-            pool=facts.driver.lineage.pool,
             cause=node.annotations.get(keys.cause, ""),
             reason=reason,
             has_failed=bool(reason) and state is not State.SKIPPED,

@@ -1,6 +1,5 @@
 """A real control plane on loopback, simulated kubelets, a fault proxy and an image registry."""
 
-from ..runtime._mirror import Mirror
 from ._audit import AuditLog, AuditRecord
 from ._binaries import fetch_binaries
 from ._cluster import Cluster
@@ -25,7 +24,6 @@ __all__ = [
     "Happening",
     "History",
     "Kubelets",
-    "Mirror",
     "Process",
     "Registry",
     "SeenRequest",

@@ -177,9 +177,7 @@ async def test_an_attempt_ends_at_its_timeout(talking, looptime, reply):
     async with talking(reply, timeout=20) as (transport, received):
         with pytest.raises(ConnectionFailed, match=r"no whole answer .* timed out after 20 s"):
             await transport.request("GET", "/")
-        with pytest.raises(ConnectionFailed, match="timed out after 5 s"):
-            await transport.request("GET", "/", timeout=5)
-    assert (looptime, len(received)) == (25, 2)
+    assert (looptime, len(received)) == (20, 1)
 
 
 @pytest.mark.looptime

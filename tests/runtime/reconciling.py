@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager
 
 from rbln_operator import Key, Watch
 from rbln_operator.kube import load_connection
-from rbln_operator.runtime import KeyedController
-from rbln_operator.testing import Mirror
+from rbln_operator.runtime import KeyedController, Mirror
 
 
 @asynccontextmanager

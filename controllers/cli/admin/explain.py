@@ -15,10 +15,10 @@ from rbln_operator.kinds import Node
 from rbln_operator.rollout import Awaiting, Standing, UpgradePolicy
 from rbln_operator.runtime import Cache, snapshot
 
+from ...errors import SetupError
 from ...rbln import names
 from ...rbln.driver.fleet import is_driver
 from ...rbln.keys import KEYS
-from ...settings import SetupError
 from . import events
 from .advice import Advice, advise
 from .output import command, dump, duration, section, show, table, text

@@ -20,6 +20,7 @@ from rbln_operator.nodes import some
 from rbln_operator.rollout import Forecast, State, UpgradePolicy, plan
 from rbln_operator.runtime import Cache, Draft, snapshot
 
+from ...errors import SetupError
 from ...rbln import names
 from ...rbln.api import RBLNDriver
 from ...rbln.driver import fleet, manifests
@@ -29,7 +30,6 @@ from ...rbln.driver.pools import Pool, driver_image
 from ...rbln.driver.registry import NoAnswer, has_image
 from ...rbln.driver.revision import Revision, read_aliases
 from ...rbln.stored import usable_policy
-from ...settings import SetupError
 from . import INCOMPLETE
 from .advice import remedy
 from .output import counted, dump, section, show, table, text

@@ -15,12 +15,12 @@ from rbln_operator.kube import UnknownKind
 from rbln_operator.rollout import Inspector, Settings
 from rbln_operator.runtime import Cache, Draft
 
+from ...errors import SetupError
 from ...rbln.driver import fleet
 from ...rbln.driver.instance import Instance
 from ...rbln.installation import Installation
 from ...rbln.stored import StoredPolicy, active_policy, oldest
 from ...rbln.upgrade import Npu
-from ...settings import SetupError
 from ..arguments import connect
 
 _READERS = 8

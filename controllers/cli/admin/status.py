@@ -12,8 +12,8 @@ from rich.live import Live
 
 from rbln_operator.runtime import Cache, mirror, snapshot
 
+from ...errors import SetupError
 from ...rbln.keys import KEYS
-from ...settings import SetupError
 from ..arguments import printable
 from . import INCOMPLETE, TIMED_OUT, events
 from .output import console, dump, duration, show

@@ -11,11 +11,11 @@ from rbln_operator.kinds import Node
 from rbln_operator.kube import KubeError, Manifest
 from rbln_operator.rollout import State
 
+from ...errors import SetupError
 from ...rbln.driver import rollback
 from ...rbln.driver.instance import Instance
 from ...rbln.keys import KEYS
 from ...rbln.names import PAUSE_ANNOTATION
-from ...settings import SetupError
 from ..arguments import printable
 from .explain import no_such_node
 from .output import dump

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ...settings import SetupError
+from ...errors import SetupError
 from ..arguments import add_switch
 
 HELP = "Roll a new driver over simulated nodes, on a real control plane that runs locally."

@@ -13,12 +13,11 @@ from rich.text import Text
 from rbln_operator import Index
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.rollout import State
-from rbln_operator.runtime import Cache, Change
-from rbln_operator.testing import Mirror
+from rbln_operator.runtime import Cache, Change, Mirror
 
 from ...rbln import names
 from ...rbln.api import RBLNDriver
-from ...rbln.driver import in_force
+from ...rbln.driver.rollback import in_force
 from ...rbln.keys import KEYS
 
 PODS_BY_NODE = Index(Pod, lambda pod: [pod.node])

@@ -9,12 +9,12 @@ from contextlib import AsyncExitStack
 from attrs import frozen
 
 from rbln_operator.kinds import Node
+from rbln_operator.runtime import Mirror
 from rbln_operator.testing import (
     Cluster,
     ClusterError,
     ControlPlane,
     Kubelets,
-    Mirror,
     Process,
     Registry,
 )

@@ -3,12 +3,8 @@
 from rbln_operator.runtime import KeyedController
 
 from ..installation import Installation
-from .manifests import RESTORED
 from .reconciler import Reconciler
-from .rollback import in_force, spec_in_force_changed
-from .router import Router, announce_move
-
-__all__ = ["RESTORED", "announce_move", "controllers", "in_force", "spec_in_force_changed"]
+from .router import Router
 
 
 def controllers(installation: Installation) -> list[KeyedController]:

@@ -6,13 +6,23 @@ from functools import cache
 from importlib.resources import files
 
 from rbln_operator.kube import Manifest
-from rbln_operator.manifests import cluster_role, role, rule, service_account
+from rbln_operator.manifests import (
+    cluster_role,
+    host_path,
+    literal_env,
+    mount,
+    privileged,
+    pull_secrets,
+    role,
+    rule,
+    service_account,
+)
 
 from .. import names, pods
 from ..api import RBLNDriver
 from ..api.policy import Rds
 from ..installation import Installation
-from ..pods import host_path, mount
+from ..pods import VALIDATIONS
 from .pools import PLATFORM, POOL_OF_POD, Pool
 from .revision import ALIASES, READY_DIR, READY_ENV, Revision, write_aliases
 
@@ -21,7 +31,6 @@ DIGEST = "rebellions.ai/last-applied-hash"
 RESTORED = "rebellions.ai/driver-restored-digest"
 """On a DaemonSet during a rollback: the digest that it has returned to."""
 RDS_CONFIG = "rbln-driver-rds-bind-config"
-VALIDATIONS = host_path("run-rbln-validations", "/run/rbln/validations", "DirectoryOrCreate")
 
 _PROBE = "rbln-driver-startup-probe"
 _PROBE_KEY, _PROBE_PATH = "startup-probe.sh", "/usr/local/bin/rbln-startup-probe.sh"
@@ -115,7 +124,7 @@ def daemon_set(
                     "serviceAccountName": names.DRIVER,
                     "priorityClassName": revision.priority_class or None,
                     "tolerations": revision.tolerations or None,
-                    "imagePullSecrets": pods.pull_secrets(
+                    "imagePullSecrets": pull_secrets(
                         revision.pull_secrets, revision.manager_pull_secrets
                     ),
                     "initContainers": [
@@ -131,13 +140,12 @@ def daemon_set(
 
 
 def _manager(revision: Revision, digest: str) -> Manifest:
-    eviction = pods.literal_env(
-        ENABLE_NPU_POD_EVICTION=True,
-        NPU_POD_EVICTION_FORCE=revision.force_eviction,
-        NPU_POD_EVICTION_DELETE_EMPTYDIR_DATA=revision.delete_empty_dirs,
-        NPU_POD_EVICTION_DEVICE_CLASS=revision.device_class,
+    eviction = pods.eviction_env(
+        force=revision.force_eviction,
+        delete_empty_dirs=revision.delete_empty_dirs,
+        device_class=revision.device_class,
     )
-    state = pods.literal_env(PROC_ROOT="/host/proc", DRIVER_CONFIG_DIGEST=digest)
+    state = literal_env(PROC_ROOT="/host/proc", DRIVER_CONFIG_DIGEST=digest)
     return {
         "name": names.MANAGER_CONTAINER,
         "image": revision.manager_image,
@@ -145,7 +153,7 @@ def _manager(revision: Revision, digest: str) -> Manifest:
         "command": ["driver-manager"],
         "args": ["reconcile-driver-state"],
         "env": [pods.NODE_NAME, *eviction, pods.OPERATOR_NAMESPACE, *state],
-        "securityContext": pods.privileged(as_root=False, selinux_level="s0"),
+        "securityContext": privileged(as_root=False, selinux_level="s0"),
         "volumeMounts": [
             mount("host-run-rbln", "/run/rbln", propagation="Bidirectional"),
             mount("host-root", "/host", read_only=True, propagation="HostToContainer"),
@@ -175,7 +183,7 @@ def _driver(
 ) -> Manifest:
     mounts = [
         mount("host-run-rbln", "/host/run/rbln", propagation="Bidirectional"),
-        mount(VALIDATIONS["name"], "/run/rbln/validations"),
+        VALIDATIONS.mount().mount,
         mount("host-dev", "/dev"),
         mount("rbln-driver-state", READY_DIR),
         mount(_PROBE, _PROBE_PATH, read_only=True, sub_path=_PROBE_KEY),
@@ -190,9 +198,9 @@ def _driver(
         "imagePullPolicy": revision.pull_policy,
         "command": ["/bin/sh", "-c", script("entrypoint.sh"), "entrypoint"],
         "args": ["/opt/rebellions/bin/rbln-driver", "init"],
-        "env": [*revision.env, *READY_ENV, *pods.literal_env(DRIVER_CONFIG_DIGEST=digest)],
+        "env": [*revision.env, *READY_ENV, *literal_env(DRIVER_CONFIG_DIGEST=digest)],
         "resources": revision.resources,
-        "securityContext": pods.privileged(selinux_level="s0"),
+        "securityContext": privileged(selinux_level="s0"),
         "startupProbe": {
             "exec": {"command": ["/bin/sh", "-c", _PROBE_PATH]},
             "periodSeconds": 10,
@@ -227,7 +235,7 @@ def _volumes(subscriptions: Mapping[str, tuple[str, str]], rds: bool) -> list[Ma
     ]
     return [
         host_path("host-run-rbln", "/run/rbln", "DirectoryOrCreate"),
-        VALIDATIONS,
+        VALIDATIONS.volume,
         host_path("host-root", "/"),
         host_path("host-dev", "/dev"),
         host_path("host-sys", "/sys"),

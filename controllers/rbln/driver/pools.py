@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from .. import names, pods
+from rbln_operator.manifests import image_reference
+
+from .. import names
 from ..api.driver import DriverSpec
 from .instance import LONGEST_LABEL
 
@@ -89,4 +91,4 @@ def pool_for(platform: Platform, rds: bool, existing: Collection[Pool]) -> Pool:
 def driver_image(spec: DriverSpec, platform: Platform) -> str:
     *path, last = spec.image.strip().strip("/").split("/")
     tag = f"{spec.version.strip()}-{platform.kernel}-{platform.os_id}{platform.os_version}"
-    return pods.image_reference(spec.registry, "/".join([*path, platform.family, last]), tag)
+    return image_reference(spec.registry, "/".join([*path, platform.family, last]), tag)

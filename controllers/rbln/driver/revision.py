@@ -16,8 +16,15 @@ from attrs import frozen
 
 from rbln_operator.kinds import DaemonSet, EnvVar, Pod, ResourceRequirements, Toleration
 from rbln_operator.kube import encode
+from rbln_operator.manifests import (
+    image_reference,
+    literal_env,
+    merge_env,
+    pull_policy,
+    with_default_requests,
+)
 
-from .. import names, pods
+from .. import names
 from ..api.driver import DriverSpec
 from ..api.policy import PolicySpec
 from .pools import Pool, driver_image
@@ -27,7 +34,7 @@ ALIASES = "rebellions.ai/driver-revision-aliases"
 MOST_ALIASES = 16
 
 READY_DIR = "/run/rbln/driver-state"
-READY_ENV = pods.literal_env(RBLN_DRIVER_READY_DIR=READY_DIR, RBLN_DRIVER_READY_FILE="ready")
+READY_ENV = literal_env(RBLN_DRIVER_READY_DIR=READY_DIR, RBLN_DRIVER_READY_FILE="ready")
 _OUR_VARIABLES = {names.DIGEST_VARIABLE, *(variable.name for variable in READY_ENV)}
 
 _QUANTITY = re.compile(r"([+-]?[0-9.]+(?:[eE][+-]?[0-9]{1,3})?)([KMGTPE]i|[numkMGTPE]|)")
@@ -61,12 +68,12 @@ class _Load(NamedTuple):
 
     @staticmethod
     def of(spec: DriverSpec, pool: Pool) -> "_Load":
-        binding = pods.literal_env(RBLN_RDS_BINDING="enabled" if pool.rds else None)
+        binding = literal_env(RBLN_RDS_BINDING="enabled" if pool.rds else None)
         return _Load(
             driver_image(spec, pool.platform),
-            pods.pull_policy(spec.version, spec.image_pull_policy),
+            pull_policy(spec.version, spec.image_pull_policy),
             own_env(*spec.env, *binding),
-            pods.with_default_requests(spec.resources),
+            with_default_requests(spec.resources),
         )
 
     @property
@@ -98,8 +105,8 @@ class Revision:
         manager, eviction = spec.manager, policy.upgrades.eviction
         return Revision(
             **_Load.of(spec, pool)._asdict(),
-            manager_image=pods.image_reference(manager.registry, manager.image, manager.version),
-            manager_pull_policy=pods.pull_policy(manager.version, manager.image_pull_policy),
+            manager_image=image_reference(manager.registry, manager.image, manager.version),
+            manager_pull_policy=pull_policy(manager.version, manager.image_pull_policy),
             manager_pull_secrets=manager.image_pull_secrets,
             pull_secrets=spec.image_pull_secrets,
             tolerations=spec.tolerations,
@@ -127,7 +134,7 @@ def digest_of(spec: DriverSpec, pool: Pool) -> str:
 
 def own_env(*env: EnvVar) -> tuple[EnvVar, ...]:
     """Each variable once, without those that every driver container has."""
-    return tuple(each for each in pods.merge_env(env) if each.name not in _OUR_VARIABLES)
+    return tuple(each for each in merge_env(env) if each.name not in _OUR_VARIABLES)
 
 
 def read_aliases(annotations: Mapping[str, str]) -> dict[str, str]:

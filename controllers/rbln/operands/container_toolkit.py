@@ -2,20 +2,12 @@
 
 from pathlib import PurePosixPath
 
-from rbln_operator.manifests import rule
+from rbln_operator.manifests import literal_env, rule, with_default_requests
 
-from .. import pods
 from ..api.components import Check, ContainerToolkit
-from .operand import Container, HostPath, Operand, Pod, Site
-from .parts import (
-    CDI_ROOT,
-    DRIVER_CHECK_MOUNTS,
-    DRIVER_ROOT,
-    HOST_ROOT,
-    VALIDATIONS,
-    MountedScript,
-    check,
-)
+from ..pods import VALIDATIONS, HostPath
+from .operand import Container, Operand, Pod, Site
+from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, DRIVER_ROOT, HOST_ROOT, MountedScript, check
 
 _SOCKET_AND_CONFIG = {
     "containerd": ("/run/containerd/containerd.sock", "/etc/containerd/config.toml"),
@@ -58,15 +50,15 @@ def _pod(site: Site) -> Pod:
     main = Container(
         image=toolkit,
         command=[_ENTRYPOINT.path],
-        resources=pods.with_default_requests(toolkit.resources),
+        resources=with_default_requests(toolkit.resources),
         env=[
-            *pods.literal_env(
+            *literal_env(
                 RBLN_CTK_DAEMON_REFRESH_INTERVAL=toolkit.refresh_interval or "5s",
                 RBLN_CTK_DAEMON_RUNTIME=site.runtime,
                 RBLN_CTK_DAEMON_SOCKET=socket,
             ),
             *toolkit.env,
-            *pods.literal_env(RBLN_CTK_DAEMON_CONFIG_PATH=f"{_CONFIG_DIR}/{config.name}"),
+            *literal_env(RBLN_CTK_DAEMON_CONFIG_PATH=f"{_CONFIG_DIR}/{config.name}"),
         ],
         mounts=[
             _ENTRYPOINT.mount(),

@@ -1,7 +1,10 @@
 """The device plugin advertises `rebellions.ai/npu` to the kubelet."""
 
+from rbln_operator.manifests import literal_env, with_default_requests
+
 from .. import pods
-from .operand import Container, HostPath, Operand, Pod, Site
+from ..pods import HostPath
+from .operand import Container, Operand, Pod, Site
 from .parts import DEVICE_SOCKETS, HOST_DEV, HOST_SYS, HOST_USR_BIN, logging_env, wait_for_toolkit
 
 _DEVICE_INFO = HostPath("device-info", "/var/run/k8s.cni.cncf.io/devinfo/dp", "DirectoryOrCreate")
@@ -12,11 +15,11 @@ def _pod(site: Site) -> Pod:
     plugin = site.spec.device_plugin
     main = Container(
         image=plugin,
-        resources=pods.with_default_requests(plugin.resources),
+        resources=with_default_requests(plugin.resources),
         env=[
-            *pods.literal_env(USE_GENERIC_RESOURCE_NAME=plugin.use_generic_resource_name),
+            *literal_env(USE_GENERIC_RESOURCE_NAME=plugin.use_generic_resource_name),
             pods.NODE_NAME,
-            *pods.literal_env(OTEL_EXPORTER_OTLP_ENDPOINT=plugin.otlp_endpoint or None),
+            *literal_env(OTEL_EXPORTER_OTLP_ENDPOINT=plugin.otlp_endpoint or None),
             *logging_env("RBLN_DEVICE_PLUGIN", plugin.logging),
         ],
         mounts=[

@@ -3,12 +3,13 @@
 import json
 
 from rbln_operator.kube import Manifest
-from rbln_operator.manifests import rule
+from rbln_operator.manifests import literal_env, privileged, rule, with_default_requests
 
 from .. import pods
 from ..api.components import DraKubeletPlugin
-from .operand import ALL_WORKLOADS, Container, HostPath, Operand, Pod, Site
-from .parts import HOST_DEV, HOST_SYS, HOST_USR_BIN, VALIDATIONS, check, logging_env
+from ..pods import VALIDATIONS, HostPath
+from .operand import ALL_WORKLOADS, Container, Operand, Pod, Site
+from .parts import HOST_DEV, HOST_SYS, HOST_USR_BIN, check, logging_env
 
 _DEFAULT = DraKubeletPlugin()
 _CDI = "/var/run/cdi"
@@ -35,10 +36,10 @@ def _pod(site: Site) -> Pod:
     main = Container(
         image=plugin,
         command=["npu-kubelet-plugin"],
-        resources=pods.with_default_requests(plugin.resources),
-        security=pods.privileged(as_root=False),
+        resources=with_default_requests(plugin.resources),
+        security=privileged(as_root=False),
         env=[
-            *pods.literal_env(
+            *literal_env(
                 DRIVER_NAME=site.spec.device_class,
                 CDI_ROOT=_CDI,
                 KUBELET_REGISTRAR_DIRECTORY_PATH=registrar,
@@ -46,7 +47,7 @@ def _pod(site: Site) -> Pod:
             ),
             pods.NODE_NAME,
             pods.NAMESPACE,
-            *pods.literal_env(HEALTHCHECK_PORT=port),
+            *literal_env(HEALTHCHECK_PORT=port),
             *logging_env("RBLN_DRA_DRIVER", plugin.logging),
         ],
         mounts=[

@@ -1,7 +1,9 @@
 """NPU feature discovery writes a file from which Node Feature Discovery makes node labels."""
 
-from .. import pods
-from .operand import Container, HostPath, Operand, Pod, Site
+from rbln_operator.manifests import with_default_requests
+
+from ..pods import HostPath
+from .operand import Container, Operand, Pod, Site
 from .parts import logging_env, wait_for_toolkit
 
 _FEATURES = "/etc/kubernetes/node-feature-discovery/features.d"
@@ -11,7 +13,7 @@ def _pod(site: Site) -> Pod:
     discovery = site.spec.npu_feature_discovery
     main = Container(
         image=discovery,
-        resources=pods.with_default_requests(discovery.resources),
+        resources=with_default_requests(discovery.resources),
         env=logging_env("RBLN_NPU_FEATURE_DISCOVERY", discovery.logging),
         mounts=[HostPath("features-dir", _FEATURES, "DirectoryOrCreate").mount()],
     )

@@ -1,9 +1,11 @@
 """The metrics exporter serves to Prometheus what RSMD, on its node, knows of the NPUs."""
 
 from rbln_operator.kube import Manifest
+from rbln_operator.manifests import literal_env, privileged, with_default_requests
 
 from .. import pods
-from .operand import Container, HostPath, Operand, Pod, Site
+from ..pods import HostPath
+from .operand import Container, Operand, Pod, Site
 from .parts import logging_env, wait_for_toolkit
 
 _ID, _PORT = "metrics-exporter", 9090
@@ -13,12 +15,12 @@ def _pod(site: Site) -> Pod:
     exporter = site.spec.metrics_exporter
     main = Container(
         image=exporter,
-        resources=pods.with_default_requests(exporter.resources),
-        security=pods.privileged() | {"runAsGroup": 0, "readOnlyRootFilesystem": False},
+        resources=with_default_requests(exporter.resources),
+        security=privileged() | {"runAsGroup": 0, "readOnlyRootFilesystem": False},
         env=[
             pods.NODE_IP,  # before the variable that refers to it
             pods.NODE_NAME,
-            *pods.literal_env(
+            *literal_env(
                 RBLN_METRICS_EXPORTER_RBLN_DAEMON_URL="http://$(NODE_IP):50051",
                 PROMETHEUS_METRIC_NAMES=True,
             ),

@@ -1,17 +1,27 @@
 """How an operand is declared, and the objects that follow from a declaration."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from attrs import frozen
 
 from rbln_operator.kinds import EnvVar, ResourceRequirements
 from rbln_operator.kube import EMPTY, Manifest
-from rbln_operator.manifests import cluster_role, role, service_account
+from rbln_operator.manifests import (
+    cluster_role,
+    image_reference,
+    merge_env,
+    privileged,
+    pull_policy,
+    pull_secrets,
+    role,
+    service_account,
+)
 
 from .. import names, pods
 from ..api.components import Component, Validator
 from ..api.policy import CONTAINER, PodDefaults, PolicySpec
+from ..pods import Mount
 
 ALL_WORKLOADS = "all"
 
@@ -41,33 +51,6 @@ class Image(Protocol):
     def image_pull_policy(self) -> str: ...
 
 
-class Mount(NamedTuple):
-    """A mount with its volume, so that a pod has exactly the volumes that it uses."""
-
-    volume: Manifest
-    mount: Manifest
-
-
-@frozen
-class HostPath:
-    name: str
-    path: str
-    type: pods.HostPathType = "Directory"
-
-    def mount(
-        self,
-        at: str = "",
-        *,
-        read_only: bool = False,
-        propagation: pods.MountPropagation | None = None,
-    ) -> Mount:
-        """By default, at the path that it has on the host."""
-        return Mount(
-            pods.host_path(self.name, self.path, self.type),
-            pods.mount(self.name, at or self.path, read_only=read_only, propagation=propagation),
-        )
-
-
 @frozen(kw_only=True)
 class Container:
     name: str = ""
@@ -78,7 +61,7 @@ class Container:
     env: Sequence[EnvVar] = ()
     mounts: Sequence[Mount] = ()
     resources: ResourceRequirements | None = None
-    security: Manifest = pods.privileged()
+    security: Manifest = privileged()
     more: Manifest = EMPTY
     """Further fields, by Kubernetes' names."""
 
@@ -86,11 +69,11 @@ class Container:
         image = self.image
         return {
             "name": self.name or default_name,
-            "image": pods.image_reference(image.registry, image.image, image.version),
-            "imagePullPolicy": pods.pull_policy(image.version, image.image_pull_policy),
+            "image": image_reference(image.registry, image.image, image.version),
+            "imagePullPolicy": pull_policy(image.version, image.image_pull_policy),
             "command": self.command or None,
             "args": self.args or None,
-            "env": pods.merge_env(self.env) or None,
+            "env": merge_env(self.env) or None,
             "resources": self.resources,
             "securityContext": self.security,
             "volumeMounts": [each.mount for each in self.mounts],
@@ -164,7 +147,7 @@ class Operand:
             "affinity": settings.affinity,
             "tolerations": settings.tolerations or defaults.tolerations or None,
             "priorityClassName": defaults.priority_class_name or None,
-            "imagePullSecrets": pods.pull_secrets(
+            "imagePullSecrets": pull_secrets(
                 settings.image_pull_secrets,
                 site.validator.image_pull_secrets if pulls_validator else (),
             ),

@@ -8,13 +8,12 @@ from attrs import frozen
 
 from rbln_operator.kinds import EnvVar
 from rbln_operator.kube import Manifest
+from rbln_operator.manifests import literal_env, mount, privileged
 
-from .. import pods
 from ..api.components import Logging
-from .operand import Container, HostPath, Mount, Site
+from ..pods import VALIDATIONS, HostPath, Mount
+from .operand import Container, Site
 
-VALIDATIONS = HostPath("run-rbln-validations", "/run/rbln/validations", "DirectoryOrCreate")
-"""The files by which a node's pods tell each other that it is their turn to start."""
 DRIVER_ROOT = HostPath("driver-install-dir", "/run/rbln/driver", "DirectoryOrCreate")
 CDI_ROOT = HostPath("cdi-root", "/var/run/cdi", "DirectoryOrCreate")
 DEVICE_SOCKETS = HostPath("devicesock", "/var/lib/kubelet/device-plugins")
@@ -32,7 +31,7 @@ DRIVER_CHECK_MOUNTS = (
 
 def logging_env(prefix: str, logging: Logging | None) -> list[EnvVar]:
     logging = logging or Logging()
-    return pods.literal_env(
+    return literal_env(
         **{f"{prefix}_LOG_LEVEL": logging.level, f"{prefix}_LOG_FORMAT": logging.format}
     )
 
@@ -58,7 +57,7 @@ def wait_for_toolkit(site: Site) -> Container:
         command=["sh", "-c"],
         args=[inline("wait-for-toolkit.sh")],
         mounts=[VALIDATIONS.mount(propagation="HostToContainer")],
-        security=pods.privileged(as_root=False),
+        security=privileged(as_root=False),
     )
 
 
@@ -91,7 +90,7 @@ class MountedScript:
         source = {"name": self.config_map, "defaultMode": self.mode}
         return Mount(
             {"name": self.volume, "configMap": source},
-            pods.mount(self.volume, self.path, read_only=True, sub_path=self.key),
+            mount(self.volume, self.path, read_only=True, sub_path=self.key),
         )
 
     def objects(self, site: Site) -> list[Manifest]:

@@ -1,9 +1,11 @@
 """The sandbox device plugin advertises NPUs on vfio-pci to KubeVirt, one resource per model."""
 
-from .. import pods
+from rbln_operator.manifests import literal_env, with_default_requests
+
 from ..api.policy import VM_PASSTHROUGH
-from .operand import Container, HostPath, Operand, Pod, Site
-from .parts import DEVICE_SOCKETS, HOST_SYS, VALIDATIONS, check, logging_env
+from ..pods import VALIDATIONS, HostPath
+from .operand import Container, Operand, Pod, Site
+from .parts import DEVICE_SOCKETS, HOST_SYS, check, logging_env
 
 _PCI_DEVICES = HostPath("sys-bus-pci", "/sys/bus/pci/devices")
 
@@ -15,9 +17,9 @@ def _pod(site: Site) -> Pod:
     )
     main = Container(
         image=plugin,
-        resources=pods.with_default_requests(plugin.resources),
+        resources=with_default_requests(plugin.resources),
         env=[
-            *pods.literal_env(
+            *literal_env(
                 RBLN_PT_ALIAS="",
                 RBLN_SYSFS_PCI_PATH=_PCI_DEVICES.path,
                 RBLN_KUBELET_DEVICE_PLUGIN_PATH=DEVICE_SOCKETS.path,

@@ -1,20 +1,21 @@
 """The validator's pod is Ready where driver and toolkit work. Upgrades take that as their proof."""
 
-from rbln_operator.manifests import rule
+from rbln_operator.manifests import literal_env, mount, rule, with_default_requests
 
-from .. import names, pods
+from .. import names
 from ..api.components import Check, Component, Validator
 from ..api.policy import VM_PASSTHROUGH
-from .operand import Container, Mount, Operand, Pod, Site
-from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, HOST_DEV, HOST_SYS, VALIDATIONS, check, inline
+from ..pods import VALIDATIONS, Mount
+from .operand import Container, Operand, Pod, Site
+from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, HOST_DEV, HOST_SYS, check, inline
 
 _RESULTS = VALIDATIONS.mount(propagation="Bidirectional")
-_CHROOT_TMP = Mount({"name": "chroot-tmp", "emptyDir": {}}, pods.mount("chroot-tmp", "/host/tmp"))
+_CHROOT_TMP = Mount({"name": "chroot-tmp", "emptyDir": {}}, mount("chroot-tmp", "/host/tmp"))
 
 
 def _pod(site: Site) -> Pod:
     validator = site.validator
-    env = [*pods.literal_env(TMPDIR=VALIDATIONS.path), *validator.env]
+    env = [*literal_env(TMPDIR=VALIDATIONS.path), *validator.env]
     binding = check(
         site,
         "rbln-binding-validation",
@@ -42,7 +43,7 @@ def _pod(site: Site) -> Pod:
         command=["sh", "-c"],
         args=[inline("validator-idle.sh")],
         env=env,
-        resources=validator.resources and pods.with_default_requests(validator.resources),
+        resources=validator.resources and with_default_requests(validator.resources),
         mounts=[_RESULTS],
         more={"lifecycle": {"preStop": withdraw}},
     )

@@ -1,6 +1,6 @@
 """The VFIO manager binds a node's NPUs to vfio-pci, for virtual machines."""
 
-from rbln_operator.manifests import rule
+from rbln_operator.manifests import literal_env, privileged, rule, with_default_requests
 
 from .. import names, pods
 from ..api.components import VfioDriverManager
@@ -28,13 +28,12 @@ def _pod(site: Site) -> Pod:
         env=[
             pods.NODE_NAME,
             pods.OPERATOR_NAMESPACE,
-            *pods.literal_env(
-                ENABLE_NPU_POD_EVICTION=True,
-                NPU_POD_EVICTION_FORCE=eviction.force,
-                NPU_POD_EVICTION_DELETE_EMPTYDIR_DATA=eviction.delete_empty_dir_data,
-                NPU_POD_EVICTION_DEVICE_CLASS=site.spec.device_class,
-                PROC_ROOT="/host/proc",
+            *pods.eviction_env(
+                force=eviction.force,
+                delete_empty_dirs=eviction.delete_empty_dir_data,
+                device_class=site.spec.device_class,
             ),
+            *literal_env(PROC_ROOT="/host/proc"),
             *manager.env,
         ],
         mounts=[
@@ -46,8 +45,8 @@ def _pod(site: Site) -> Pod:
         image=vfio,
         command=["/bin/bash", "-c"],
         args=[inline("vfio-start.sh")],
-        resources=pods.with_default_requests(vfio.resources, cpu="100m", memory="200Mi"),
-        security=pods.privileged(selinux_level="s0"),
+        resources=with_default_requests(vfio.resources, cpu="100m", memory="200Mi"),
+        security=privileged(selinux_level="s0"),
         mounts=[_SCRIPT.mount(), HOST_SYS.mount(), HOST_ROOT.mount("/host")],
     )
     return Pod(init=[clear_node], main=main, more={"terminationGracePeriodSeconds": 30})

@@ -5,8 +5,6 @@ from rbln_operator.runtime import KeyedController
 from ..installation import Installation
 from . import nodes, reconciler
 
-__all__ = ["controllers"]
-
 
 def controllers(installation: Installation) -> list[KeyedController]:
     return [reconciler.controller(installation), nodes.controller(installation)]

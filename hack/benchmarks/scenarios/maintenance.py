@@ -14,7 +14,8 @@ from rbln_controllers.maintenance import KINDS, api
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import find_condition
-from rbln_operator.testing import Cluster, ControlPlane, Kubelets, Mirror
+from rbln_operator.runtime import Mirror
+from rbln_operator.testing import Cluster, ControlPlane, Kubelets
 
 from ..measuring import Figures
 

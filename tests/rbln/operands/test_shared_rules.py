@@ -2,8 +2,8 @@
 
 import pytest
 
-from rbln_controllers.rbln import pods
 from rbln_operator.kinds import ResourceRequirements
+from rbln_operator.manifests import with_default_requests
 from tests.rbln.operands.rendering import daemon_set, objects, pod
 
 COMPONENTS = [
@@ -132,5 +132,5 @@ def test_image_references(registry, image, version, reference, policy):
     ],
 )
 def test_default_requests_never_exceed_a_limit(given, requests):
-    filled = pods.with_default_requests(ResourceRequirements(**given))
+    filled = with_default_requests(ResourceRequirements(**given))
     assert (filled.requests, filled.limits) == (requests, given.get("limits", {}))
