@@ -11,6 +11,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000  # more than two pages hold
 # Each connection that is lost leaves cycles in asyncio and aiohttp, too few to reach that count.
 YOUNG_SECONDS, FULL_SECONDS = 10, 600
 _YOUNG, _ALL = 1, 2
+_NEVER = 2**31 - 1
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def collecting_by_the_clock() -> Iterator[None]:
         timers[generation] = loop.call_later(seconds, collect)
 
     before = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, *before[1:])
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, before[1], _NEVER)
     gc.freeze()  # the modules, which no collection need look at again
     schedule(_YOUNG, YOUNG_SECONDS)
     schedule(_ALL, FULL_SECONDS)

@@ -39,6 +39,18 @@ async def test_a_cycle_that_lived_long_goes_too():
         assert not cycle()
 
 
+async def test_a_growing_cache_causes_no_full_collection():
+    with collecting_by_the_clock():
+        gc.set_threshold(10, *gc.get_threshold()[1:])  # so that a small one is enough
+        gc.collect()
+        before = gc.get_stats()
+        cache = [Cycle() for _ in range(10_000)]
+        counts = [
+            b["collections"] - a["collections"] for a, b in zip(before, gc.get_stats(), strict=True)
+        ]
+        assert (len(cache), counts[1] > 10, counts[2]) == (10_000, True, 0)
+
+
 async def test_the_collector_is_left_as_it_was_found():
     before = gc.get_threshold()
     with collecting_by_the_clock():
