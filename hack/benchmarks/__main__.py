@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import sys
 from importlib import import_module
 
 NAMES = ("runtime", "rollout", "growth", "replay", "soak", "handover", "maintenance")
@@ -19,5 +20,6 @@ parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
 chosen = parser.parse_args().names or NAMES
 if unknown := set(chosen) - set(NAMES):
     parser.error(f"no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")
+print("Python", sys.version)  # builds of one version differ by a third
 for each in chosen:
     asyncio.run(report(each))
