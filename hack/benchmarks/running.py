@@ -20,11 +20,13 @@ _QUIET_SECONDS = 3
 
 
 class Pulse(NamedTuple):
+    tasks: int
     blocked_ms: float
     """The longest that the event loop did not turn, since the last pulse."""
     busy_ms: float
     """The same in CPU time."""
-    tasks: int
+    collecting_ms: float
+    """The longest garbage collection, by the clock."""
 
 
 class Operator:
@@ -52,14 +54,15 @@ class Operator:
 
     async def pulse(self) -> Pulse:
         self.process.send_signal(signal.SIGUSR1)
-        blocked, busy, tasks = (await printed(self.process, "probe:", skip=self._pulses)).split()
+        tasks, *seconds = (await printed(self.process, "probe:", skip=self._pulses)).split()
         self._pulses += 1
-        return Pulse(float(blocked) * 1000, float(busy) * 1000, int(tasks))
+        return Pulse(int(tasks), *(float(each) * 1000 for each in seconds))
 
     async def blocked(self, during: str) -> Figures:
         pulse = await self.pulse()
         yield f"{during}: loop blocked, ms", pulse.blocked_ms
         yield f"{during}: loop blocked, ms of CPU", pulse.busy_ms
+        yield f"{during}: longest garbage collection, ms", pulse.collecting_ms
 
     async def metrics(self) -> str:
         self._token = self._token or await token_of(self._site.cluster, "scraper", may_scrape=True)

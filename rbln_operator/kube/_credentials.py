@@ -9,8 +9,7 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from rbln_operator.telemetry import get_logger
-
+from ..telemetry import get_logger
 from ._documents import decode_text, read_file, shown
 from ._errors import ConfigError
 from ._tls import KeyPair, Trust

@@ -12,9 +12,8 @@ import aiohttp
 from attrs import define, field
 from yarl import URL
 
-from rbln_operator.telemetry import get_logger
-from rbln_operator.telemetry._traces import annotate, request_span
-
+from ..telemetry import get_logger
+from ..telemetry._traces import annotate, request_span
 from ._connection import Connection
 from ._credentials import Identity
 from ._errors import (

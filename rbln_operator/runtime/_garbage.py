@@ -2,39 +2,48 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 # A parsed page is many objects that go by themselves. Collecting among them finds nothing, and
 # leads to full collections, which stop the loop for as long as the cache is large.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000  # more than two pages hold
+_NEVER = 2**31 - 1
 # Each connection that is lost leaves cycles in asyncio and aiohttp, too few to reach that count.
 YOUNG_SECONDS, FULL_SECONDS = 10, 600
-_YOUNG, _ALL = 1, 2
-_NEVER = 2**31 - 1
+_GROWTH_WORTH_A_FULL_COLLECTION = 1.05
+_YOUNG = 1
 
 
 @contextmanager
 def collecting_by_the_clock() -> Iterator[None]:
     """Enter it in the event loop, before the first connection is made."""
-    loop, timers = asyncio.get_running_loop(), dict[int, asyncio.TimerHandle]()
-
-    def schedule(generation: int, seconds: float) -> None:
-        def collect() -> None:
-            gc.collect(generation)
-            schedule(generation, seconds)
-
-        timers[generation] = loop.call_later(seconds, collect)
-
     before = gc.get_threshold()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, before[1], _NEVER)
     gc.freeze()  # the modules, which no collection need look at again
-    schedule(_YOUNG, YOUNG_SECONDS)
-    schedule(_ALL, FULL_SECONDS)
+    collector = _Collector()
     try:
         yield
     finally:
-        for timer in timers.values():
-            timer.cancel()
+        collector.timer.cancel()
         gc.unfreeze()
         gc.set_threshold(*before)
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._note_a_clean_heap()
+        self.timer = self._loop.call_later(YOUNG_SECONDS, self._collect)
+
+    def _collect(self) -> None:
+        gc.collect(_YOUNG)
+        if self._loop.time() >= self._full_after and sys.getallocatedblocks() >= self._most_blocks:
+            gc.collect()
+            self._note_a_clean_heap()
+        self.timer = self._loop.call_later(YOUNG_SECONDS, self._collect)
+
+    def _note_a_clean_heap(self) -> None:
+        self._full_after = self._loop.time() + FULL_SECONDS
+        self._most_blocks = sys.getallocatedblocks() * _GROWTH_WORTH_A_FULL_COLLECTION

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import weakref
 
 import pytest
@@ -28,15 +29,18 @@ async def test_a_few_young_cycles_do_not_wait_for_many_allocations():
             assert not cycle()
 
 
-async def test_a_cycle_that_lived_long_goes_too():
+@pytest.mark.parametrize(("share_of_the_heap", "is_collected"), [(0, False), (0.1, True)])
+async def test_old_cycles_go_once_they_are_worth_a_pause(share_of_the_heap, is_collected):
+    gc.collect()
     with collecting_by_the_clock():
         cycle = weakref.ref(living := Cycle())
+        living.load = [[] for _ in range(int(sys.getallocatedblocks() * share_of_the_heap))]
         await asyncio.sleep(YOUNG_SECONDS + 1)
         del living
         await asyncio.sleep(YOUNG_SECONDS)
         assert cycle()
         await asyncio.sleep(FULL_SECONDS)
-        assert not cycle()
+        assert (cycle() is None) == is_collected
 
 
 async def test_a_growing_cache_causes_no_full_collection():

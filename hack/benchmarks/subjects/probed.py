@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import signal
 import sys
 import time
@@ -26,6 +27,8 @@ class Probe:
         self._loop = asyncio.get_running_loop()
         self._last = _clocks()
         self._longest = [0.0, 0.0]
+        self._collection_began = self._longest_collection = 0.0
+        gc.callbacks.append(self._on_collection)
         self._loop.add_signal_handler(signal.SIGUSR1, self._report)
         self._tick()
 
@@ -35,9 +38,17 @@ class Probe:
             self._longest[clock] = max(self._longest[clock], self._last[clock] - before[clock])
         self._loop.call_later(_TICK_SECONDS, self._tick)
 
+    def _on_collection(self, phase: str, _details: object) -> None:
+        if phase == "start":
+            self._collection_began = time.perf_counter()
+        else:
+            seconds = time.perf_counter() - self._collection_began
+            self._longest_collection = max(self._longest_collection, seconds)
+
     def _report(self) -> None:
-        print("probe:", *self._longest, len(asyncio.all_tasks()), flush=True)
-        self._longest = [0.0, 0.0]
+        tasks = len(asyncio.all_tasks())
+        print("probe:", tasks, *self._longest, self._longest_collection, flush=True)
+        self._longest, self._longest_collection = [0.0, 0.0], 0.0
 
 
 async def _run_probed(flags: argparse.Namespace) -> int:
