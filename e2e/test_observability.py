@@ -92,6 +92,9 @@ async def test_a_rollout_shows_in_metrics_traces_events_and_logs(
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "200"}
         first = operators.start(flag, env=env)
         await fleet.install(3, maxParallelUpgrades=1, podRestartTimeoutSeconds=600)
+        # The status follows the pods by a moment, and a new version would forestall these.
+        await fleet.until(lambda: fleet.events_of(fleet.driver, "DriverReady"))
+        await fleet.until(lambda: fleet.events_of(fleet.policy, "AllActiveWorkloadsReady"))
         await fleet.guard("job-n02")
         kubelets.fail_pull(image=f"rbln-driver:{NEW}", node="n03")
 

@@ -158,10 +158,13 @@ class Fleet:
         return None
 
     def events(self, name, reason):
+        return self.events_of(self.node(name), reason)
+
+    def events_of(self, obj, reason):
         return [
             event
             for event in self.seen.all(Event)
-            if event.involved_object.get("uid") == self.node(name).uid and event.reason == reason
+            if event.involved_object.get("uid") == obj.uid and event.reason == reason
         ]
 
     async def until(self, condition):
