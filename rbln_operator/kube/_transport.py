@@ -165,6 +165,7 @@ class Transport:
         finally:
             expiry.cancel()
             self._streams.discard(response)
+            _drop_tracebacks(response.content.exception())
             response.close()
 
     async def close(self) -> None:
@@ -309,6 +310,13 @@ class Transport:
 
 def _time_out(response: aiohttp.ClientResponse) -> None:
     response.content.set_exception(TimeoutError())
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """They lead back to the connection, which would wait for a full garbage collection."""
+    while error and error.__traceback__:
+        error.__traceback__ = None
+        error = error.__cause__
 
 
 def _payload(body: bytes | None) -> bytes | io.BytesIO | None:

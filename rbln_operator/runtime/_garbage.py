@@ -10,7 +10,7 @@ from contextlib import contextmanager
 # leads to full collections, which stop the loop for as long as the cache is large.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000  # more than two pages hold
 _NEVER = 2**31 - 1
-# Each connection that is lost leaves cycles in asyncio and aiohttp, too few to reach that count.
+# Cycles, such as asyncio leaves of a closed connection, may be too few to reach that count.
 YOUNG_SECONDS, FULL_SECONDS = 10, 600
 _GROWTH_WORTH_A_FULL_COLLECTION = 1.05
 _YOUNG = 1

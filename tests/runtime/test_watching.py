@@ -1,6 +1,8 @@
 """Lists and watches on the real API server, with faults on the way."""
 
 import asyncio
+import gc
+import weakref
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -207,3 +209,18 @@ async def test_a_metadata_view_asks_for_nothing_else(cluster, proxy):
         "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
         "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
     ]
+
+
+async def test_a_cut_watch_is_freed_without_a_garbage_collection(cluster, proxy):
+    async with Client(load_connection(proxy.kubeconfig)) as client, mirror(client, MAPS) as seen:
+        await cluster.create(config_map("first"))
+        await seen.until(lambda: names(seen) == {"first"})
+        [response] = map(weakref.ref, client._transport._streams)
+        gc.disable()
+        try:
+            proxy.cut_watches()
+            await cluster.create(config_map("second"))
+            await seen.until(lambda: "second" in names(seen))
+            assert response() is None
+        finally:
+            gc.enable()

@@ -20,6 +20,7 @@ from ..running import USER, Operator
 
 ROLLOUTS, NODES, BYSTANDERS, AT_ONCE = 20, 30, 300, 5
 _CHURN = "churn"
+_GROUP = 5
 _FAULT_SECONDS = 1
 _KINDS = ("/nodes", "/pods", "/daemonsets", "/configmaps", "/rbln")
 _Job = metadata_of("apps/v1", "ReplicaSet")
@@ -63,12 +64,9 @@ async def measure() -> Figures:
         await operator.stop()
 
     for field in Sample._fields:
-        for title, part in (
-            ("1 to 5", samples[:5]),
-            ("6 to 10", samples[5:10]),
-            ("16 to 20", samples[-5:]),
-        ):
-            yield f"{field}: median after rollouts {title}", median(getattr(s, field) for s in part)
+        for first in range(0, ROLLOUTS, _GROUP):
+            values = (getattr(each, field) for each in samples[first : first + _GROUP])
+            yield f"{field}: median after rollouts {first + 1} to {first + _GROUP}", median(values)
     for figure in faults.items():
         yield figure
     yield "watches answered with 410", sum(each.hits for each in expiries)
