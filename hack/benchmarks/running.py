@@ -43,13 +43,16 @@ class Operator:
         argv = [sys.executable, *program, "run", *flags]
         self.process = site.plane.spawn(argv, name=USER, env=site.plane.environ | own)
 
+    def require_running(self) -> None:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the operator has ended:\n{self.process.log()[-4000:]}")
+
     async def logged(self, message: str) -> dict[str, object]:
         while True:
-            has_ended, log = self.process.poll() is not None, self.process.log()
-            if found := [line for line in log.split("\n")[:-1] if f'"{message}"' in line]:
+            self.require_running()
+            lines = self.process.log().split("\n")[:-1]
+            if found := [line for line in lines if f'"{message}"' in line]:
                 return orjson.loads(found[0])
-            if has_ended:
-                raise RuntimeError(f"the operator has ended:\n{log[-4000:]}")
             await asyncio.sleep(0.1)
 
     async def pulse(self) -> Pulse:

@@ -46,7 +46,7 @@ async def measure() -> Figures:
             async with site.cluster.history(Node, Pod) as history:
                 async with asyncio.TaskGroup() as beside:
                     done = asyncio.Event()
-                    beside.create_task(_misbehave(proxy, faults, done))
+                    beside.create_task(_misbehave(proxy, operator, faults, done))
                     beside.create_task(_churn_pods(site, numbers, done))
                     await site.set_version(f"3.{number}.0")
                     kind = _KINDS[number % len(_KINDS)]
@@ -83,11 +83,15 @@ async def _sample(operator: Operator) -> Sample:
     return Sample(resident_mib(operator.process), tasks, sockets(operator.process), series)
 
 
-async def _misbehave(proxy: FaultProxy, faults: Counter[str], done: asyncio.Event) -> None:
-    kinds = cycle(_KINDS)
+async def _misbehave(
+    proxy: FaultProxy, operator: Operator, faults: Counter[str], done: asyncio.Event
+) -> None:
+    # Were any request fair game each time, so would be each retry of the Lease: an outage.
+    kinds, methods = cycle(_KINDS), cycle((None, "PATCH"))
     while not done.is_set():
-        refusal = proxy.reject(429, retry_after=1, watch=False, times=1)
+        refusal = proxy.reject(429, retry_after=1, watch=False, method=next(methods), times=1)
         await asyncio.sleep(_FAULT_SECONDS)
+        operator.require_running()
         refusal.remove()
         faults["requests answered with 429"] += refusal.hits
         faults["watches dropped"] += proxy.cut_watches(next(kinds))
