@@ -1,6 +1,6 @@
 """A plan and the rollout agree on an unchanging fleet.
 
-`ROLLOUT_EXAMPLES=5000 pytest tests/rollout/test_plan.py --timeout=0` is the long mode.
+`ROLLOUT_EXAMPLES=2000 pytest tests/rollout/test_plan.py --timeout=0` is the long mode.
 """
 
 import os

@@ -1,6 +1,6 @@
 """The promises, under random edits, stale reads, lost writes, crashes and a second leader.
 
-`ROLLOUT_EXAMPLES=5000 pytest tests/rollout/test_promises.py --timeout=0` is the long mode.
+`ROLLOUT_EXAMPLES=2000 pytest tests/rollout/test_promises.py --timeout=0` is the long mode.
 """
 
 import os
