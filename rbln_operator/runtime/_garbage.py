@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,8 @@ _NEVER = 2**31 - 1
 # Cycles, such as asyncio leaves of a closed connection, may be too few to reach that count.
 YOUNG_SECONDS, FULL_SECONDS = 10, 600
 _GROWTH_WORTH_A_FULL_COLLECTION = 1.05
+# A full collection holds up all work, so it waits for a lull, though not for ever.
+_SHARE_OF_A_CORE_IN_A_LULL, LONGEST_WAIT_SECONDS = 0.05, 3600
 _YOUNG = 1
 
 
@@ -35,15 +38,24 @@ class _Collector:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._note_a_clean_heap()
+        self._schedule()
+
+    def _schedule(self) -> None:
+        self._cpu_seconds = time.process_time()
         self.timer = self._loop.call_later(YOUNG_SECONDS, self._collect)
 
     def _collect(self) -> None:
         gc.collect(_YOUNG)
-        if self._loop.time() >= self._full_after and sys.getallocatedblocks() >= self._most_blocks:
+        if self._is_a_good_time() and sys.getallocatedblocks() >= self._most_blocks:
             gc.collect()
             self._note_a_clean_heap()
-        self.timer = self._loop.call_later(YOUNG_SECONDS, self._collect)
+        self._schedule()
+
+    def _is_a_good_time(self) -> bool:
+        share = (time.process_time() - self._cpu_seconds) / YOUNG_SECONDS
+        wait = FULL_SECONDS if share < _SHARE_OF_A_CORE_IN_A_LULL else LONGEST_WAIT_SECONDS
+        return self._loop.time() >= self._cleaned_at + wait
 
     def _note_a_clean_heap(self) -> None:
-        self._full_after = self._loop.time() + FULL_SECONDS
+        self._cleaned_at = self._loop.time()
         self._most_blocks = sys.getallocatedblocks() * _GROWTH_WORTH_A_FULL_COLLECTION

@@ -3,11 +3,17 @@
 import asyncio
 import gc
 import sys
+import time
 import weakref
 
 import pytest
 
-from rbln_operator.runtime._garbage import FULL_SECONDS, YOUNG_SECONDS, collecting_by_the_clock
+from rbln_operator.runtime._garbage import (
+    FULL_SECONDS,
+    LONGEST_WAIT_SECONDS,
+    YOUNG_SECONDS,
+    collecting_by_the_clock,
+)
 
 pytestmark = pytest.mark.looptime
 
@@ -29,18 +35,43 @@ async def test_a_few_young_cycles_do_not_wait_for_many_allocations():
             assert not cycle()
 
 
+async def old_cycle(share_of_the_heap):
+    cycle = weakref.ref(living := Cycle())
+    living.load = [[] for _ in range(int(sys.getallocatedblocks() * share_of_the_heap))]
+    await asyncio.sleep(YOUNG_SECONDS + 1)
+    return cycle
+
+
+def keep_the_core_busy(monkeypatch, seconds):
+    loop = asyncio.get_running_loop()
+    end = loop.time() + seconds
+    monkeypatch.setattr(time, "process_time", lambda: min(loop.time(), end))
+
+
 @pytest.mark.parametrize(("share_of_the_heap", "is_collected"), [(0, False), (0.1, True)])
-async def test_old_cycles_go_once_they_are_worth_a_pause(share_of_the_heap, is_collected):
+async def test_old_cycles_go_once_they_are_worth_a_pause(
+    share_of_the_heap, is_collected, monkeypatch
+):
+    keep_the_core_busy(monkeypatch, 0)
     gc.collect()
     with collecting_by_the_clock():
-        cycle = weakref.ref(living := Cycle())
-        living.load = [[] for _ in range(int(sys.getallocatedblocks() * share_of_the_heap))]
-        await asyncio.sleep(YOUNG_SECONDS + 1)
-        del living
+        cycle = await old_cycle(share_of_the_heap)
         await asyncio.sleep(YOUNG_SECONDS)
         assert cycle()
         await asyncio.sleep(FULL_SECONDS)
         assert (cycle() is None) == is_collected
+
+
+@pytest.mark.parametrize("busy_seconds", [2 * FULL_SECONDS, 2 * LONGEST_WAIT_SECONDS])
+async def test_the_pause_waits_for_a_lull_but_not_for_ever(busy_seconds, monkeypatch):
+    keep_the_core_busy(monkeypatch, busy_seconds)
+    gc.collect()
+    with collecting_by_the_clock():
+        cycle = await old_cycle(0.1)
+        await asyncio.sleep(min(busy_seconds, LONGEST_WAIT_SECONDS) - 2 * YOUNG_SECONDS)
+        assert cycle()
+        await asyncio.sleep(3 * YOUNG_SECONDS)
+        assert not cycle()
 
 
 async def test_a_growing_cache_causes_no_full_collection():
