@@ -45,6 +45,11 @@ _CONTROLLERS = (
     "taint-eviction",
     "ttl-after-finished",
 )
+_SOFT_MEMORY_LIMITS = {
+    "kube-apiserver": "7GiB",
+    "kube-controller-manager": "3GiB",
+    "kube-scheduler": "2GiB",
+}
 _FEATURE_GATES = "--feature-gates=DRAExtendedResource=true"
 # A socket in our private directory: etcd has no authentication, and needs no port this way.
 _ETCD_URL = "unix://etcd:0"
@@ -295,7 +300,8 @@ class ControlPlane:
     def _launch(self, name: str, *flags: str) -> None:
         # Nothing is inherited: ETCD_* and KUBE_* variables would change how they behave.
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if name == "etcd" else {}
-        env["GOGC"] = "300"  # A test run is short of CPU sooner than of memory.
+        env["GOGC"] = "300"  # A test run is short of CPU sooner than of memory,
+        env["GOMEMLIMIT"] = _SOFT_MEMORY_LIMITS.get(name, "off")  # but for a large fleet.
         self._components[name] = self._group().spawn(
             [self.binary(name), *flags], name=name, env=env, cwd=self.directory
         )
