@@ -42,7 +42,7 @@ async def test_a_broken_version_costs_one_node_though_the_operator_is_killed(
     assert (carried(fleet), fleet.driver.spec.version, fleet.driver.generation) == ({OLD}, NEW, 2)
 
 
-async def test_the_demo_shows_it_and_keeps_its_cluster_until_interrupted(control_plane):
+async def test_the_demo_shows_it_and_keeps_its_cluster_until_interrupted(control_plane, tmp_path):
     binaries = {"RBLN_OPERATOR_BINARIES": str(control_plane.binary("etcd").parent)}
     words = [COMMAND, "demo", "--scenario", "bad-driver", "--keep"]
     demo = await asyncio.create_subprocess_exec(
@@ -64,7 +64,8 @@ async def test_the_demo_shows_it_and_keeps_its_cluster_until_interrupted(control
         ):
             assert line in story
         look = ["sh", "-ec", "\n".join(offered.strip().splitlines()[:3])]
-        nodes = await asyncio.to_thread(subprocess.check_output, look, env={"PATH": os.defpath})
+        terminal = {"PATH": os.defpath, "HOME": str(tmp_path)}  # for kubectl's cache
+        nodes = await asyncio.to_thread(subprocess.check_output, look, env=terminal)
         assert nodes.count(b"upgrade-done") == 12
     finally:
         demo.send_signal(signal.SIGINT)
