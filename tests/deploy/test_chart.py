@@ -9,6 +9,7 @@ import yaml
 
 from rbln_controllers.rbln.api.policy import PolicySpec
 from rbln_controllers.rbln.operands import OPERANDS, Site
+from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import decode
 from tests.deploy.chart import CHART, ROOT
 
@@ -75,6 +76,33 @@ async def test_every_pod_meets_the_restricted_standard_with_a_read_only_root(cha
             )
             assert spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
             assert "runAsUser" not in str(spec)
+
+
+@pytest.mark.parametrize("own", [None, [{"key": "dedicated", "operator": "Exists"}]])
+async def test_every_pod_is_scheduled_though_the_only_node_is_cordoned(
+    chart, cluster, kubelets, own
+):
+    await kubelets.add_node("only")
+    keys = ["node.kubernetes.io/unschedulable", *(each["key"] for each in own or ())]
+    taints = [{"key": key, "effect": "NoSchedule"} for key in keys]
+    cordon = {"spec": {"unschedulable": True, "taints": taints}}
+    await cluster.patch(await cluster.get(Node, "only"), cordon)
+    for (kind, name), obj in chart.render({"operator": {"tolerations": own}}).items():
+        if kind in ("Deployment", "Job"):
+            spec = pod_of(obj) | {"serviceAccountName": "default"}
+            metadata = {"namespace": "default", "name": name}
+            pod = await cluster.create(
+                {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+            )
+            await cluster.wait_for(Pod, pod.key, lambda found: found.node == "only")
+
+
+def test_the_probes_bear_with_a_slow_start_and_a_busy_node(chart):
+    [container] = pod_of(chart.render()[DEPLOYMENT])["containers"]
+    start, *others = (container[f"{name}Probe"] for name in ("startup", "liveness", "readiness"))
+    assert start["httpGet"] == container["livenessProbe"]["httpGet"]
+    assert start["periodSeconds"] * start["failureThreshold"] >= 300
+    assert all(probe["timeoutSeconds"] >= 5 for probe in (start, *others))
 
 
 def test_the_operator_may_write_exactly_the_cluster_roles_of_its_operands(chart):

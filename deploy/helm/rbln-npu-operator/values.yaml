@@ -88,7 +88,7 @@ operator:
   nodeSelector: {}
   # For the operator's pods.
   affinity: {}
-  # For the pods of the operator and the hooks.
+  # For the pods of the operator and the hooks, which always tolerate a cordon as well.
   tolerations: []
   # For the pods of the operator and the hooks.
   priorityClassName: ""

@@ -55,12 +55,15 @@ securityContext:
 {{- range $key, $value := . }}
 {{- if $value }}{{ $_ := set $pod $key $value }}{{ end }}
 {{- end }}
+{{- /* A rollout may have cordoned every node, and only the operator lifts that cordon. */}}
+{{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" }}
+{{- $_ := set $pod "tolerations" (append (.tolerations | default list) $cordon | uniq) }}
 {{- with .imagePullSecrets }}
 {{- $secrets := list }}
 {{- range include "rbln.secretNames" . | fromJsonArray }}{{ $secrets = append $secrets (dict "name" .) }}{{ end }}
 {{- $_ := set $pod "imagePullSecrets" $secrets }}
 {{- end }}
-{{- if $pod }}{{ toYaml $pod }}{{ end }}
+{{- toYaml $pod }}
 {{- end }}
 
 {{- define "rbln.secretNames" -}}

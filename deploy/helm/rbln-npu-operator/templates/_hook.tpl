@@ -49,8 +49,6 @@ spec:
       {{- range $key := list "imagePullSecrets" "tolerations" }}
       {{- $_ := set $pod $key (concat (get $values.operator $key | default list) (get $values.crds.upgrade $key | default list)) }}
       {{- end }}
-      {{- /* In a small cluster, a rollout may have cordoned every node. */}}
-      {{- $_ := set $pod "tolerations" (append $pod.tolerations (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists")) }}
       {{- include "rbln.podSettings" $pod | nindent 6 }}
       containers:
         - name: {{ .name }}

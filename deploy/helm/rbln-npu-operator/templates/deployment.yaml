@@ -64,6 +64,12 @@ spec:
             {{- if $operator.metrics.enabled }}
             - {name: https, containerPort: {{ $operator.metrics.port }}, protocol: TCP}
             {{- end }}
+          # Under its CPU limit on a busy node, a start can outlast the liveness probe's patience.
+          startupProbe:
+            httpGet: {path: /healthz, port: 8081}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
           livenessProbe:
             httpGet: {path: /healthz, port: 8081}
             initialDelaySeconds: 15
