@@ -14,7 +14,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from e2e.harness import COMMAND
-from rbln_operator import View
+from rbln_operator import Key, View
 from rbln_operator.kinds import Pod
 from rbln_operator.kube import NotFound, Unstructured
 from tests.deploy.chart import CHART
@@ -24,6 +24,7 @@ NAME = "rbln-npu-operator"
 ACCOUNT = f"system:serviceaccount:{NAMESPACE}:{NAME}"
 _REPOSITORY = "ours/operator"
 _PODS = View(Pod, namespace=NAMESPACE, labels=f"app.kubernetes.io/instance={NAME}")
+_ConfigMap = Unstructured.of("v1", "ConfigMap")
 # Pods have a network each, and processes do not.
 _FREE_PORTS = "{--health-probe-bind-address=127.0.0.1:0,--metrics-bind-address=127.0.0.1:0}"
 
@@ -119,11 +120,26 @@ class Release:
             "PATH": str(COMMAND.parent),
             **{each["name"]: _value(each, raw) for each in container.get("env", ())},
         }
+        for path, folder in (await self._mount_config_maps(raw["spec"], account)).items():
+            env = {name: value.replace(path, str(folder)) for name, value in env.items()}
         if source := self.sources.get(container["image"].rpartition(":")[2]):
             env["PYTHONPATH"] = str(source)
         return self._plane.spawn(
             [*container["command"], *container["args"]], name=pod.name, env=env
         )
+
+    async def _mount_config_maps(self, spec, root):
+        """By mount path, the folder that stands for it."""
+        volumes = {each["name"]: each.get("configMap") for each in spec.get("volumes", ())}
+        folders = {}
+        for mount in spec["containers"][0].get("volumeMounts", ()):
+            if source := volumes[mount["name"]]:
+                folder = folders[mount["mountPath"]] = root / mount["name"]
+                folder.mkdir()
+                found = await self._cluster.get(_ConfigMap, Key(NAMESPACE, source["name"]))
+                for key, text in found.to_manifest()["data"].items():
+                    (folder / key).write_text(text)
+        return folders
 
     async def _report(self, pod, exit_code):
         [container] = pod.containers

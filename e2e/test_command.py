@@ -63,6 +63,23 @@ async def test_an_unknown_context_is_one_line(command):
     assert_one_line(await command("run", "--context=prod"), 1, "prod", "context")
 
 
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [
+        (None, "No such file"),
+        ("", "is not PEM"),
+        ("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", "is not PEM"),
+    ],
+)
+async def test_a_bad_registry_ca_is_one_line(command, cluster, tmp_path, content, why):
+    await cluster.install(*KINDS)
+    file = tmp_path / "ca.crt"
+    if content is not None:
+        file.write_text(content)
+    done = await command("run", REGISTRY_CA_FILE=file)
+    assert_one_line(done, 1, str(file), why, "operator.registryCA")
+
+
 async def test_no_namespace_is_one_line(command):
     done = await command("run", OPERATOR_NAMESPACE=None)
     assert_one_line(done, 1, "OPERATOR_NAMESPACE is not set", "rbln-system")

@@ -11,6 +11,7 @@ from rbln_operator import Key, View, crd_for
 from rbln_operator.kinds import DaemonSet, Pod
 from rbln_operator.kube import Unstructured, find_condition, metadata_of
 from tests.deploy.chart import SAMPLES
+from tests.rbln.driver.private_registry import private_registry
 from tests.rbln.fleet import NAMESPACE, NEW, OLD, fleet_on
 from tests.rbln.policy.world import serve, withdraw
 
@@ -164,3 +165,24 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
         for name, old in before.items():
             new = await cluster.get(Unstructured.of("v1", "Node"), name)
             assert (new.labels, new.annotations) == (old.labels, old.annotations)
+
+
+async def test_the_image_check_trusts_the_ca_in_a_config_map(
+    cluster, kubelets, registry, release, tmp_path
+):
+    async with (
+        fleet_on(cluster, kubelets, registry) as fleet,
+        private_registry(tmp_path / "pki") as (host, ca),
+    ):
+        await fleet.add_nodes(1, jobs=False)
+        await cluster.kubectl("create", "cm", "-n", NAMESPACE, "ours", f"--from-file=root.pem={ca}")
+        values = f"--set=driver.enabled=true,driver.image.registry={host}"
+        values += ",operator.registryCA.configMap=ours,operator.registryCA.key=root.pem"
+        await release.deploy("install", "--skip-crds", "--no-hooks", values)
+
+        def has_heard(driver):
+            return driver.status and "DriverImageNotFound" in {
+                each.reason for each in driver.status.conditions
+            }
+
+        await cluster.wait_for(RBLNDriver, "rbln-driver", has_heard)

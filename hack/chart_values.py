@@ -72,9 +72,13 @@ _OWN: dict[str, Schema] = {
     "operator.metrics.serviceMonitor.additionalLabels": _TEXTS,
     "operator.metrics.prometheusRule.additionalLabels": _TEXTS,
     "operator.metrics.dashboard.additionalLabels": _TEXTS,
+    "operator.registryCA.configMap": {"type": "string", "pattern": "^[-.a-z0-9]*$"},
+    "operator.registryCA.key": {"type": "string", "pattern": "^[-._a-zA-Z0-9]*$"},
     "operator.tracing.endpoint": {"type": "string", "pattern": "^(https?://.+)?$"},
     "operator.tracing.sampleRatio": {"type": "number", "minimum": 0, "maximum": 1},
 }
+# `helm upgrade --reuse-values` leaves out what an earlier chart lacked, so templates do without.
+_ADDED_LATER = ("operator.registryCA",)
 # Helm adds the first to a subchart's values. The others configured the vendor's NFD subchart.
 _IGNORED = ("global", "tags", "node-feature-discovery")
 _REFUSED_IN_VALUES = {
@@ -134,7 +138,8 @@ class Values:
         def is_required(path: str, default: Any) -> bool:
             may_be_emptied = isinstance(default, list) or default in ("", {})
             is_free = any(part in ("resources", "securityContext") for part in path.split("."))
-            return path in fields and not may_be_emptied and not is_free
+            may_be_absent = may_be_emptied or is_free or path.startswith(_ADDED_LATER)
+            return path in fields and not may_be_absent
 
         return {
             "policy": [name for name in self._policy["properties"] if name != "driver"],

@@ -19,13 +19,17 @@ KINDS = (RBLNClusterPolicy, RBLNDriver)
 
 
 async def set_up(client: Client, namespace: str) -> list[KeyedController]:
+    from .driver.trust import registry_tls
+
+    if image_check := is_on("DRIVER_IMAGE_CHECK"):
+        registry_tls()  # a bad CA would otherwise let every image pass unchecked
     if not client.connection.in_cluster:
         await _refuse_a_second_namespace(client, namespace)
     return controllers(
         Installation(
             namespace=namespace,
             openshift=await is_openshift(client),
-            image_check=is_on("DRIVER_IMAGE_CHECK"),
+            image_check=image_check,
             own_pod=os.environ.get("POD_NAME", ""),
         )
     )

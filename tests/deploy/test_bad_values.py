@@ -36,6 +36,7 @@ def upgrades(text):
         ("operator: {logging: {level: warn}}", "level", "error|info|debug"),
         ("sandboxDevicePlugin:\n  # enabled: true", "sandboxDevicePlugin", "remove the empty key"),
         ("driver:", "driver", "remove the empty key"),
+        ("operator: {registryCA: {key: certs/ca.crt}}", "registryCA/key", "does not match"),
         ("nfd: {enabled: true}", "nfd.enabled", "release of its own"),
         (upgrades("maxParallelUpgrades: 0"), "maxParallelUpgrades", "unlimited"),
         (upgrades("drain: {enable: true}"), "drain", "npuPodDeletion.deleteEmptyDirData"),

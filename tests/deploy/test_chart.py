@@ -202,6 +202,13 @@ def test_the_operators_pod_takes_its_values(chart):
     assert [each["name"] for each in hook["imagePullSecrets"]] == ["a", "b", "c"]
 
 
+def test_values_reused_from_an_earlier_chart_may_lack_the_registry_ca(chart):
+    assert chart.render("operator: {registryCA: null}") == chart.render()
+    objects = chart.render("operator: {registryCA: {configMap: ours, key: null}}")
+    [container] = pod_of(objects[DEPLOYMENT])["containers"]
+    assert {"name": "REGISTRY_CA_FILE", "value": "/etc/registry-ca/ca.crt"} in container["env"]
+
+
 def test_a_service_monitor_needs_its_api(chart):
     values = "operator: {metrics: {serviceMonitor: {enabled: true, additionalLabels: {a: b}}}}"
     key = "ServiceMonitor", f"{NAME}-metrics"

@@ -11,7 +11,9 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from ...errors import SetupError
 from .credentials import DOCKER_HUB, canonical_host
+from .trust import registry_tls
 
 TIMEOUT_SECONDS = 10.0
 _MOST_REDIRECTS = 5
@@ -67,16 +69,20 @@ async def has_image(image: str, logins: Mapping[str, str]) -> bool:
     reference = Reference.parse(image)
     login = logins.get(canonical_host(reference.host))
     try:
+        # The CA is read for each inquiry, so that a renewed one needs no restart.
+        tls = await asyncio.to_thread(registry_tls)
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),
-            aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=tls or True), cookie_jar=aiohttp.DummyCookieJar()
+            ) as session,
         ):
             return await _Inquiry(session, reference, login and f"Basic {login}").has_manifest()
     except TimeoutError:
         raise NoAnswer(f"no answer within {TIMEOUT_SECONDS:g} s") from None
     except aiohttp.ClientResponseError as error:  # its own text may hold a proxy's password
         raise NoAnswer(f"unusable answer: {error.status} {error.message}") from None
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+    except (aiohttp.ClientError, OSError, ValueError, SetupError) as error:
         raise NoAnswer(str(error) or type(error).__name__) from None
 
 

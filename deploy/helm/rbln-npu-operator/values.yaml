@@ -140,6 +140,12 @@ operator:
     sampleRatio: 1
   # Ask the registry whether a driver image exists before using it. Only a 404 blocks.
   driverImageCheck: true
+  registryCA:
+    # A ConfigMap in the release's namespace, with CA certificates that the image check trusts
+    # besides the system's.
+    configMap: ""
+    # Its key that holds them, as PEM.
+    key: ca.crt
 
 # From here on, values go to the RBLNClusterPolicy, and those under driver to the RBLNDrivers.
 # Each block also takes the other fields of its part of the resource.

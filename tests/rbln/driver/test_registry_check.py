@@ -19,6 +19,7 @@ from rbln_operator import Key
 from rbln_operator.kinds import Secret
 from rbln_operator.telemetry import get_logger
 from rbln_operator.testing import Registry
+from tests.rbln.driver.private_registry import private_registry
 
 
 def b64(text):
@@ -91,6 +92,27 @@ async def test_only_a_404_for_the_manifest_means_missing(why):
     async with serving(ODD_REGISTRIES[why]) as host:
         with pytest.raises(NoAnswer, match=why):
             await has_image(f"{host}/a:1", {})
+
+
+async def test_a_private_ca_is_trusted_besides_the_systems_and_read_anew(tmp_path, monkeypatch):
+    async with (
+        private_registry(tmp_path / "private") as (private, ca),
+        private_registry(tmp_path / "public") as (public, systems),
+    ):
+        monkeypatch.setenv("SSL_CERT_FILE", str(systems))
+        with pytest.raises(NoAnswer, match="CERTIFICATE_VERIFY_FAILED"):
+            await has_image(f"{private}/a:1", {})
+
+        monkeypatch.setenv("REGISTRY_CA_FILE", str(ca))
+        assert not await has_image(f"{private}/a:1", {})
+        assert not await has_image(f"{public}/a:1", {})
+
+        ca.write_bytes(systems.read_bytes())
+        with pytest.raises(NoAnswer, match="CERTIFICATE_VERIFY_FAILED"):
+            await has_image(f"{private}/a:1", {})
+        ca.unlink()
+        with pytest.raises(NoAnswer, match=r"REGISTRY_CA_FILE names .* cannot be read"):
+            await has_image(f"{private}/a:1", {})
 
 
 async def test_a_silent_registry_is_given_up_on(monkeypatch):

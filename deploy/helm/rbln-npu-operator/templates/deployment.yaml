@@ -1,4 +1,5 @@
 {{- $operator := .Values.operator }}
+{{- $registryCA := $operator.registryCA | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -51,6 +52,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: DRIVER_IMAGE_CHECK
               value: {{ quote $operator.driverImageCheck }}
+            {{- if $registryCA.configMap }}
+            - name: REGISTRY_CA_FILE
+              value: /etc/registry-ca/{{ $registryCA.key | default "ca.crt" }}
+            {{- end }}
             {{- with $operator.tracing.endpoint }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
             - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
@@ -88,7 +93,15 @@ spec:
             {{- if $operator.metrics.certificateSecret }}
             - {name: metrics-certificate, mountPath: /etc/metrics-certificate, readOnly: true}
             {{- end }}
+            {{- if $registryCA.configMap }}
+            - {name: registry-ca, mountPath: /etc/registry-ca, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $registryCA.configMap }}
+        - name: registry-ca
+          # Optional, so that the operator starts and says what is missing.
+          configMap: {name: {{ quote . }}, optional: true}
+        {{- end }}
         {{- with $operator.metrics.certificateSecret }}
         - name: metrics-certificate
           secret: {secretName: {{ quote . }}}
