@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import rbln_controllers
+from rbln_controllers.rbln.driver.manifests import script
 from rbln_operator.testing import fetch_binaries
 from tests.rbln.operands.rendering import containers, objects, pod, runs
 
@@ -25,13 +26,14 @@ class Host:
             (self.pci / "drivers" / driver).mkdir(parents=True)
             (self.pci / "drivers" / driver / file).symlink_to("/dev/stdout")
         self.program("chroot", 'echo "chroot $*"')
-        script = objects("vfio-manager")["ConfigMap/rbln-vfio-manager-config"]["data"]
+        scripts = objects("vfio-manager")["ConfigMap/rbln-vfio-manager-config"]["data"]
         self.env = {
             "PATH": f"{root / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            "RBLN_SCRIPT_ROOT": str(root),
             "RBLN_SYSFS": str(root / "sys"),
             "RBLN_HOST_ROOT": str(root),
             "RBLN_VALIDATIONS_DIR": str(self.validations),
-            "RBLN_VFIO_MANAGE": self.install("vfio-manage.sh", script["vfio-manage.sh"]),
+            "RBLN_VFIO_MANAGE": self.install("vfio-manage.sh", scripts["vfio-manage.sh"]),
         }
 
     def install(self, name, text):
@@ -92,8 +94,7 @@ def test_pods_wait_until_the_toolkit_is_validated(host):
 
 
 def test_the_toolkit_starts_with_what_the_driver_check_found(host):
-    data = objects("container-toolkit")["ConfigMap/rbln-container-toolkit-entrypoint"]["data"]
-    entrypoint = host.install("entrypoint.sh", data["entrypoint.sh"])
+    entrypoint = host.install("entrypoint.sh", toolkit_entrypoint())
     found = "IS_HOST_DRIVER=true\n\n# a=b\nnonsense\nODD=a b=$(echo c) 'd'\nROOT=/run/rbln/driver"
     (host.validations / "later").write_text(found)
     host.program("sleep", 'echo "sleep $1"; cd "$RBLN_VALIDATIONS_DIR"; mv later driver-ready')
@@ -121,13 +122,29 @@ def test_a_stopping_validator_withdraws_its_results_but_not_the_drivers(host):
     assert [file.name for file in host.validations.iterdir()] == [".driver-ctr-ready"]
 
 
+def toolkit_entrypoint():
+    return objects("container-toolkit")["ConfigMap/rbln-container-toolkit-entrypoint"]["data"][
+        "entrypoint.sh"
+    ]
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-@pytest.mark.parametrize("component", ["operator-validator", "vfio-manager"])
-def test_an_idling_container_ends_well_when_told_to(host, component, stop):
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        pytest.param(runs(pod("operator-validator")["containers"][0]), 0, id="validator"),
+        pytest.param(runs(pod("vfio-manager")["containers"][0]), 0, id="vfio"),
+        # A gate that is stopped has not been passed.
+        pytest.param(runs(pod("device-plugin")["initContainers"][0]), 143, id="toolkit's gate"),
+        pytest.param(["sh", "-c", script("wait-for-driver.sh")], 143, id="driver's gate"),
+        pytest.param(["sh", "-c", toolkit_entrypoint()], 143, id="toolkit"),
+    ],
+)
+def test_a_waiting_shell_traps_the_signal_that_process_1_would_ignore(host, command, status, stop):
     reader, writer = os.pipe()  # The stand-in for sleep lasts until this is closed.
     host.program("sleep", f"echo idling; exec cat /dev/fd/{reader}")
     with subprocess.Popen(
-        runs(pod(component)["containers"][0]),
+        command,
         env=host.env,
         stdout=subprocess.PIPE,
         text=True,
@@ -138,11 +155,17 @@ def test_an_idling_container_ends_well_when_told_to(host, component, stop):
         try:
             assert "idling\n" in process.stdout
             process.send_signal(stop)
-            assert process.wait(60) == 0
+            assert process.wait(60) == status
         finally:
             process.kill()
             os.close(reader)
             os.close(writer)
+
+
+def test_a_vfio_manager_that_is_stopped_leaves_no_device_half_bound(host):
+    manage = host.install("manage", '#!/bin/sh\nkill -TERM "$PPID"\necho bound\n')
+    result = host.run(*runs(pod("vfio-manager")["containers"][0]), RBLN_VFIO_MANAGE=manage)
+    assert (result.returncode, result.stdout) == (0, "bound\n")
 
 
 def test_every_npu_and_nothing_else_is_bound_to_vfio(host):
