@@ -27,8 +27,10 @@ async def main(flags: argparse.Namespace) -> int:
         print(*map(as_yaml, kinds), sep="", end="")
         return 0
     async with Client(connect(flags), field_manager=_FIELD_MANAGER) as client:
+        version = await client.server_version()
         for kind in kinds:
-            print(f"{(await client.apply(crd_for(kind))).name} applied")
+            applied = await client.apply(crd_for(kind, server_version=version))
+            print(f"{applied.name} applied")
     return 0
 
 

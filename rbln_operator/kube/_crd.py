@@ -3,6 +3,7 @@
 import ast
 import inspect
 import itertools
+import re
 import textwrap
 from collections.abc import Mapping
 from datetime import datetime
@@ -32,12 +33,13 @@ _INT_OR_STRING = {
 _EXTENSIONS = ("list_type", "list_map_keys", "map_type")
 
 
-def crd_for(kind: type[Resource]) -> dict[str, Any]:
+def crd_for(kind: type[Resource], *, server_version: str | None = None) -> dict[str, Any]:
     """The CRD that serves `kind`.
 
     Types, defaults, `Schema` and `Rule` marks and docstrings (of classes, and below fields)
     make the schema. A field without a default is required; a `status` field gets the
-    status subresource.
+    status subresource. Given `await client.server_version()`, what that server would refuse
+    is left out: `selectable_fields` before 1.30.
     """
     require_kind(kind)
     group, _, version = kind.api_version.rpartition("/")
@@ -53,13 +55,14 @@ def crd_for(kind: type[Resource]) -> dict[str, Any]:
         **schema["properties"],
     }
     columns = [{"name": c.name, "type": c.type, "jsonPath": c.path} for c in definition.columns]
+    selectable = definition.selectable_fields if _at_least(server_version, 1, 30) else ()
     served = {
         "name": version,
         "served": True,
         "storage": True,
         "subresources": {"status": {}} if has_status else None,
         "additionalPrinterColumns": columns or None,
-        "selectableFields": [{"jsonPath": path} for path in definition.selectable_fields] or None,
+        "selectableFields": [{"jsonPath": path} for path in selectable] or None,
         "schema": {"openAPIV3Schema": schema},
     }
     names = {
@@ -80,6 +83,14 @@ def crd_for(kind: type[Resource]) -> dict[str, Any]:
 
 def crd_name(kind: type[Resource]) -> str:
     return f"{_plural(kind)}.{group_of(kind.api_version)}"
+
+
+def _at_least(server_version: str | None, *wanted: int) -> bool:
+    if server_version is None:
+        return True
+    if not (found := re.match(r"v?(\d+)\.(\d+)", server_version)):
+        raise ValueError(f"server_version must be like v1.34.3, not {server_version!r}")
+    return tuple(map(int, found.groups())) >= wanted
 
 
 def _plural(kind: type[Resource]) -> str:

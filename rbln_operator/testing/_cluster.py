@@ -76,7 +76,8 @@ class Cluster(Client):
             if (found := await self.get(_CrdMetadata, crd_name(kind))) is None:
                 absent.append(kind)
             if found is None or _installed.get(kind) != (found.uid, found.generation):
-                applied = await self.apply(crd_for(kind))
+                crd = crd_for(kind, server_version=await self.server_version())
+                applied = await self.apply(crd)
                 _installed[kind] = applied.uid, applied.generation
         for kind in absent:
             await self.wait_for(_Crd, crd_name(kind), _is_established)

@@ -41,6 +41,7 @@ _CONTROLLERS = (
     "resourceclaim",
     "resourcequota",
     "serviceaccount",
+    "serviceaccount-token",
     "statefulset",
     "taint-eviction",
     "ttl-after-finished",
@@ -50,7 +51,6 @@ _SOFT_MEMORY_LIMITS = {
     "kube-controller-manager": "3GiB",
     "kube-scheduler": "2GiB",
 }
-_FEATURE_GATES = "--feature-gates=DRAExtendedResource=true"
 # A socket in our private directory: etcd has no authentication, and needs no port this way.
 _ETCD_URL = "unix://etcd:0"
 _ETCD_PEER_URL = "unix://etcd-peer:0"
@@ -85,6 +85,9 @@ class ControlPlane:
     """Holds the data, the credentials and the logs."""
     audit: AuditLog
 
+    _packages: Sequence[str] = _PACKAGES
+    _feature_gates = "DRAExtendedResource=true"
+
     def __init__(self, *, watch_cache: bool = True) -> None:
         self._watch_cache = watch_cache
         self._running: ProcessGroup | None = None
@@ -101,7 +104,7 @@ class ControlPlane:
         """Return once pods can be created in `default`, or raise `ClusterError`."""
         if self._running is not None:
             raise ClusterError("the control plane is already running; stop() it first")
-        self._binaries = fetch_binaries(_PACKAGES, _PROGRAMS)
+        self._binaries = fetch_binaries(self._packages, _PROGRAMS)
         try:
             self._prepare()
             self._launch("etcd", *self._etcd_flags())
@@ -274,7 +277,7 @@ class ControlPlane:
             "--audit-log-maxsize=1000000",  # Megabytes. Rotation would void the marks.
             "--profiling=false",
             f"--watch-cache={str(self._watch_cache).lower()}",
-            _FEATURE_GATES,
+            f"--feature-gates={self._feature_gates}",
         )
         self._wait_until(lambda: self._serves("/readyz"), "kube-apiserver")
 
@@ -282,6 +285,7 @@ class ControlPlane:
         self._launch(
             "kube-controller-manager",
             *self._client_flags(),
+            f"--service-account-private-key-file={self._token_key}",
             "--controllers=" + ",".join(f"{name}-controller" for name in _CONTROLLERS),
         )
         account = "/api/v1/namespaces/default/serviceaccounts/default"
@@ -294,7 +298,7 @@ class ControlPlane:
             "--leader-elect=false",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
-            _FEATURE_GATES,
+            f"--feature-gates={self._feature_gates}",
         ]
 
     def _launch(self, name: str, *flags: str) -> None:

@@ -34,8 +34,9 @@ async def sweep(client: Client, requests: Iterable[AuditRecord]) -> None:
     }
     await _remove(client, created)
     for prefix, plural in _DEPENDENTS:
-        while left := await _paths(client, prefix, plural):
-            await _remove(client, left)
+        with suppress(NotFound):  # an older Kubernetes has no ResourceClaims
+            while left := await _paths(client, prefix, plural):
+                await _remove(client, left)
 
 
 class Creations:

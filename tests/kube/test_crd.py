@@ -142,6 +142,20 @@ async def test_status_is_a_subresource_and_updates_obey_the_rules(cluster):
     assert (await cluster.kubectl("get", "gd")).split() == ["NAME", "MODEL", "one", "abc"]
 
 
+@pytest.mark.parametrize(
+    ("version", "kept"),
+    [("v1.29.15-eks-1", False), ("v1.9.0", False), ("v1.30.0+k3s1", True), ("1.34", True)],
+)
+def test_selectable_fields_are_left_out_for_a_server_that_would_refuse_them(version, kept):
+    [served] = crd_for(Gadget, server_version=version)["spec"]["versions"]
+    assert ("selectableFields" in served) == kept
+
+
+def test_a_server_version_that_is_none_says_so():
+    with pytest.raises(ValueError, match="not 'latest'"):
+        crd_for(Gadget, server_version="latest")
+
+
 def test_a_docstring_below_a_field_describes_it():
     schema = crd_for(Gadget)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     model = schema["properties"]["spec"]["properties"]["model"]
