@@ -72,6 +72,7 @@ _OWN: dict[str, Schema] = {
     "operator.metrics.serviceMonitor.additionalLabels": _TEXTS,
     "operator.metrics.prometheusRule.additionalLabels": _TEXTS,
     "operator.metrics.dashboard.additionalLabels": _TEXTS,
+    "operator.metrics.serviceMonitor.tokenSecret": {"type": "string", "pattern": "^[-.a-z0-9]*$"},
     "operator.registryCA.configMap": {"type": "string", "pattern": "^[-.a-z0-9]*$"},
     "operator.registryCA.key": {"type": "string", "pattern": "^[-._a-zA-Z0-9]*$"},
     "operator.tracing.endpoint": {"type": "string", "pattern": "^(https?://.+)?$"},

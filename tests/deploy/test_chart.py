@@ -1,5 +1,6 @@
 """What the chart renders."""
 
+import base64
 import subprocess
 import sys
 import tomllib
@@ -9,8 +10,8 @@ import yaml
 
 from rbln_controllers.rbln.api.policy import PolicySpec
 from rbln_controllers.rbln.operands import OPERANDS, Site
-from rbln_operator.kinds import Node, Pod
-from rbln_operator.kube import decode
+from rbln_operator.kinds import Node, Pod, Secret
+from rbln_operator.kube import Key, decode
 from tests.deploy.chart import CHART, ROOT
 
 NAME = "rbln-npu-operator"
@@ -218,6 +219,32 @@ def test_a_service_monitor_needs_its_api(chart):
     selector = objects[key]["spec"]["selector"]["matchLabels"]
     assert selector.items() <= service["metadata"]["labels"].items()
     assert objects[key]["metadata"]["labels"]["a"] == "b"
+
+
+async def test_the_service_monitors_token_is_in_a_secret_and_reads_only_metrics(chart, cluster):
+    def render(*flags):
+        values = "operator: {metrics: {serviceMonitor: {enabled: true}}}"
+        objects = chart.render(values, "--api-versions=monitoring.coreos.com/v1", *flags)
+        [endpoint] = objects["ServiceMonitor", f"{NAME}-metrics"]["spec"]["endpoints"]
+        assert "bearerTokenFile" not in endpoint
+        return objects, endpoint["authorization"]["credentials"]
+
+    objects, credentials = render()
+    scraper, namespace = credentials["name"], await cluster.namespace("rbln-system")
+    await cluster.create(objects["ClusterRole", f"{NAME}-metrics-reader"])
+    for kind in ("ServiceAccount", "Secret", "ClusterRoleBinding"):
+        await cluster.create(objects[kind, scraper])
+    secret = await cluster.wait_for(Secret, Key(namespace, scraper), lambda found: found.data)
+    token = base64.b64decode(secret.data[credentials["key"]]).decode()
+    plane = cluster.control_plane
+    scraping = ("--kubeconfig=/dev/null", f"--server={plane.server}", f"--token={token}")
+    scraping += (f"--certificate-authority={plane.ca_file}", "auth", "can-i", "get")
+    assert plane.kubectl(*scraping, "/metrics").strip() == "yes"
+    assert plane.kubectl(*scraping, "secrets", "-n", namespace, check=False).strip() == "no"
+
+    objects, credentials = render("--set=operator.metrics.serviceMonitor.tokenSecret=mine")
+    assert credentials["name"] == "mine"
+    assert [kind for kind, name in objects if name == scraper] == []
 
 
 def test_values_become_the_policys_fields(chart):

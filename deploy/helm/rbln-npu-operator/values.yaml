@@ -123,6 +123,9 @@ operator:
       additionalLabels: {}
       # For its endpoint.
       relabelings: []
+      # A Secret whose `token` the scraper sends. Empty means that the chart makes one, for an
+      # account that may only read the metrics.
+      tokenSecret: ""
     prometheusRule:
       # The alert rules. Rendered only where `monitoring.coreos.com/v1` is served.
       enabled: false

@@ -39,6 +39,36 @@ spec:
   ports:
     - {name: https, port: {{ $metrics.port }}, targetPort: https, protocol: TCP}
 {{- if and $metrics.serviceMonitor.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1") }}
+{{- $scraper := printf "%s-metrics-scraper" $name }}
+{{- if not $metrics.serviceMonitor.tokenSecret }}
+---
+# The ServiceMonitor's token comes from a Secret, since OpenShift refuses one that names a file.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $scraper }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rbln.labels" . | nindent 4 }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: {{ $scraper }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rbln.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $scraper }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $scraper }}
+  labels: {{- include "rbln.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-metrics-reader}
+subjects:
+  - {kind: ServiceAccount, name: {{ $scraper }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 ---
 {{- $own := merge (dict "control-plane" "controller-manager") (include "rbln.labels" . | fromYaml) }}
 apiVersion: monitoring.coreos.com/v1
@@ -56,7 +86,10 @@ spec:
       path: /metrics
       interval: {{ quote $metrics.serviceMonitor.interval }}
       scrapeTimeout: {{ quote $metrics.serviceMonitor.scrapeTimeout }}
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      authorization:
+        credentials:
+          name: {{ $metrics.serviceMonitor.tokenSecret | default $scraper | quote }}
+          key: token
       tlsConfig:
         insecureSkipVerify: true
       {{- with $metrics.serviceMonitor.relabelings }}
