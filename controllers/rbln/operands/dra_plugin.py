@@ -12,6 +12,7 @@ from .operand import ALL_WORKLOADS, Container, Operand, Pod, Site
 from .parts import HOST_DEV, HOST_SYS, HOST_USR_BIN, check, logging_env
 
 _DEFAULT = DraKubeletPlugin()
+RESOURCE = "rebellions.ai/npu"
 _CDI = "/var/run/cdi"
 _KUBEVIRT_METADATA = "/var/run/kubernetes.io/dra-device-attributes"
 
@@ -82,7 +83,7 @@ def _device_classes(site: Site) -> list[Manifest]:
         }
 
     return [
-        device_class(driver, "npu", "rebellions.ai/npu"),
+        device_class(driver, "npu", RESOURCE),
         device_class(f"vfio-{driver}", "vfio"),
     ]
 

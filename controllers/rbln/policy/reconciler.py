@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Iterable
 from functools import partial
 
+from attrs import evolve
+
 from rbln_operator import Context, Controller, Key, Requeue, Resource, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Conflict, KubeError, find_condition
@@ -14,7 +16,7 @@ from ..counting import counted
 from ..installation import Installation
 from ..operands import OPERANDS, Operand, Site
 from ..stored import StoredPolicy, active_policy
-from . import family_rule, fleet, status
+from . import bridge, family_rule, fleet, status
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Verdict
 
@@ -43,6 +45,7 @@ def controller(installation: Installation) -> Controller:
                 Watch(view, _active_policy, when=_may_be_drift, optional=kind == OPTIONAL_KIND)
                 for kind, view in owned
             ),
+            Watch(bridge.DeviceClass, _active_policy, optional=True),
             *(Watch(view, _active_policy, optional=True) for view in family_rule.RULES.values()),
             *(Watch(v, _active_policy, optional=True) for v in family_rule.DEFINITIONS.values()),
         ],
@@ -106,7 +109,7 @@ async def _serve(
             failure = failures.get(operand.name, "")
             components.append(status.of_operand(operand, daemon_set, nodes, namespace, failure))
     verdict = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
-    return verdict, again or bool(failures)
+    return evolve(verdict, caveat=bridge.caveat(ctx.cache, spec)), again or bool(failures)
 
 
 async def _apply_operands(objects: Objects) -> dict[str, str]:
@@ -140,6 +143,8 @@ async def _report(policy: StoredPolicy, verdict: Verdict, namespace: str, ctx: C
     if fresh is None or (fresh.uid, fresh.generation) != (policy.uid, policy.generation):
         return
     await ctx.set_status(fresh, verdict.written_over(fresh.status, policy.generation, namespace))
+    if verdict.caveat and not find_condition(fresh.status.conditions, status.UNSERVED):
+        ctx.events.warning(fresh, status.UNSERVED, verdict.caveat)
     before = find_condition(fresh.status.conditions, "Ready")
     if before and before.reason == verdict.reason:
         return

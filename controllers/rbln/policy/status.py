@@ -14,6 +14,7 @@ from ..operands import ALL_WORKLOADS, Operand
 from .fleet import Fleet, Group
 
 READY, IGNORED, APPLY_FAILED = "AllActiveWorkloadsReady", "PolicyIgnored", "ComponentApplyFailed"
+UNSERVED, GATE_OFF = "ExtendedResourceUnserved", "FeatureGateOff"
 _STATES: Mapping[str, State] = {READY: "ready", IGNORED: "ignored"}
 
 
@@ -25,6 +26,8 @@ class Verdict:
     message: str
     components: tuple[ComponentStatus, ...] = ()
     workloads: tuple[WorkloadStatus, ...] = ()
+    caveat: str = ""
+    """Why DRA serves no extended resource. Claims work all the same, so the policy is Ready."""
 
     @property
     def state(self) -> State:
@@ -35,15 +38,20 @@ class Verdict:
         ready = Condition.of(
             "Ready", self.reason == READY, self.reason, self.message, generation=generation
         )
+        conditions = with_conditions(status.conditions, ready)
         if self.components:
             status = evolve(
                 status, namespace=namespace, components=self.components, workloads=self.workloads
             )
+            if self.caveat:
+                unserved = Condition.of(
+                    UNSERVED, True, GATE_OFF, self.caveat, generation=generation
+                )
+                conditions = with_conditions(conditions, unserved)
+            else:
+                conditions = tuple(each for each in conditions if each.type != UNSERVED)
         return evolve(
-            status,
-            state=self.state,
-            observed_generation=generation,
-            conditions=with_conditions(status.conditions, ready),
+            status, state=self.state, observed_generation=generation, conditions=conditions
         )
 
 

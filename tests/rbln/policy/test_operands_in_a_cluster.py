@@ -271,6 +271,7 @@ async def test_device_classes_follow_the_drivers_name_and_foreign_ones_stay(
         assert component(found, "rbln-dra-kubelet-plugin").ready == 2
         assert [w.component_count for w in found.status.workloads] == [3, 1]
         assert await classes() == {"npu.rebellions.ai", "vfio-npu.rebellions.ai"}
+        assert [each.type for each in found.status.conditions] == ["Ready"]
 
         await edit(cluster, draKubeletPlugin={"driverName": "npu.example.com"})
         await ready(cluster)
