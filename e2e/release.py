@@ -22,11 +22,11 @@ from tests.rbln.fleet import NAMESPACE
 
 NAME = "rbln-npu-operator"
 ACCOUNT = f"system:serviceaccount:{NAMESPACE}:{NAME}"
-_REPOSITORY = "ours/operator"
+REPOSITORY = "ours/operator"
 _PODS = View(Pod, namespace=NAMESPACE, labels=f"app.kubernetes.io/instance={NAME}")
 _ConfigMap = Unstructured.of("v1", "ConfigMap")
 # Pods have a network each, and processes do not.
-_FREE_PORTS = "{--health-probe-bind-address=127.0.0.1:0,--metrics-bind-address=127.0.0.1:0}"
+FREE_PORTS = ("--health-probe-bind-address=127.0.0.1:0", "--metrics-bind-address=127.0.0.1:0")
 
 
 class Outcome(NamedTuple):
@@ -59,8 +59,8 @@ class Release:
         """`helm install` or `helm upgrade` of our chart, with images from the local registry."""
         settings = (
             f"operator.image.registry={self._registry.host}",
-            f"operator.image.repository={_REPOSITORY}",
-            f"operator.extraArgs={_FREE_PORTS}",
+            f"operator.image.repository={REPOSITORY}",
+            f"operator.extraArgs={{{','.join(FREE_PORTS)}}}",
             f"driver.image.registry={self._registry.host}",
         )
         flags = (f"--set={setting}" for setting in settings)
@@ -174,7 +174,7 @@ async def release_on(cluster, kubelets, registry, folder):
     async with cluster.mirror(_PODS) as seen:
 
         def on_pod(change):
-            if change.old is None and f"/{_REPOSITORY}:" in change.new.containers[0].image:
+            if change.old is None and f"/{REPOSITORY}:" in change.new.containers[0].image:
                 playing.append(asyncio.create_task(release._play(change.new, seen)))
 
         seen.on_change(_PODS, on_pod)

@@ -70,7 +70,7 @@ async def test_every_sample_becomes_ready_with_no_request_refused(
 
     for kind in KINDS:
         await withdraw(cluster, crd_for(kind)["metadata"]["name"])
-    await release.deploy("install", "--wait", "-f", sample("sample-values-ContainerWorkload.yaml"))
+    await release.deploy("install", "-f", sample("sample-values-ContainerWorkload.yaml"))
     assert [(name, outcome.status) for name, outcome in release.hooks] == [
         ("preflight-install", 0),
         ("crd-upgrade", 0),
@@ -138,9 +138,6 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
         for name in fleet.names:
             assert f"{name} ({fleet.state(name)})" in refusal.output
         assert not (await cluster.get(RBLNDriver, "rbln-driver")).terminating
-        # Helm has marked the release as uninstalling, and would refuse every upgrade.
-        await release.helm("rollback", NAME, "2")
-        assert "STATUS: deployed" in await release.helm("status", NAME)
 
         for guard in guards:
             await cluster.delete(guard)

@@ -2,9 +2,10 @@
 
 import argparse
 import asyncio
+import math
 from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from attrs import evolve
@@ -77,19 +78,23 @@ async def _refuse_beside_an_operator(client: Client) -> None:
             raise SetupError(
                 f"an operator is running ({holder} holds the Lease {lease.key}) and would undo "
                 f"this; stop it with `kubectl -n {lease.namespace} scale deployment "
-                "-l control-plane=controller-manager --replicas=0`, or if it has just been "
-                f"killed, wait {lease.spec.get('leaseDurationSeconds', 15)} seconds"
+                "-l control-plane=controller-manager --replicas=0`"
             )
 
 
 async def _is_renewed(client: Client, lease: _Lease) -> bool:
-    duration = timedelta(seconds=lease.spec.get("leaseDurationSeconds", 0))
+    """Waits until it is, or has run out: an uninstalled operator has no right to release it."""
+    duration = lease.spec.get("leaseDurationSeconds", 0)
     renewed = lease.spec.get("renewTime")
-    if renewed and datetime.now(UTC) < datetime.fromisoformat(renewed) + duration:
-        return True
-    await asyncio.sleep(_RENEWAL_SECONDS)  # this machine's clock may be ahead
-    later = await client.get(_Lease, lease.key)
-    return later is not None and later.spec != lease.spec
+    age = (datetime.now(UTC) - datetime.fromisoformat(renewed)).total_seconds() if renewed else 0
+    # This machine's clock may be off either way, so it looks at least once and at most a term.
+    left = max(duration - max(age, 0), _RENEWAL_SECONDS)
+    for _ in range(math.ceil(left / _RENEWAL_SECONDS)):
+        await asyncio.sleep(_RENEWAL_SECONDS)
+        later = await client.get(_Lease, lease.key)
+        if later is None or later.spec != lease.spec:
+            return bool(later and later.spec.get("holderIdentity"))
+    return False
 
 
 class _Cleanup:

@@ -1,6 +1,7 @@
 """`rbln-operator preflight`, which the chart's hooks run."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -44,4 +45,18 @@ async def _stranded(client: Client, lifecycles: Sequence[Lifecycle]) -> list[str
     return [
         f"the operator is not done with {naming(f'{node} ({why})' for node, why in held)}; "
         "wait until it is, or run `helm uninstall --no-hooks` and then `rbln-operator cleanup`"
+        + _way_to_stay()
     ]
+
+
+def _way_to_stay() -> str:
+    """Helm marks a release before it runs the hook, and only a rollback takes the mark off."""
+    name, namespace = os.environ.get("RELEASE_NAME"), os.environ.get("RELEASE_NAMESPACE")
+    if not (name and namespace):
+        return ""
+    release = f"{name} -n {namespace}"
+    revision = f"helm get all {release} --template '{{{{.Release.Version}}}}'"
+    return (
+        ". Helm now has the release as uninstalling; to keep it, unless its last upgrade had "
+        f'failed, run `helm rollback {release} "$({revision})"`'
+    )

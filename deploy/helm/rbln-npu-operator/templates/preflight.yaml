@@ -31,5 +31,6 @@
 
 {{- if .Values.preflight.uninstall }}
 {{ include "rbln.hook" (merge (dict
-  "name" "preflight-uninstall" "events" "pre-delete" "args" (list "preflight" "uninstall")) $hook) }}
+  "name" "preflight-uninstall" "events" "pre-delete" "args" (list "preflight" "uninstall")
+  "env" (dict "RELEASE_NAME" .Release.Name "RELEASE_NAMESPACE" .Release.Namespace)) $hook) }}
 {{- end }}
