@@ -47,7 +47,7 @@ class OidcProvider:
     async def _refresh(self) -> None:
         # Importing it costs 40 MiB and a good part of a second.
         await asyncio.to_thread(__import__, "kubernetes_asyncio.config.openid")
-        from kubernetes_asyncio.config import ConfigException
+        from kubernetes_asyncio.config.config_exception import ConfigException
         from kubernetes_asyncio.config.openid import OpenIDRequestor
 
         config = self._config

@@ -1,6 +1,7 @@
 """`rbln-operator demo`."""
 
 import argparse
+from importlib.util import find_spec
 
 from ...errors import SetupError
 from ..arguments import add_switch
@@ -20,6 +21,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 async def main(flags: argparse.Namespace) -> int:
+    if find_spec("rbln_operator.testing") is None:
+        raise SetupError("the operator's image has no demo; run hack/demo in the repository")
     # Imported here, so that the operator itself never loads the test cluster.
     from rbln_operator.testing import ClusterError
 
