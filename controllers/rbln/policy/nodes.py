@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from rbln_operator import Context, Controller, Index, Key, View, Watch
+from rbln_operator import Context, Controller, Index, Key, Requeue, Watch
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import Manifest
 from rbln_operator.runtime import Cache, changed
@@ -13,6 +13,7 @@ from ..installation import Installation
 from ..keys import labels_but_state
 from ..stored import StoredPolicy, active_policy
 from . import fleet, labels
+from .pause import Pauses, manager_of
 
 _EXAMINED = Index(Node, lambda node: ["yes"] if labels.is_examined(node.labels) else [])
 
@@ -25,14 +26,14 @@ def controller(installation: Installation) -> Controller:
 
     return Controller(
         Node,
-        partial(_reconcile, installation, held),
+        partial(_reconcile, Pauses(installation), held),
         name="rblnclusterpolicy-nodes",
         when=changed(
             lambda node: (labels_but_state(node), node.annotations.get(names.UPGRADE_ENABLED))
         ),
         watches=[
             Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
-            Watch(installation.pods, _managed_node, when=changed(_manager_state)),
+            Watch(installation.pods, _managed_node, when=changed(manager_of)),
             Watch(Node, released, when=changed(lambda node: labels.shows_card(node.labels))),
         ],
         reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node],
@@ -49,24 +50,14 @@ def _examined_nodes(_: StoredPolicy, cache: Cache) -> Iterable[Key]:
     return (node.key for node in cache.find(_EXAMINED, "yes"))
 
 
-def _manager_state(pod: Pod) -> list[bool]:
-    return [c.terminated for c in pod.init_containers if c.name == names.MANAGER_CONTAINER]
-
-
 def _managed_node(pod: Pod, _: Cache) -> Iterable[Key]:
-    return [Key("", pod.node)] if pod.node and _manager_state(pod) else []
+    return [Key("", pod.node)] if pod.node and manager_of(pod) is not None else []
 
 
-def _managers_have_ended(pods: Iterable[Pod]) -> bool:
-    """False if there are none: the next one may be about to start."""
-    ended = [terminated for pod in pods for terminated in _manager_state(pod)]
-    return bool(ended) and all(ended)
-
-
-async def _reconcile(installation: Installation, held: set[Key], node: Node, ctx: Context) -> None:
+async def _reconcile(pauses: Pauses, held: set[Key], node: Node, ctx: Context) -> Requeue | None:
     policy = active_policy(ctx.cache)
     if policy is None or policy.spec is None:
-        return
+        return None
     default, auto_upgrade = policy.spec.workload_type, policy.spec.upgrades.auto_upgrade
 
     def patch(latest: Node) -> Manifest | None:
@@ -79,24 +70,7 @@ async def _reconcile(installation: Installation, held: set[Key], node: Node, ctx
         ctx.log.info("Labelling a node", node=node.name, **change["metadata"])
     current = await ctx.client.modify(node, patch)
     if current is None:
-        return
+        return None
     if empty := sorted(k for k in labels.wanted(current.labels, default) if not current.labels[k]):
         ctx.log.info("Deploy labels are empty", node=node.name, labels=empty, effect="no pod")
-    if paused := labels.paused(current.labels, default):
-        await _end_abandoned_pause(installation, current, paused, ctx)
-
-
-async def _end_abandoned_pause(
-    installation: Installation, node: Node, paused: list[str], ctx: Context
-) -> None:
-    """The driver manager restores the labels that it paused, unless it is killed first."""
-    if not _managers_have_ended(ctx.cache.find(installation.pods_by_node, node.name)):
-        return
-    if await ctx.client.get(Node, node.key) != node:
-        return  # as a rule, only the watch of nodes is behind that of pods
-    live = View(Pod, namespace=installation.namespace, fields=f"spec.nodeName={node.name}")
-    if _managers_have_ended(await ctx.client.list(live)):
-        # After a conflict the pods must be read again too, as the pause may be a new one.
-        resume = {"metadata": {"labels": dict.fromkeys(paused, "true")}}
-        await ctx.client.patch(node, resume, if_unchanged=True)
-        ctx.log.info("Ended a pause that the driver manager left behind", node=node.name)
+    return await pauses.end_if_abandoned(current, labels.paused(current.labels, default), ctx)

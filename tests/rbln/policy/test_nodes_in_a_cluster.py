@@ -86,8 +86,10 @@ async def test_a_node_from_its_discovery_to_the_loss_of_its_card(
 
 
 async def test_a_pause_lasts_exactly_as_long_as_a_driver_manager_may_be_at_work(
-    cluster, kubelets, registry, installation, nfd, proxy
+    cluster, kubelets, registry, installation, nfd, proxy, monkeypatch
 ):
+    monkeypatch.setattr("rbln_controllers.rbln.policy.pause._STATUS_LAG_SECONDS", 0.1)
+
     async def start_manager(name):
         image = f"{registry.host}/manager:1"
         spec = {
