@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
 from uuid import uuid4
 
@@ -20,23 +21,26 @@ from ..kube import (
     Key,
     NotFound,
     Selector,
+    Unstructured,
     View,
     load_connection,
 )
 from ..runtime import Change, Index
 from ..runtime._mirror import PATIENCE, mirror
 from ..runtime._tasks import Tasks
-from . import _pod_status
 from ._control_plane import ControlPlane
+from ._pod_status import PodStatus
 
 T = TypeVar("T")
 
 InitStep: TypeAlias = Callable[[Pod, "Kubelets"], Awaitable[None]]
-_Symptom: TypeAlias = Literal["pull", "crash", "unready", "stop"]
+_Symptom: TypeAlias = Literal["refuse", "pull", "crash", "unready", "stop"]
 
 _BOUND_PODS = View(Pod, fields="spec.nodeName!=")
 _PODS_BY_NODE = Index(_BOUND_PODS, lambda pod: [pod.node])
+_WholePod = Unstructured.of("v1", "Pod")
 _RETRY_SECONDS = 0.2
+_STATUS_LAG_SECONDS = 0.5
 
 
 class Which(TypedDict, total=False):
@@ -55,6 +59,7 @@ class Trouble:
     _symptom: _Symptom
     _which: Which
     _amount: float | None = None
+    _reason: str = ""
 
     def __enter__(self) -> Self:
         return self
@@ -73,11 +78,13 @@ class Trouble:
 class Kubelets:
     """The kubelets of all nodes that are Ready. Use it with `async with`.
 
-    A pod bound to such a node becomes Ready after `start_seconds`, and is gone `stop_seconds`
-    after its deletion. `init_steps` plays init containers by name: the pod waits for its step.
+    A pod bound to such a node becomes Ready after `start_seconds`, unless the node lacks a label
+    of its `nodeSelector`. `stop_seconds` after its deletion it is Failed, and then gone.
+    `init_steps` plays init containers by name: the pod waits for its step.
 
-    `fail_pull`, `crash_loop`, `never_ready` and `slow_stop` strike all pods, or those picked by
-    the keywords `image`, `node` and `labels`. The first three strike pods that start afterwards.
+    `refuse`, `fail_pull`, `crash_loop`, `never_ready` and `slow_stop` strike all pods, or those
+    picked by the keywords `image`, `node` and `labels`. All but the last strike pods that start
+    afterwards.
     """
 
     def __init__(
@@ -95,6 +102,7 @@ class Kubelets:
         self._stop_seconds = stop_seconds
         self._troubles: list[Trouble] = []
         self._changed: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._statuses: dict[str, PodStatus] = {}
         self._lives: dict[str, Tasks] = {}
         self._ended: list[Tasks] = []
         self._failure: BaseException | None = None
@@ -144,19 +152,29 @@ class Kubelets:
         await self.until(node, lambda: self._is_up(node) == ready)
 
     async def reboot(self, node: str) -> None:
-        """Give the node a new boot ID, and start its pods again from their init containers."""
-        await self._report(Node(Key("", node)), {"nodeInfo": {"bootID": str(uuid4())}})
+        """Give the node a new boot ID, and start its pods again from their init containers.
+
+        As on a busy node, a pod's first init step is at work before its status tells so.
+        """
         for pod in self.pods_on(node):
-            if not pod.terminating and pod.phase not in ("Succeeded", "Failed"):
+            if not pod.terminating:
                 self._end_life(pod)
-                restarts = max(container.restarts for container in pod.containers) + 1
-                await self._report(pod, _pod_status.starting(pod, 0, restarts=restarts))
-                self._begin_life(pod, self._start(pod, restarts))
+        await self._report(Node(Key("", node)), {"nodeInfo": {"bootID": str(uuid4())}})
+        for whole in await self.client.list(View(_WholePod, fields=f"spec.nodeName={node}")):
+            manifest = whole.to_manifest()
+            pod = Pod.from_manifest(manifest)
+            if not (pod.terminating or self._status(pod).has_ended):
+                for_good = manifest["spec"]["restartPolicy"] == "Never" and pod.phase != "Pending"
+                self._begin_life(pod, self._start_again(pod, for_good=for_good))
 
     async def finish(self, pod: Pod) -> None:
         """Let the pod's containers end successfully."""
         self._end_life(pod)
-        await self._report(pod, _pod_status.succeeded(pod))
+        await self._report(pod, self._status(pod).succeeded())
+
+    def refuse(self, reason: str = "OutOfpods", **which: Unpack[Which]) -> Trouble:
+        """The pods are not admitted: they are Failed for good, and no container has a status."""
+        return self._add("refuse", which, reason=reason)
 
     def fail_pull(self, **which: Unpack[Which]) -> Trouble:
         """The main containers wait in `ImagePullBackOff`."""
@@ -198,13 +216,15 @@ class Kubelets:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def _add(self, symptom: _Symptom, which: Which, amount: float | None = None) -> Trouble:
+    def _add(
+        self, symptom: _Symptom, which: Which, amount: float | None = None, reason: str = ""
+    ) -> Trouble:
         def remove() -> None:
             self._troubles = [other for other in self._troubles if other is not trouble]
             for node in self._changed:
                 self._wake(node)
 
-        trouble = Trouble(remove, symptom, which, amount)
+        trouble = Trouble(remove, symptom, which, amount, reason)
         self._troubles.append(trouble)
         return trouble
 
@@ -224,6 +244,7 @@ class Kubelets:
         self._wake(pod.node)
         if change.new is None:
             self._end_life(pod)
+            self._statuses.pop(pod.uid, None)
         elif pod.terminating and not (old and old.terminating):
             self._begin_life(pod, self._stop(pod))
         elif old is None and pod.phase == "Pending":
@@ -246,26 +267,60 @@ class Kubelets:
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
 
-    async def _start(self, pod: Pod, restarts: int = 0) -> None:
+    def _status(self, pod: Pod) -> PodStatus:
+        if pod.uid not in self._statuses:
+            self._statuses[pod.uid] = PodStatus(pod)
+        return self._statuses[pod.uid]
+
+    async def _start_again(self, pod: Pod, *, for_good: bool) -> None:
+        await self._report(pod, self._status(pod).lost(for_good=for_good))
+        if not for_good:
+            await self._start(pod, lag=_STATUS_LAG_SECONDS)
+
+    async def _start(self, pod: Pod, *, lag: float = 0) -> None:
         await self.until(pod.node, lambda: self._is_up(pod.node))
+        status = self._status(pod)
+        if reason := await self._why_refuse(pod):
+            await self._report(pod, status.refused(reason))
+            return
         for index, container in enumerate(pod.init_containers):
             if step := self.init_steps.get(container.name):
-                await self._report(pod, _pod_status.starting(pod, index, restarts=restarts))
-                await step(pod, self)
+                report = partial(self._report, pod, status.initialising(index))
+                if lag:
+                    await asyncio.gather(step(pod, self), _after(lag, report))
+                else:
+                    await report()
+                    await step(pod, self)
+                lag = 0
         if self._start_seconds:
-            await self._report(pod, _pod_status.running(pod, ready=False, restarts=restarts))
+            await self._report(pod, status.running(ready=False))
             await asyncio.sleep(self._start_seconds)
         while trouble := self._trouble(pod, "pull", "crash", "unready"):
             if trouble._symptom == "crash":
-                restarts += int(trouble._amount or 1)
-                status = _pod_status.stuck(pod, "CrashLoopBackOff", restarts=restarts)
+                stuck = status.stuck("CrashLoopBackOff", restarts=int(trouble._amount or 1))
             elif trouble._symptom == "pull":
-                status = _pod_status.stuck(pod, "ImagePullBackOff")
+                stuck = status.stuck("ImagePullBackOff")
             else:
-                status = _pod_status.running(pod, ready=False, restarts=restarts)
-            await self._report(pod, status)
+                stuck = status.running(ready=False)
+            await self._report(pod, stuck)
             await self._outlast(trouble, pod)
-        await self._report(pod, _pod_status.running(pod, ready=True, restarts=restarts))
+        await self._report(pod, status.running(ready=True))
+
+    async def _why_refuse(self, pod: Pod) -> str:
+        if trouble := self._trouble(pod, "refuse"):
+            return trouble._reason
+        node = self.node(pod.node)
+
+        def fits() -> bool:
+            return node is None or pod.node_selector.items() <= node.labels.items()
+
+        async def look_again() -> None:
+            nonlocal node
+            node = await self.client.get(Node, pod.node)
+
+        if not fits():  # the watch of nodes may be behind that of pods
+            await self.insist(look_again)
+        return "" if fits() else "NodeAffinity"
 
     async def _stop(self, pod: Pod) -> None:
         trouble = self._trouble(pod, "stop")
@@ -274,6 +329,8 @@ class Kubelets:
         else:
             await asyncio.sleep((trouble and trouble._amount) or self._stop_seconds)
         await self.until(pod.node, lambda: self._is_up(pod.node) or not self.node(pod.node))
+        if not (status := self._status(pod)).has_ended:
+            await self._report(pod, status.stopped())
 
         async def remove() -> None:
             with suppress(Conflict):  # the name is another pod's by now
@@ -295,3 +352,8 @@ class Kubelets:
                     raise
 
         await self.insist(write)
+
+
+async def _after(seconds: float, action: Callable[[], Awaitable[None]]) -> None:
+    await asyncio.sleep(seconds)
+    await action()

@@ -42,9 +42,10 @@ class Authority:
         constraints = x509.BasicConstraints(ca=True, path_length=0)
         self.file.write_bytes(self._sign(self._name, self._key, constraints, usage))
 
-    def server(self) -> tuple[Path, Path]:
-        """A certificate and key for a server on loopback."""
-        names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
+    def server(self, *addresses: str) -> tuple[Path, Path]:
+        """A certificate and key for a server on loopback, which also answers at `addresses`."""
+        ips = map(ipaddress.ip_address, ("127.0.0.1", *addresses))
+        names = [*map(x509.IPAddress, ips), x509.DNSName("localhost")]
         return self._issue(
             _name("kube-apiserver"),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),

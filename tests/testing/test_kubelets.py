@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import pytest
 
@@ -76,3 +77,64 @@ async def test_a_reboot_changes_the_boot_id_and_runs_init_containers_again(clust
     await cluster.wait_for(Pod, KEY, lambda p: p.ready and p.containers[0].restarts == 1)
     assert (await cluster.get(Node, "one")).boot_id != before.boot_id
     assert runs.qsize() == 2
+
+
+async def statuses(history):
+    """Each status of the pod: its phase, and each container's state and restarts."""
+
+    def told(container):
+        [(state, details)] = container["state"].items()
+        return f"{details.get('reason', state)}/{container['restartCount']}"
+
+    written = (obj["status"] for _, _, obj in await history.so_far())
+    lists = ("initContainerStatuses", "containerStatuses")
+    lines = (
+        " ".join([status["phase"], *(told(c) for name in lists for c in status.get(name, ()))])
+        for status in written
+    )
+    return [line for line, _ in itertools.groupby(lines)]
+
+
+async def test_a_reboot_and_a_deletion_are_reported_as_a_real_kubelet_does(cluster, kubelets):
+    async def prepare(*_):
+        pass
+
+    kubelets.init_steps["prepare"] = prepare
+    await kubelets.add_node("one")
+    init = [{"name": "prepare", "image": "localhost/init"}]
+    async with cluster.history(Pod) as history:
+        app = await cluster.create(pod(nodeName="one", initContainers=init))
+        await cluster.wait_for(Pod, KEY, lambda p: p.ready)
+        await kubelets.reboot("one")
+        await cluster.wait_for(Pod, KEY, lambda p: p.ready and p.containers[0].restarts)
+        await cluster.delete(app)
+        await cluster.wait_until_gone(app)
+
+        assert await statuses(history) == [
+            "Pending",
+            "Pending running/0 PodInitializing/0",
+            "Running Completed/0 running/0",
+            "Running Completed/0 Unknown/0",
+            "Pending running/1 Unknown/0",
+            "Running Completed/1 running/1",
+            "Failed Completed/1 Error/1",
+        ]
+
+
+async def test_a_reboot_fails_a_pod_that_is_never_restarted(cluster, kubelets):
+    await kubelets.add_node("one")
+    await cluster.create(pod(restartPolicy="Never"))
+    await cluster.wait_for(Pod, KEY, lambda p: p.ready)
+    await kubelets.reboot("one")
+    failed = await cluster.wait_for(Pod, KEY, lambda p: p.phase == "Failed")
+    assert (failed.ready, failed.containers[0].terminated) == (False, True)
+
+
+@pytest.mark.parametrize(("pool", "reason"), [("a", "OutOfcpu"), ("b", "NodeAffinity")])
+async def test_a_pod_that_bypasses_the_scheduler_may_be_refused(cluster, kubelets, pool, reason):
+    await kubelets.add_node("one", labels={"pool": "a"})
+    with kubelets.refuse("OutOfcpu", node="one" if pool == "a" else "another"):
+        await cluster.create(pod(nodeName="one", nodeSelector={"pool": pool}))
+        await cluster.wait_for(Pod, KEY, lambda p: p.phase == "Failed")
+    told = "-o=jsonpath={.status.reason}{.status.containerStatuses}"
+    assert await cluster.kubectl("get", "pod", KEY.name, told) == reason

@@ -146,3 +146,20 @@ async def test_nodes_left_in_flight_by_an_operator_without_claims_count_and_fini
 
     assert [fleet.node(name).unschedulable for name in fleet.names] == [False, False, True]
     await fleet.verdict(limit=2)
+
+
+@pytest.mark.parametrize("in_mid_swap", [False, True])
+async def test_a_node_that_reboots_comes_back_by_itself(fleet, operating, kubelets, in_mid_swap):
+    async with operating():
+        await fleet.install(1, jobs=False)
+        # A manager waits for the operands to go, and they take their time.
+        with kubelets.slow_stop(labels=f"{names.COMPONENT}={names.VALIDATOR}"):
+            if in_mid_swap:
+                await fleet.set_version(NEW)
+                await fleet.until(lambda: fleet.operand("n01", names.VALIDATOR).terminating)
+            await kubelets.reboot("n01")
+            await fleet.until(
+                lambda: fleet.operand("n01", names.DRIVER).init_containers[0].restarts
+            )
+            assert fleet.node("n01").labels[f"{names.DEPLOY}operator-validator"] == names.PAUSED
+        await fleet.until_on(NEW if in_mid_swap else OLD)

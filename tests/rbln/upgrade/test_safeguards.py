@@ -214,10 +214,13 @@ async def test_a_failure_halts_its_own_driver_and_no_other(fleet, cluster, kubel
     await fleet.until_on(NEW)
 
 
-async def test_an_image_that_cannot_be_pulled_costs_no_workload(fleet, kubelets):
+@pytest.mark.parametrize(
+    ("trouble", "why"), [("fail_pull", "127.0.0.1:"), ("refuse", "the kubelet refused pod")]
+)
+async def test_an_image_that_cannot_be_pulled_costs_no_workload(fleet, kubelets, trouble, why):
     await fleet.install(2, prePullImage=True)
     await fleet.call_witness()
-    kubelets.fail_pull(image=NEW_DRIVER, node="n01")
+    getattr(kubelets, trouble)(image=NEW_DRIVER, node="n01")
 
     await fleet.set_version(NEW)
 
@@ -225,7 +228,7 @@ async def test_an_image_that_cannot_be_pulled_costs_no_workload(fleet, kubelets)
     verdict = await fleet.verdict(limit=1)
     assert verdict.states["n01"] == ["upgrade-required", "cordon-required", "upgrade-skipped"]
     assert [name[:7] for name in verdict.evicted] == ["job-n02"]
-    assert fleet.note("n01", KEYS.skip_reason).startswith("image pre-pull failed: 127.0.0.1:")
+    assert fleet.note("n01", KEYS.skip_reason).startswith(f"image pre-pull failed: {why}")
     await fleet.until(lambda: not any(KEYS.prepull in pod.labels for pod in fleet.seen.all(Pod)))
 
 
