@@ -23,7 +23,10 @@ _UNUSED_IN_STANDARD_LIBRARY = (
     *("idlelib", "tkinter", "_tkinter*", "turtle*", "curses", "_curses*", "readline.*"),
     *("sqlite3", "_sqlite3*", "dbm", "_dbm*", "_gdbm*", "nis.*"),
 )
-_UNUSED_IN_PACKAGES = ("*.c", "*.h", "*.pyx", "*.pxd", "*.pxi", "*.pyi")
+_UNUSED_IN_PACKAGES = (
+    *("*.c", "*.h", "*.pyx", "*.pxd", "*.pxi", "*.pyi"),
+    *("pytest_plugin.py", "test_utils.py", "_testcapi.*"),
+)
 _TEST_SUPPORT = (
     "rbln_operator/testing",
     "rbln_controllers/rbln/simulation.py",
