@@ -14,7 +14,7 @@ from .disks import build_disks
 from .guest import has_kvm
 from .images import ROOT, Images
 from .plane import kubelet
-from .scenarios import SCENARIOS, install
+from .scenarios import FULL_RUN, SCENARIOS, install, name_of
 from .world import say, world_on
 
 _LOGS = ROOT / "build/real"
@@ -29,16 +29,16 @@ def main():
         choices=SCENARIOS,
         help="run only this one, after the install",
     )
-    chosen = parser.parse_args().scenario
-    scenarios = {"install": install, chosen: SCENARIOS[chosen]} if chosen else SCENARIOS
+    chosen = SCENARIOS.get(parser.parse_args().scenario)
+    steps = [[each] for each in dict.fromkeys([install, chosen])] if chosen else FULL_RUN
     try:
         with host.prepared() as cache:
-            asyncio.run(_run(scenarios, build(cache)))
-    except ClusterError as error:
-        sys.exit(f"hack/real: {error}")
-    except KeyboardInterrupt:
+            asyncio.run(_run(steps, build(cache)))
+    except* ClusterError as errors:
+        sys.exit(f"hack/real: {errors.exceptions[0]}")
+    except* KeyboardInterrupt:
         sys.exit(130)
-    say(f"Passed: {', '.join(scenarios)}")
+    say(f"Passed: {', '.join(name_of(each) for step in steps for each in step)}")
 
 
 def build(cache):
@@ -54,13 +54,15 @@ def build(cache):
         return build_disks(images, operators, kubelet(), cache, group.directory)
 
 
-async def _run(scenarios, disks):
+async def _run(steps, disks):
     kvm = has_kvm(disks)
     say(f"Starting the control plane and the guests, {'with KVM' if kvm else 'emulated'}")
     async with world_on(disks, kvm=kvm, logs=_LOGS) as world:
-        for name, scenario in scenarios.items():
-            say(f"== {name}")
-            await scenario(world)
+        for step in steps:
+            say(f"== {' and '.join(map(name_of, step))}")
+            async with asyncio.TaskGroup() as together:
+                for scenario in step:
+                    together.create_task(scenario(world))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ async def own_node(world):
             )
             assert world.node(home).unschedulable
             say("The operator is killed, and its successor is bound to the cordoned node")
-        await rbln.at_rest(world)
+        await rbln.at_rest(world, home)
         verdict = witness.judge(await history.so_far(), limit=1, namespace=NAMESPACE)
     assert verdict.violations == [], verdict
     assert home.journal(mark) == rbln.swap(old, new), home.journal(mark)
@@ -82,12 +82,16 @@ async def bad_module(world):
 
 
 async def reboot(world):
+    await _reboot(world, world.worker, cleanly=True)
+    await rbln.at_rest(world, world.worker)
+    assert _pauses_ended_by_the_operator(world) == []
+
+
+async def reset(world):
     guest = world.worker
     # To save minutes, the other half of this rollout is left for `own_node`.
     await world.cluster.kubectl("label", "node", world.home.name, f"{KEYS.skip}=true")
     async with world.cluster.history(Node, Pod) as history:
-        await _reboot(world, guest, cleanly=True)
-        await rbln.at_rest(world)
         async with rbln.held_in_mid_swap(world, guest, rbln.versions(guest)[1]):
             await _reboot(world, guest, cleanly=False)
         await rbln.at_rest(world, guest)
@@ -169,15 +173,20 @@ async def uninstall(world):
         say(f"{guest.name} is as it was found, and runs no container")
 
 
-_ALL = (
-    install,
-    rollout,
-    bad_module,
-    reboot,
-    own_node,
-    ascend,
-    maintenance,
-    helm_upgrade,
-    uninstall,
+def name_of(scenario):
+    return scenario.__name__.replace("_", "-")
+
+
+FULL_RUN = (
+    [install],
+    [rollout],
+    [bad_module],
+    [reset],
+    [own_node, reboot],
+    [ascend],
+    [maintenance],
+    [helm_upgrade],
+    [uninstall],
 )
-SCENARIOS = {each.__name__.replace("_", "-"): each for each in _ALL}
+"""The scenarios of one step run at the same time, each on a guest of its own."""
+SCENARIOS = {name_of(scenario): scenario for step in FULL_RUN for scenario in step}

@@ -68,6 +68,7 @@ async def world_on(disks, *, kvm, logs):
             yield world
         except Exception:
             await save_evidence(world, history, logs)
+            say(f"Failed. The consoles and logs are in {logs}")
             raise
 
 
@@ -85,8 +86,13 @@ async def _start(world, disks, kvm):
     for guest in world.guests:
         [first] = await world.until("the boot", lambda g=guest: g.told("guest"))
         assert first.startswith("booted"), f"{guest.name} could not set itself up"
-    await world.until("the nodes", lambda: all(world.node(g).ready for g in world.guests))
+    await world.until("the nodes", lambda: all(_has_joined(world.node(g)) for g in world.guests))
     world.as_found = {guest.name: world.node(guest) for guest in world.guests}
+
+
+def _has_joined(node):
+    """A kubelet may say Ready before it has written its own labels and annotation."""
+    return node.ready and "kubernetes.io/hostname" in node.labels
 
 
 def _behind_tls(plane, registry):
