@@ -37,10 +37,9 @@ async def test_the_dropped_field_is_reported_once_and_not_written_again(
         await edit(cluster, metricsExporter=ON)
         await ready(cluster)
         assert [r for r in audit.requests(since=mark) if r.resource == "deviceclasses"] == []
-        assert await events_of(cluster, found, "AllActiveWorkloadsReady") == [
-            ("Normal", "AllActiveWorkloadsReady", 1),
-            ("Warning", UNSERVED, 1),
-        ]
+        # How often the policy became Ready depends on how quickly the new operand started.
+        events = await events_of(cluster, found, UNSERVED)
+        assert [each for each in events if each[0] == "Warning"] == [("Warning", UNSERVED, 1)]
 
         await edit(cluster, draKubeletPlugin=OFF)
         assert find_condition((await ready(cluster)).status.conditions, UNSERVED) is None
