@@ -7,6 +7,7 @@ import re
 import pytest
 
 from e2e.harness import COMMAND
+from e2e.install_page import block
 from e2e.release import FREE_PORTS, NAME, REPOSITORY, release_on, run
 from rbln_controllers.rbln import KINDS
 from rbln_controllers.rbln.api import RBLNClusterPolicy
@@ -19,8 +20,7 @@ from tests.rbln.policy.world import withdraw
 
 def commands(heading):
     """The lines of the section's first shell block, from its first call of Helm on."""
-    section = (ROOT / "docs/install.md").read_text().partition(f"# {heading}\n")[2]
-    return re.search(r"```sh\n[^`]*?^(helm [^`]*)```", section, re.MULTILINE)[1].splitlines()
+    return re.search(r"(?ms)^helm .*", block(heading, "sh"))[0].splitlines()
 
 
 @pytest.fixture(params=[3, 4], ids="helm{}".format)

@@ -1,16 +1,16 @@
 """Follows docs/install.md, with images that the guests have."""
 
 import asyncio
-import re
 from functools import reduce
 
 import yaml
+
+from e2e.install_page import block
 
 from . import images
 
 NAMESPACE = "rbln-system"
 PATIENCE = 600
-_PAGE = images.ROOT / "docs/install.md"
 _OPERANDS = ("devicePlugin", "containerToolkit", "validator", "driver.manager")
 _STAND_IN = {"registry": images.REGISTRY, "repository": "stand-in/operand", "tag": images.OLD}
 _SMALL = {"requests": {"cpu": "10m", "memory": "40Mi"}}
@@ -40,27 +40,27 @@ class Manual:
         self._plane, self._folder = plane, plane.directory / "checkout"
         self._folder.mkdir()
         (self._folder / "deploy").symlink_to(images.ROOT / "deploy")
-        self.values = yaml.safe_load(_block("Install the chart", "yaml"))
+        self.values = yaml.safe_load(block("Install the chart", "yaml"))
         self.edit(_OURS)
 
     async def install(self):
-        preparation, helm, rest = _block("Install the chart", "sh").partition("helm install")
+        preparation, helm, rest = block("Install the chart", "sh").partition("helm install")
         trust = f"create configmap registry-ca -n {NAMESPACE} --from-file={self._plane.ca_file}"
         await self._type(f"{preparation}kubectl {trust}\n{helm}{rest}")
 
     async def upgrade(self, values):
         self.edit(values)
-        await self._type(_block("Upgrade", "sh"))
+        await self._type(block("Upgrade", "sh"))
 
     async def uninstall(self):
-        await self._type(_block("Uninstall", "sh"))
+        await self._type(block("Uninstall", "sh"))
 
     def edit(self, values):
         """Change `values.yaml`. The keys are dotted."""
         for path, value in values.items():
             *parents, key = path.split(".")
-            block = reduce(lambda level, name: level.setdefault(name, {}), parents, self.values)
-            block[key] = value
+            parent = reduce(lambda level, name: level.setdefault(name, {}), parents, self.values)
+            parent[key] = value
         (self._folder / "values.yaml").write_text(yaml.safe_dump(self.values))
 
     async def _type(self, commands):
@@ -68,8 +68,3 @@ class Manual:
         argv = ["env", f"--chdir={self._folder}", "sh", "-exc", commands]
         shell = self._plane.spawn(argv, name="shell", env=env)
         assert await asyncio.to_thread(shell.wait, PATIENCE) == 0, shell.log()
-
-
-def _block(heading, language):
-    section = _PAGE.read_text().partition(f"\n## {heading}\n")[2]
-    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
