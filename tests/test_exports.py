@@ -1,4 +1,4 @@
-"""The public names. Each must work for ever, so adding one is a decision, made here."""
+"""What is public and what is private. The names themselves are in compatibility/surface.txt."""
 
 import inspect
 from importlib import import_module
@@ -7,65 +7,20 @@ from pathlib import Path
 import pytest
 
 import rbln_operator
+from tests.compatibility.surface import packages
 
 LIBRARY = Path(rbln_operator.__file__).parent
-EXPORTS = {
-    "rbln_operator": """
-        Client Condition Conditions Context Controller Dependents Index Key Manager Requeue Resource
-        TerminalError View Watch crd_for owned_by run with_conditions with_finalizer
-    """,
-    "rbln_operator.kinds": """
-        Affinity ConfigMap Container DaemonSet EnvVar Node Pod ResourceRequirements Secret
-        Toleration
-    """,
-    "rbln_operator.kube": """
-        AlreadyExists ApiError Client Column Condition Conditions ConfigError Conflict Connection
-        ConnectionFailed DecodeError Definition EMPTY Expired Forbidden Invalid Key KubeError
-        Manifest NotFound Owner OwnershipError Resource Rule Schema Selector SelectorError
-        TooManyRequests Unauthorized UnknownKind Unreachable Unstructured VersionTooLarge View
-        crd_for decode encode find_condition load_connection metadata_of owned_by with_conditions
-    """,
-    "rbln_operator.manifests": """
-        HostPathType MountPropagation cluster_role field_env host_path image_reference literal_env
-        merge_env mount privileged pull_policy pull_secrets role rule service_account
-        with_default_requests
-    """,
-    "rbln_operator.nodes": """
-        BUDGETS_BY_NAMESPACE Block Budget Claims Cordon Devices Edit Evictor Ledger MOST_SLOTS
-        Refusal Slot WORKLOADS WORKLOADS_BY_NODE Workload blocks holders live_workloads
-        near_miss_warner pod_names some why_present
-    """,
-    "rbln_operator.rollout": """
-        Accelerator Awaiting Canary Drain Forecast Input Inspection Inspector Keys
-        Plan PodDeletion Progress RebootKeys RebootPolicy Revision Settings Standing State
-        UpgradePolicy WaitForCompletion Window plan upgrade_controller
-    """,
-    "rbln_operator.runtime": """
-        Backoff Cache Change Context Controller Dependents Draft Election Exporter Index
-        KeyedController LeadershipLost Manager ManagerError Mirror NotWatched Pace Recorder
-        Requeue Scrape TerminalError Watch all_of annotations_changed any_of changed content_changed
-        generation_changed labels_changed matching mirror negated owners run run_until_signalled
-        snapshot version_changed with_finalizer
-    """,
-    "rbln_operator.telemetry": """
-        Logger Metrics configure_logging gauges get_logger log_context
-    """,
-    "rbln_operator.testing": """
-        AuditLog AuditRecord Cluster ClusterError ControlPlane Fault FaultProxy Happening History
-        Kubelets Process Registry SeenRequest Trouble fetch_binaries
-    """,
-}
 
 
-@pytest.mark.parametrize("package", EXPORTS)
-def test_a_package_exports_these_names_and_no_others(package):
+@pytest.mark.parametrize("package", packages())
+def test_a_package_exports_all_that_can_be_reached_in_it(package):
     module = import_module(package)
     reachable = [
         name
         for name, value in vars(module).items()
         if not (name.startswith("_") or inspect.ismodule(value))
     ]
-    assert sorted(module.__all__) == sorted(reachable) == sorted(EXPORTS[package].split())
+    assert sorted(module.__all__) == sorted(reachable)
 
 
 def test_every_other_module_is_private():
@@ -74,7 +29,7 @@ def test_every_other_module_is_private():
         for path in LIBRARY.rglob("*.py")
     }
     assert {name for name in modules if "._" not in name} == {
-        *EXPORTS,
+        *packages(),
         "rbln_operator.testing.plugin",
     }
 
