@@ -1,13 +1,14 @@
 """The operators that `--controllers` can name."""
 
+import argparse
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rbln_operator import Client, Resource
+from rbln_operator.commands import Lifecycle
 from rbln_operator.runtime import KeyedController
 
 from . import ascend, maintenance, rbln
-from .lifecycle import Lifecycle
 
 
 class Operator(NamedTuple):
@@ -39,6 +40,18 @@ OPERATORS: Mapping[str, Operator] = {
     ),
     "ascend": Operator(ascend.KINDS, ascend.set_up, ascend.lifecycle),
 }
+
+
+def add_controllers_flag(parser: argparse.ArgumentParser) -> None:
+    text = f"comma-separated, of: {', '.join(OPERATORS)} (default: rbln)"
+    parser.add_argument("--controllers", type=_names, default=["rbln"], metavar="LIST", help=text)
+
+
+def _names(text: str) -> Sequence[str]:
+    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
+    if unknown := [name for name in names if name not in OPERATORS]:
+        raise argparse.ArgumentTypeError(f"no {unknown[0]!r}; choose from {', '.join(OPERATORS)}")
+    return names
 
 
 def kinds_of(names: Iterable[str]) -> list[type[Resource]]:

@@ -1,16 +1,12 @@
-"""Settings that come from the environment."""
+"""Settings that come from the environment, and their checks."""
 
 import os
 
+from rbln_operator import Resource
+from rbln_operator.commands import BOOLEANS, CommandError
 from rbln_operator.telemetry import get_logger
 
 log = get_logger("setup")
-
-BOOLEANS = {
-    **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
-    **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
-}
-"""As Go reads them."""
 
 
 def is_on(variable: str) -> bool:
@@ -19,3 +15,12 @@ def is_on(variable: str) -> bool:
     if text not in BOOLEANS:
         log.info("Ignoring a setting that is neither true nor false", variable=variable, value=text)
     return BOOLEANS.get(text, True)
+
+
+def refuse_a_second_namespace(policy: Resource, theirs: str, ours: str) -> None:
+    """There the operator would find a free Lease, and install a second driver beside the first."""
+    if theirs not in ("", ours):
+        raise CommandError(
+            f"{policy.kind} {policy.name} is operated from the namespace {theirs}, "
+            f"not {ours}; set OPERATOR_NAMESPACE={theirs}"
+        )

@@ -8,7 +8,7 @@ from rbln_operator import View
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.nodes import Ledger, holders
 from rbln_operator.runtime._election import Lease
-from tests.ascend import site as huawei
+from tests.ascend import fleet as huawei
 from tests.rbln import fleet as rebellions
 from tests.rbln.policy.world import withdraw
 

@@ -16,13 +16,13 @@ LIMIT = 2
 
 async def begin_rollout(fleet, nodes):
     await fleet.install(nodes, maxParallelUpgrades=LIMIT)
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_version(NEW)
 
 
 async def assert_it_ends_well(fleet):
     await fleet.until_on(NEW)
-    verdict = await fleet.verdict(limit=LIMIT)
+    verdict = await fleet.findings(limit=LIMIT)
     assert verdict.driver_deletions == dict.fromkeys(fleet.names, 1)
     assert len(verdict.evicted) == len(fleet.names)
     for name, states in verdict.states.items():
@@ -63,13 +63,21 @@ async def test_a_frozen_leader_is_replaced_and_writes_nothing_when_it_thaws(
     await leader.logged("Leading")
     standby = operators.start(user="standby")
     await standby.logged("Standing by")
-    with kubelets.slow_stop(labels="app=job-n05"):
-        await begin_rollout(fleet, 6)
-        await node_writes(fleet, 15)
+    with kubelets.slow_stop(labels="app=job-n03"):
+        # No process can take back a request that it was sending when it froze, so the leader
+        # freezes at rest. It thaws to a whole rollout's worth of events.
+        await fleet.install(3, maxParallelUpgrades=LIMIT)
+        await fleet.until_condition("DriverUpgradeInProgress", "NoUpgradeInProgress", "3 of 3")
+        await fleet.until(lambda: fleet.policy.status.state == fleet.driver.status.state == "ready")
+        await fleet.until(lambda: fleet.driver.status.revisions.last_good)
+        await fleet.until(lambda: fleet.events_of(fleet.driver, "DriverReady"))
+        await fleet.until(lambda: fleet.events_of(fleet.policy, "AllActiveWorkloadsReady"))
+        await fleet.start_recording()
 
         leader.send(signal.SIGSTOP)
+        await fleet.set_version(NEW)
         await standby.logged("Leading")
-        await fleet.until_state("n05", "pod-deletion-required")
+        await fleet.until_state("n03", "pod-deletion-required")
         mark = cluster.control_plane.audit.mark()
         leader.send(signal.SIGCONT)
 

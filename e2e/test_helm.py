@@ -126,7 +126,7 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
         before = {name: fleet.node(name) for name in fleet.names}
         await release.deploy("install", "--skip-crds", "--no-hooks", driver + OLD)
         await fleet.until_on(OLD)
-        await fleet.call_witness()
+        await fleet.start_recording()
         guards = [await fleet.guard(f"job-{name}") for name in fleet.names]
         await release.deploy("upgrade", driver + NEW)
         await fleet.until_waiting("keep-job")
@@ -142,7 +142,7 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
         for guard in guards:
             await cluster.delete(guard)
         await fleet.until_on(NEW)
-        assert (await fleet.verdict(limit=1)).driver_deletions == {"n01": 1, "n02": 1}
+        assert (await fleet.findings(limit=1)).driver_deletions == {"n01": 1, "n02": 1}
         assert release.forbidden(mark) == []
         requests = cluster.control_plane.audit.requests(user=ACCOUNT, since=mark)
         assert "eviction" in {request.subresource for request in requests}

@@ -36,7 +36,7 @@ async def test_twenty_nodes_are_upgraded_four_at_a_time_and_then_all_is_quiet(
     ):
         await kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
     await fleet.until_on(OLD)
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     change = json.dumps({"spec": {"version": NEW}})
     await kubectl("patch", "rblndriver", "rbln-driver", "--type=merge", "-p", change)
@@ -44,7 +44,7 @@ async def test_twenty_nodes_are_upgraded_four_at_a_time_and_then_all_is_quiet(
     await kubectl("wait", "rcp", "--all", "--for=jsonpath={.status.driverUpgrade.progress}=20/20")
     await kubectl("wait", "rcp,rblndriver", "--all", "--for=condition=Ready")
 
-    verdict = await fleet.verdict(limit=4)
+    verdict = await fleet.findings(limit=4)
     assert (verdict.most_out, len(verdict.evicted)) == (4, 20)
     header, row = (await kubectl("get", "rcp")).splitlines()
     assert dict(zip(header.split()[1:-1], row.split()[1:-1], strict=True)) == {

@@ -8,10 +8,10 @@ from itertools import groupby
 import pytest
 
 from rbln_controllers.maintenance.api import NodeMaintenance
-from rbln_controllers.rbln.witness import judge
+from rbln_controllers.rbln.promises import check_rollout
 from rbln_operator.kinds import ConfigMap, Node, Pod
 from rbln_operator.testing import ClusterError
-from tests.maintenance.desk import config_manifest, desk_on, filters, request_manifest
+from tests.maintenance.requestor import config_manifest, filters, request_manifest, requestor_on
 from tests.rbln.fleet import NAMESPACE, NEW, fleet_on
 
 STATE = "rebellions.ai/npu-driver-upgrade-state"
@@ -19,9 +19,9 @@ AT_REST = (None, "upgrade-required", "upgrade-done", "upgrade-skipped")
 
 
 @pytest.fixture
-async def desk(cluster, kubelets):
-    async with desk_on(cluster, kubelets) as desk:
-        yield desk
+async def requestor(cluster, kubelets):
+    async with requestor_on(cluster, kubelets) as requestor:
+        yield requestor
 
 
 async def kubectl_with(cluster, verb, *manifests):
@@ -37,12 +37,12 @@ async def wait_for_phase(cluster, name, phase):
     return dict(zip(head.split(), row.split(), strict=False))
 
 
-async def test_a_gpu_pod_is_awaited_then_drained_and_runs_again_at_expiry(desk, operators):
-    cluster = desk.cluster
+async def test_a_gpu_pod_is_awaited_then_drained_and_runs_again_at_expiry(requestor, operators):
+    cluster = requestor.cluster
     operators.start("--controllers=maintenance")
-    await desk.add_nodes("gpu-1")
-    trainer = await desk.add_workload("trainer", gpu=True)
-    web = await desk.add_workload("web")
+    await requestor.add_nodes("gpu-1")
+    trainer = await requestor.add_workload("trainer", gpu=True)
+    web = await requestor.add_workload("web")
     request = request_manifest(
         "firmware",
         "gpu-1",
@@ -51,7 +51,7 @@ async def test_a_gpu_pod_is_awaited_then_drained_and_runs_again_at_expiry(desk, 
     )
 
     async with cluster.history(NodeMaintenance) as history:
-        with desk.kubelets.slow_stop():
+        with requestor.kubelets.slow_stop():
             await kubectl_with(cluster, "apply", request)
             row = await wait_for_phase(cluster, "firmware", "Draining")
             assert (row["NODE"], row["READY"], row["PHASE"]) == ("gpu-1", "False", "Draining")
@@ -62,12 +62,12 @@ async def test_a_gpu_pod_is_awaited_then_drained_and_runs_again_at_expiry(desk, 
     assert phases[-3:] == ["WaitForPodCompletion", "Draining", "Ready"]
     assert statuses[-1]["waitForCompletion"] == [str(trainer.key)]
 
-    [replacement] = await desk.until(
-        lambda: desk.seen.get(Pod, trainer.key) is None and desk.pods("trainer")
+    [replacement] = await requestor.until(
+        lambda: requestor.seen.get(Pod, trainer.key) is None and requestor.pods("trainer")
     )
     assert "Pending" in await cluster.kubectl("get", "pod", replacement.name)
     assert "SchedulingDisabled" in await cluster.kubectl("get", "node", "gpu-1")
-    assert await desk.is_alive(web)
+    assert await requestor.is_alive(web)
 
     await kubectl_with(cluster, "apply", config_manifest(maxNodeMaintenanceTimeSeconds=1))
     await cluster.kubectl("wait", "--for=delete", "nodemaintenance/firmware", "--timeout=90s")
@@ -75,7 +75,7 @@ async def test_a_gpu_pod_is_awaited_then_drained_and_runs_again_at_expiry(desk, 
     await cluster.kubectl("wait", "--for=condition=Ready", "pod", replacement.name, "--timeout=90s")
 
 
-class Requestor:
+class NvidiaOperator:
     """What NVIDIA's operators do to requests in their requestor mode, played with kubectl."""
 
     def __init__(self, cluster, identity):
@@ -124,48 +124,50 @@ def name_for(node):
     return f"nvidia-operator-{node}"
 
 
-async def test_two_requestors_share_requests_and_a_node_returns_when_both_are_done(desk, operators):
-    cluster = desk.cluster
+async def test_two_requestors_share_requests_and_a_node_returns_when_both_are_done(
+    requestor, operators
+):
+    cluster = requestor.cluster
     operators.start("--controllers=maintenance")
-    await desk.add_nodes("a", "b")
-    pods = {node: await desk.add_pod(f"job-{node}", node, gpu=True) for node in "ab"}
-    owner, joiner = Requestor(cluster, "gpu.nvidia.com"), Requestor(cluster, "network.nvidia.com")
-    for requestor in (owner, joiner):
+    await requestor.add_nodes("a", "b")
+    pods = {node: await requestor.add_pod(f"job-{node}", node, gpu=True) for node in "ab"}
+    owner, joiner = (NvidiaOperator(cluster, f"{n}.nvidia.com") for n in ("gpu", "network"))
+    for operator in (owner, joiner):
         for node in "ab":
-            await requestor.ask(node)
+            await operator.ask(node)
 
     assert (await wait_for_phase(cluster, name_for("a"), "Ready"))["REQUESTOR"] == owner.identity
-    await desk.until_phase(name_for("b"), "Pending", "(now a)")
-    assert [await desk.is_alive(pod) for pod in pods.values()] == [False, True]
+    await requestor.until_phase(name_for("b"), "Pending", "(now a)")
+    assert [await requestor.is_alive(pod) for pod in pods.values()] == [False, True]
 
     # On one node the owner is done first.
     await owner.finish("a")
-    await desk.until_phase(name_for("a"), "Ready", f"{joiner.identity} to leave")
-    assert [await desk.is_cordoned(node) for node in "ab"] == [True, False]
+    await requestor.until_phase(name_for("a"), "Ready", f"{joiner.identity} to leave")
+    assert [await requestor.is_cordoned(node) for node in "ab"] == [True, False]
     await joiner.finish("a")
-    await desk.until_given_back("a")
+    await requestor.until_given_back("a")
 
     # On the other, the joiner is.
     await wait_for_phase(cluster, name_for("b"), "Ready")
     await joiner.finish("b")
-    await desk.until(lambda: desk.condition(name_for("b")).observed_generation == 3)
-    assert await desk.is_cordoned("b")
+    await requestor.until(lambda: requestor.condition(name_for("b")).observed_generation == 3)
+    assert await requestor.is_cordoned("b")
     await owner.finish("b")
-    await desk.until_given_back("b")
-    await desk.until(lambda: not desk.seen.all(NodeMaintenance))
+    await requestor.until_given_back("b")
+    await requestor.until(lambda: not requestor.seen.all(NodeMaintenance))
 
 
 @pytest.mark.timeout(600)
 async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_no_cordon(
-    desk, registry, operators
+    requestor, registry, operators
 ):
-    cluster, flags = desk.cluster, "--controllers=rbln,maintenance"
+    cluster, flags = requestor.cluster, "--controllers=rbln,maintenance"
     operator = operators.start(flags)
-    async with fleet_on(cluster, desk.kubelets, registry) as fleet:
+    async with fleet_on(cluster, requestor.kubelets, registry) as fleet:
         await fleet.install(5, maxParallelUpgrades=2, maxUnavailable=3)
         plain = [f"plain-{index:02}" for index in range(90)]
-        await desk.add_nodes(*plain)
-        await desk.configure(maxParallelOperations=6, maxUnavailable=7)
+        await requestor.add_nodes(*plain)
+        await requestor.configure(maxParallelOperations=6, maxUnavailable=7)
         drain = {"podEvictionFilters": filters("rebellions.ai/")}
         requests = [
             request_manifest(f"r{index:03}", node, by=f"team-{index % 3}", drainSpec=drain)
@@ -174,17 +176,19 @@ async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_
         served = set()
 
         def newly_ready():
-            waiting = (r for r in desk.seen.all(NodeMaintenance) if r.name not in served)
-            return [r for r in waiting if getattr(desk.condition(r.name), "status", "") == "True"]
+            waiting = (r for r in requestor.seen.all(NodeMaintenance) if r.name not in served)
+            return [
+                r for r in waiting if getattr(requestor.condition(r.name), "status", "") == "True"
+            ]
 
         async with cluster.history(Node, Pod, ConfigMap, NodeMaintenance) as history:
-            until_the_first_kill = desk.kubelets.never_ready(image=NEW)
+            until_the_first_kill = requestor.kubelets.never_ready(image=NEW)
             await fleet.set_version(NEW)
             await fleet.until(lambda: any(fleet.node(n).unschedulable for n in fleet.names))
             creating = asyncio.gather(*map(cluster.create, requests))
             kills = [5, 60, 130]
             while len(served) < 200:
-                for request in await desk.until(newly_ready):
+                for request in await requestor.until(newly_ready):
                     served.add(request.name)
                     await cluster.delete(request)
                 if kills and len(served) >= kills[0]:
@@ -195,13 +199,13 @@ async def test_200_requests_during_a_rollout_with_kills_pass_no_limit_and_leave_
                     operator = operators.start(flags)
             await creating
             await fleet.until_on(NEW)
-            await desk.until(lambda: not desk.seen.all(NodeMaintenance))
-            await desk.until_given_back(*fleet.names, *plain)
+            await requestor.until(lambda: not requestor.seen.all(NodeMaintenance))
+            await requestor.until_given_back(*fleet.names, *plain)
             happenings = await history.so_far()
 
     assert "SchedulingDisabled" not in await cluster.kubectl("get", "nodes")
     of_nodes_and_pods = [each for each in happenings if each.kind in ("Node", "Pod")]
-    verdict = judge(of_nodes_and_pods, limit=8, namespace=NAMESPACE)
+    verdict = check_rollout(of_nodes_and_pods, limit=8, namespace=NAMESPACE)
     assert verdict.violations == []
     assert verdict.driver_deletions == Counter(fleet.names)
     peaks = check_limits(happenings, fleet.names, requests=6, out=7, upgrades=2, npus_out=3)

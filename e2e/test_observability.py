@@ -13,7 +13,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rbln_controllers.rbln import simulation
 from rbln_controllers.rbln.keys import KEYS
-from rbln_operator.rollout._states import IN_FLIGHT
 from tests.rbln.fleet import NAMESPACE, NEW
 from tests.telemetry.scraping import scrape, series, token_of
 from tests.telemetry.tools import CHART, MANUAL, attributes_of, collecting, prometheus, promtool
@@ -139,7 +138,7 @@ def check_traces(collector, first, second, killed_at):
     steps = collector.children(root)
     assert attributes_of(root)["outcome"] == "done"
     assert root.parent_span_id == b""
-    assert [step.name for step in steps] == [s for s in KEYS.states if s in IN_FLIGHT]
+    assert [step.name for step in steps] == [s for s in KEYS.states if s.is_in_flight]
     starts = [step.start_time_unix_nano for step in steps]
     ends = [step.end_time_unix_nano for step in steps]
     assert [root.start_time_unix_nano, *ends] == [*starts, root.end_time_unix_nano]

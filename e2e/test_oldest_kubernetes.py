@@ -7,7 +7,7 @@ from e2e.release import release_on
 from rbln_controllers.rbln import simulation
 from rbln_operator.testing import ControlPlane
 from tests.deploy.chart import CHART
-from tests.maintenance.desk import desk_on
+from tests.maintenance.requestor import requestor_on
 from tests.rbln.fleet import NEW, OLD, fleet_on
 
 
@@ -39,11 +39,11 @@ async def test_everything_installs_and_a_rollout_and_a_maintenance_pass(
         async with fleet_on(cluster, kubelets, registry) as fleet:
             await fleet.add_nodes(2)
             await fleet.until_on(OLD)
-            await fleet.call_witness()
+            await fleet.start_recording()
             await fleet.set_version(NEW)
             await fleet.until_on(NEW)
-            await fleet.verdict(limit=1)
-        async with desk_on(cluster, kubelets) as desk:
-            await desk.ask("r", "n01", drainSpec={"podSelector": "app=web-n01"})
-            await desk.until_phase("r", "Ready")
+            await fleet.findings(limit=1)
+        async with requestor_on(cluster, kubelets) as requestor:
+            await requestor.ask("r", "n01", drainSpec={"podSelector": "app=web-n01"})
+            await requestor.until_phase("r", "Ready")
         assert release.forbidden(mark) == []

@@ -8,8 +8,7 @@ import subprocess
 from pathlib import Path
 
 from e2e.harness import COMMAND
-from rbln_controllers.rbln.driver.rollback import revisions_of
-from rbln_controllers.rbln.witness import judge_rollback
+from rbln_controllers.rbln.promises import check_rollback
 from rbln_operator.kinds import Node, Pod
 from tests.rbln.fleet import NAMESPACE, NEW, OLD
 from tests.rbln.upgrade.test_rollback import BAD, carried, until_driver_says
@@ -31,12 +30,12 @@ async def test_a_broken_version_costs_one_node_though_the_operator_is_killed(
     async with cluster.history(Node, Pod) as history:
         await fleet.set_version(NEW)
         await kill_when(lambda: fleet.state("n01") == "upgrade-failed")
-        await kill_when(lambda: revisions_of(fleet.driver).rejected)
+        await kill_when(lambda: fleet.driver.status.revisions.rejected)
         await until_driver_says(fleet, "RolledBack", f"Version {NEW} failed on node n01")
         await fleet.until_on(OLD)
         record = await history.so_far()
 
-    verdict = judge_rollback(record, cost=1, namespace=NAMESPACE, good=OLD, bad=NEW)
+    verdict = check_rollback(record, cost=1, namespace=NAMESPACE, good=OLD, bad=NEW)
     assert verdict.violations == []
     assert [name[:7] for name in verdict.evicted] == ["job-n01"]
     assert (carried(fleet), fleet.driver.spec.version, fleet.driver.generation) == ({OLD}, NEW, 2)

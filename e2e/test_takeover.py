@@ -92,7 +92,7 @@ async def test_a_switch_in_mid_rollout_touches_only_the_node_in_flight(
         await vendor.leave_upgrading(in_flight)
     guard = await fleet.guard(f"job-{in_flight}")
     untouched = [driver(finished), fleet.job(finished)]
-    await fleet.call_witness()
+    await fleet.start_recording()
     mark = cluster.control_plane.audit.mark()
 
     values = tmp_path / "values.yaml"
@@ -116,7 +116,7 @@ async def test_a_switch_in_mid_rollout_touches_only_the_node_in_flight(
 
     await cluster.delete(guard)
     await fleet.until_on(NEW)
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert verdict.driver_deletions == {in_flight: 1}
     assert finished not in verdict.states
     assert not fleet.node(in_flight).unschedulable

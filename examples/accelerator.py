@@ -1,22 +1,29 @@
 """An operator for a made-up accelerator, with safe rolling driver upgrades.
 
 Change `spec.image`, and each node in its turn is cordoned, cleared of the pods that use a
-Warp chip, given the new driver, and uncordoned once that is Ready.
+Warp chip, given the new driver, and uncordoned once that is Ready. Run this file with no
+argument to be the operator, or with `status`, `plan`, `pause`, `cleanup` and so on.
 """
+
+import sys
 
 from attrs import frozen
 
-from rbln_operator import Conditions, Context, Controller, Resource, View, run
+from rbln_operator import Conditions, Resource, View, run
+from rbln_operator.commands import CommandLine
 from rbln_operator.kinds import DaemonSet, Node
-from rbln_operator.kube import Definition
-from rbln_operator.manifests import privileged
+from rbln_operator.kube import Definition, Manifest
+from rbln_operator.manifests import daemon_set, privileged
 from rbln_operator.nodes import Devices
 from rbln_operator.rollout import (
     Accelerator,
+    DriverKind,
     Keys,
     Progress,
+    Revisions,
     Settings,
     UpgradePolicy,
+    driver_controller,
     upgrade_controller,
 )
 from rbln_operator.runtime import Cache, KeyedController
@@ -34,6 +41,7 @@ class WarpDriverSpec:
 @frozen
 class WarpDriverStatus:
     driver_upgrade: Progress | None = None
+    revisions: Revisions | None = None
     conditions: Conditions = ()
 
 
@@ -45,10 +53,9 @@ class WarpDriver(Resource, api_version="warp.example/v1", definition=Definition(
 
 
 DRIVERS = View(WarpDriver, fields="metadata.name=cluster")
-DAEMON_SETS = View(DaemonSet, namespace=NAMESPACE)
 
 
-async def deploy(driver: WarpDriver, ctx: Context) -> None:
+def render(driver: WarpDriver) -> list[Manifest]:
     labels = {"app": "warp-driver"}
     container = {
         "name": "driver",
@@ -56,29 +63,19 @@ async def deploy(driver: WarpDriver, ctx: Context) -> None:
         "securityContext": privileged(),
         "readinessProbe": {"exec": {"command": ["test", "-e", "/dev/warp0"]}},
     }
-    daemon_set = {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": {"namespace": NAMESPACE, "name": "warp-driver", "labels": labels},
-        "spec": {
-            "selector": {"matchLabels": labels},
-            # Kubernetes would replace the driver under running workloads. The engine waits.
-            "updateStrategy": {"type": "OnDelete"},
-            "template": {
-                "metadata": {"labels": labels},
-                "spec": {"nodeSelector": {PRESENT: "true"}, "containers": [container]},
-            },
-        },
-    }
-    await ctx.apply(daemon_set, owner=driver)
+    metadata = {"namespace": NAMESPACE, "name": "warp-driver", "labels": labels}
+    pod = {"nodeSelector": {PRESENT: "true"}, "containers": [container]}
+    # Without `on_delete`, Kubernetes would replace the driver under running workloads.
+    return [daemon_set(metadata, labels, pod, on_delete=True)]
 
 
 class Warp(Accelerator):
     keys = Keys.with_prefix("warp.example/driver-upgrade")
-    daemon_sets = DAEMON_SETS
+    daemon_sets = View(DaemonSet, namespace=NAMESPACE)
     driver_labels = "app=warp-driver"
     resource_prefixes = ("warp.example/",)
     reports_on = DRIVERS
+    driver_kind = DriverKind(DRIVERS, inputs=["image"], render=render)
 
     def settings(self, cache: Cache) -> Settings | None:
         driver = cache.get(DRIVERS, "cluster")
@@ -93,8 +90,12 @@ class Warp(Accelerator):
 
 
 def controllers() -> list[KeyedController]:
-    return [Controller(DRIVERS, deploy, owns=[DAEMON_SETS]), upgrade_controller(Warp())]
+    return [driver_controller(Warp()), upgrade_controller(Warp())]
 
+
+COMMANDS = CommandLine(name="warp", accelerators={"warp": lambda _: Warp()}, lease="warp")
 
 if __name__ == "__main__":
+    if sys.argv[1:]:
+        sys.exit(COMMANDS.main())
     run(*controllers(), lease="warp")

@@ -13,7 +13,7 @@ import rbln_controllers
 from rbln_controllers.rbln import simulation
 from rbln_operator.kube import load_connection
 from rbln_operator.testing import Cluster, ControlPlane, FaultProxy, Kubelets
-from tests.ascend import site as ascend
+from tests.ascend import fleet as ascend
 from tests.compatibility import scenes
 from tests.compatibility.scenes import REGISTRY, STATE
 from tests.rbln.fleet import NEW, OLD
@@ -32,7 +32,7 @@ async def freeze(cluster, states):
     await cluster.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
 
 
-async def rollout(fleet, desk, site, proxy):
+async def rollout(fleet, requestor, site, proxy):
     await freeze(fleet.cluster, scenes.UNDER_WAY)
     named = [*scenes.UNDER_WAY, "upgrade-done", "upgrade-skipped", "upgrade-failed"]
     fleet.names = [*named, "before-restart", "in-maintenance"]
@@ -43,8 +43,8 @@ async def rollout(fleet, desk, site, proxy):
         await fleet.add_pod(f"job-{name}", name)
     await fleet.guard("job-pod-deletion-required")
     await fleet.add_pod("bare", "upgrade-skipped", owned=False)
-    await desk.ask("firmware", "in-maintenance")
-    await desk.until_phase("firmware", "Ready")
+    await requestor.ask("firmware", "in-maintenance")
+    await requestor.until_phase("firmware", "Ready")
     fleet.kubelets.crash_loop(11, image=f"rbln-driver:{NEW}", node="upgrade-failed")
     old_pod = fleet.operand("before-restart", "rbln-driver")
     deletion = proxy.reject(500, method="DELETE", path=old_pod.name)
@@ -56,7 +56,7 @@ async def rollout(fleet, desk, site, proxy):
     await fleet.until(lambda: all(fleet.version(name) == NEW for name in scenes.SWAPPED))
 
 
-async def rollback(fleet, desk, site, proxy):
+async def rollback(fleet, requestor, site, proxy):
     await freeze(fleet.cluster, ["upgrade-failed"])
     fleet.names = ["upgrade-failed", "waiting-in-vain", "canary", "waiting-for-canary"]
     for name in fleet.names:
@@ -74,7 +74,7 @@ async def rollback(fleet, desk, site, proxy):
     await fleet.until(lambda: fleet.driver.status.revisions.rejected)
 
 
-async def reboots(fleet, desk, site, proxy):
+async def reboots(fleet, requestor, site, proxy):
     limits = {"maxParallelUpgrades": 4, "maxUnavailable": "100%"}
     await site.install("draining", "at-the-gate", "ordered", "done", upgradePolicy=limits)
     await site.add_pod("database", "draining")
@@ -95,10 +95,10 @@ async def capture(control_plane, scene, folder):
         Cluster(control_plane) as cluster,
         Kubelets(control_plane) as kubelets,
         FaultProxy(control_plane, user="operator") as proxy,
-        scenes.helpers(cluster, kubelets) as (fleet, desk, site),
+        scenes.helpers(cluster, kubelets) as (fleet, requestor, site),
     ):
-        async with scenes.operating(desk, connection=load_connection(proxy.kubeconfig)):
-            await scene(fleet, desk, site, proxy)
+        async with scenes.operating(requestor, connection=load_connection(proxy.kubeconfig)):
+            await scene(fleet, requestor, site, proxy)
         await scenes.store(fleet, folder / f"{scene.__name__}.jsonl")
 
 

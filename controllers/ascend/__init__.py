@@ -1,29 +1,22 @@
 """The operator for Huawei Ascend NPUs. It is experimental: it has not run on the hardware."""
 
 import os
-from contextlib import suppress
 
 from rbln_operator import Client
-from rbln_operator.kube import UnknownKind
+from rbln_operator.commands import AcceleratorLifecycle, Lifecycle, list_if_served
+from rbln_operator.rollout import Accelerator
 from rbln_operator.runtime import KeyedController
 
-from ..errors import SetupError
-from ..lifecycle import Lifecycle
-from .api import NAME, NPUClusterPolicy
+from ..settings import refuse_a_second_namespace
+from .api import NPUClusterPolicy
+from .names import KEYS, RUNS_DRIVER, WARNER
 
 KINDS = (NPUClusterPolicy,)
 
 
 async def set_up(client: Client, namespace: str) -> list[KeyedController]:
-    if not client.connection.in_cluster:
-        # In a second namespace it would find a free Lease, and install a second driver.
-        with suppress(UnknownKind):
-            policy = await client.get(NPUClusterPolicy, NAME)
-            if policy and (theirs := policy.status.namespace) not in ("", namespace):
-                raise SetupError(
-                    f"NPUClusterPolicy {NAME} is operated from the namespace {theirs}, "
-                    f"not {namespace}; set OPERATOR_NAMESPACE={theirs}"
-                )
+    for policy in () if client.connection.in_cluster else await list_if_served(client, *KINDS):
+        refuse_a_second_namespace(policy, policy.status.namespace, namespace)
     return controllers(namespace, own_pod=os.environ.get("POD_NAME", ""))
 
 
@@ -37,7 +30,12 @@ def controllers(namespace: str, *, own_pod: str = "") -> list[KeyedController]:
     ]
 
 
-def lifecycle() -> Lifecycle:
-    from .leaving import AscendLifecycle
+def accelerator(namespace: str) -> Accelerator:
+    from .upgrade import Ascend
 
-    return AscendLifecycle()
+    return Ascend(namespace)
+
+
+def lifecycle() -> Lifecycle:
+    """The labels from discovery stay: they may as well be set by hand, or by other software."""
+    return AcceleratorLifecycle(KEYS, [f"rbln-operator/{WARNER}"], labels=[RUNS_DRIVER])

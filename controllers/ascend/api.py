@@ -10,6 +10,7 @@ from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
 from rbln_operator.kube import EMPTY, Column, Definition, Rule, Schema
 
 NAME = "cluster"
+VERSION_PATTERN = r"^\w[\w.-]*$"
 
 Count: TypeAlias = Annotated[int, Schema(minimum=0, maximum=2**31 - 1)]
 Timeout: TypeAlias = Annotated[Count, Schema(name="timeoutSecond")]
@@ -98,21 +99,14 @@ class DrainSpec(rollout.Drain):
 
 
 @frozen(kw_only=True)
-class UpgradePolicy:
+class UpgradePolicy(rollout.UpgradePolicy):
     """How a new driver is rolled over the nodes. Each node is rebooted for it."""
 
     auto_upgrade: bool = False
     """Reboot without approval. If off, nodes are still cordoned and emptied, and then wait."""
     max_parallel_upgrades: Count = 1
     """How many nodes may be upgrading, waiting for approval or failed at once. 0: no limit."""
-    max_unavailable: Annotated[
-        int | str,
-        Rule(
-            "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
-            "must be a number from 0, or a percentage such as 10%",
-        ),
-    ] = "25%"
-    """Start no node that would put more than this many out of service, for whatever reason."""
+    max_unavailable: rollout.NodeCount = "25%"
     wait_for_completion: WaitForCompletion = WaitForCompletion()
     pod_deletion: PodDeletion = PodDeletion()
     drain_spec: DrainSpec = DrainSpec()
@@ -130,9 +124,12 @@ class RecoveryPolicy:
 
 @frozen(kw_only=True)
 class Driver(Component):
-    """Installs the driver on the host. Turn `managed` off if the hosts bring their own."""
+    """Installs the driver on the host. Turn `managed` off if the hosts bring their own.
 
-    version: Annotated[str, Schema(pattern=r"^\w[\w.-]*$", max_length=128)] = "25.5.0"
+    A node that is no longer to run the driver keeps its pod while a pod there uses an NPU.
+    """
+
+    version: Annotated[str, Schema(pattern=VERSION_PATTERN, max_length=128)] = "25.5.0"
     """A change starts an upgrade. The variable `DRIVER_VERSION` in `env` overrides it."""
     upgrade_policy: UpgradePolicy = UpgradePolicy()
     recovery_policy: RecoveryPolicy = RecoveryPolicy()
@@ -214,12 +211,13 @@ class Status:
     namespace: str = ""
     """Where the components run."""
     conditions: Conditions = ()
-    """`Ready`, `Error`, and those of a rollout."""
+    """`Ready`, `Error`, `RolledBack`, and those of a rollout."""
     component_statuses: tuple[ComponentStatus, ...] = ()
     """One for each component, deployed or not."""
     resources: tuple[Advertised, ...] = ()
     """The resource keys that nodes advertise."""
     driver_upgrade: rollout.Progress | None = None
+    revisions: rollout.Revisions | None = None
 
 
 class NPUClusterPolicy(

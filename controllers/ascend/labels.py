@@ -9,7 +9,8 @@ from rbln_operator.nodes import WORKLOADS, Edit, Workload, live_workloads
 from rbln_operator.runtime import Cache, changed
 
 from .api import NAME, NPUClusterPolicy
-from .names import KEYS, NPU_PRESENT, RESOURCE_PREFIXES
+from .names import KEYS, NPU_PRESENT, RESOURCE_PREFIXES, RUNS_DRIVER
+from .operands import DRIVER, selects
 
 _NFD = "feature.node.kubernetes.io/"
 _CHIPS = {"d100": "310", "d500": "310P", "d801": "910", "d802": "910", "d803": "910", "d806": "A5"}
@@ -33,7 +34,7 @@ def controller() -> Controller:
         name="ascend-labels",
         when=changed(lambda node: (node.labels, KEYS.holds_slot(node))),
         watches=[
-            Watch(NPUClusterPolicy, _all_nodes, when=changed(lambda policy: policy.uid)),
+            Watch(NPUClusterPolicy, _all_nodes, when=changed(_selection)),
             Watch(WORKLOADS, _node_of_user, when=lambda change: change.new is None),
         ],
         workers=8,
@@ -66,11 +67,19 @@ def wanted(labels: Mapping[str, str]) -> dict[str, str | None]:
 
 
 async def _reconcile(node: Node, ctx: Context) -> None:
-    if ctx.cache.get(NPUClusterPolicy, NAME) is None:
+    if (policy := ctx.cache.get(NPUClusterPolicy, NAME)) is None:
+        if not ctx.cache.unreadable(NPUClusterPolicy):
+            await Edit(labels={RUNS_DRIVER: None}).write(ctx.client, node)
         return
     labels = wanted(node.labels)
-    if labels.get(NPU_PRESENT, "") is None and await _is_in_use(node, ctx):
-        del labels[NPU_PRESENT]  # the driver's pod would go with it
+    is_selected = selects(policy.spec, Edit(labels=labels).applied_to(node).labels)
+    labels[RUNS_DRIVER] = "true" if is_selected else None
+    # The driver's pod would go with either label.
+    going = [
+        k for k in (NPU_PRESENT, RUNS_DRIVER) if k in node.labels and labels.get(k, "") is None
+    ]
+    if going and await _is_in_use(node, ctx):
+        labels = {key: value for key, value in labels.items() if key not in going}
     if (edit := Edit(labels=labels)).changes(node):
         await edit.write(ctx.client, node)
         ctx.log.info("Labelled a node", node=node.name, labels=labels)
@@ -83,6 +92,10 @@ async def _is_in_use(node: Node, ctx: Context) -> bool:
 def _uses_npu(pod: Workload) -> bool:
     """Or may: whose device a claim is for is not worth finding out here."""
     return bool(pod.claims) or any(name.startswith(RESOURCE_PREFIXES) for name in pod.resources)
+
+
+def _selection(policy: NPUClusterPolicy) -> object:
+    return policy.uid, policy.spec.driver.managed, DRIVER.node_selector(policy.spec)
 
 
 def _all_nodes(_: NPUClusterPolicy, cache: Cache) -> Iterable[Key]:

@@ -14,11 +14,14 @@ from rbln_operator.manifests import rule
 from rbln_operator.rollout import Revision
 
 from .api import Component, Driver, Spec
-from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT
+from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT, RUNS_DRIVER
 
 _TREE, _PLUGIN_LOGS = "/usr/local/Ascend/driver", "/var/log/mindx-dl/devicePlugin"
 _KUBELET = ("/var/lib/kubelet/device-plugins", "/var/lib/kubelet/pod-resources")
 _READ_ONLY = (_TREE, "/usr/local/dcmi", "/run/containerd")
+KEPT_NODES: list[Manifest] = [
+    {"key": key, "operator": "Exists"} for key in (NPU_PRESENT, RUNS_DRIVER)
+]
 _HEALTH = f"PATH=$PATH:/var/lib/Ascend/driver/tools:{_TREE}/tools:/usr/local/sbin exec npu-smi info"
 
 
@@ -43,7 +46,11 @@ class Operand:
     def registry(self, spec: Spec) -> str:
         return self.settings(spec).image_spec.registry or spec.daemonsets.image_spec.registry
 
+    def node_selector(self, spec: Spec) -> dict[str, str]:
+        return {**spec.daemonsets.node_selector, **self.settings(spec).node_selector}
+
     def objects(self, spec: Spec, namespace: str) -> list[Manifest]:
+        """The DaemonSet is last."""
         runtime_class = {
             "apiVersion": "node.k8s.io/v1",
             "kind": "RuntimeClass",
@@ -54,33 +61,27 @@ class Operand:
             manifests.service_account(self.name, namespace),
             *manifests.cluster_role(self.name, namespace, self.rules),
             *([runtime_class] if self is RUNTIME and spec.operator.runtime_class else []),
-            {
-                "apiVersion": "apps/v1",
-                "kind": "DaemonSet",
-                "metadata": {"namespace": namespace, "name": self.name, "labels": self.labels},
-                "spec": {
-                    "selector": {"matchLabels": self.labels},
-                    "updateStrategy": {"type": "OnDelete"} if self is DRIVER else None,
-                    "template": self._template(spec),
-                },
-            },
+            self._daemon_set(spec, namespace),
         ]
 
-    def _template(self, spec: Spec) -> Manifest:
+    def _daemon_set(self, spec: Spec, namespace: str) -> Manifest:
         own, shared, container = self.settings(spec), spec.daemonsets, self._container(spec)
         where: list[Manifest] = [{"key": NPU_PRESENT, "operator": "Exists"}]
         if self is PLUGIN:
             where.append({"key": HAMI_KEY, "operator": "NotIn", "values": [HAMI_VALUE]})
-        required = {"nodeSelectorTerms": [{"matchExpressions": where}]}
+        terms, selector = [where], self.node_selector(spec)
+        if self is DRIVER:  # a nodeSelector would also bind the nodes that keep their driver
+            where += (
+                {"key": k, "operator": "In", "values": [v]} for k, v in sorted(selector.items())
+            )
+            terms, selector = [where, KEPT_NODES], {}
         secrets = (each.image_spec.image_pull_secrets for each in (shared, own))
         pod = {
             "serviceAccountName": self.name,
             "automountServiceAccountToken": bool(self.rules),
             "priorityClassName": "system-node-critical",
-            "affinity": {
-                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
-            },
-            "nodeSelector": {**shared.node_selector, **own.node_selector} or None,
+            "affinity": affinity(*terms),
+            "nodeSelector": selector or None,
             "tolerations": [*shared.tolerations, *own.tolerations] or None,
             "imagePullSecrets": manifests.pull_secrets(*secrets),
             "initContainers": [container] if self is DRIVER else None,
@@ -93,19 +94,23 @@ class Operand:
             ],
             **self.pod,
         }
-        labels, notes = {**shared.labels, **self.labels}, dict(shared.annotations)
+        notes = dict(shared.annotations)
         if self is DRIVER:
             # Only what the user has set counts, so that no release of ours reboots a fleet.
-            loaded = container["image"], container["imagePullPolicy"], _version(spec.driver)
+            loaded = container["image"], container["imagePullPolicy"], version_of(spec.driver)
             inputs = loaded, own.env, own.resources, own.command_spec
             notes |= Revision(
                 _digest(inputs), _digest((own.tolerations, shared, own.image_spec))
             ).annotations
-        return {"metadata": {"labels": labels, "annotations": notes or None}, "spec": pod}
+        metadata = {"namespace": namespace, "name": self.name, "labels": self.labels}
+        of_pod = {"labels": shared.labels, "annotations": notes or None}
+        return manifests.daemon_set(
+            metadata, self.labels, pod, pod_metadata=of_pod, on_delete=self is DRIVER
+        )
 
     def _container(self, spec: Spec) -> dict[str, Any]:
         own, shared = self.settings(spec), spec.daemonsets.image_spec
-        image, given, version = own.image_spec, own.command_spec, _version(spec.driver)
+        image, given, version = own.image_spec, own.command_spec, version_of(spec.driver)
         repository, tag = image.repository or self.repository, image.tag or self.tag or version
         env = [
             manifests.field_env("NODE_NAME", "spec.nodeName"),
@@ -131,6 +136,18 @@ class Operand:
         }
 
 
+def affinity(*terms: Sequence[Manifest]) -> Manifest:
+    """For the nodes that match all the expressions of any one term."""
+    required = {"nodeSelectorTerms": [{"matchExpressions": each} for each in terms]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
+def selects(spec: Spec, labels: Mapping[str, str]) -> bool:
+    """Whether a node with these labels is to run our driver."""
+    matches = DRIVER.node_selector(spec).items() <= labels.items()
+    return spec.driver.managed and NPU_PRESENT in labels and matches
+
+
 def _health_check(installer: Manifest) -> Manifest:
     """Runs once the installer has finished, and is Ready while the chips answer."""
     ask = ["nsenter", "--target", "1", "--mount", "--", "/bin/sh", "-c", _HEALTH]
@@ -143,7 +160,7 @@ def _health_check(installer: Manifest) -> Manifest:
     }
 
 
-def _version(driver: Driver) -> str:
+def version_of(driver: Driver) -> str:
     given = [each.value for each in driver.env if each.name == "DRIVER_VERSION" and each.value]
     return given[-1] if given else driver.version
 

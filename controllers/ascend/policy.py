@@ -8,13 +8,22 @@ from attrs import evolve
 
 from rbln_operator import Condition, Context, Controller, Dependents, Index, Key, View, Watch
 from rbln_operator.kinds import DaemonSet, Node, Pod
-from rbln_operator.kube import Forbidden, Invalid, OwnershipError, metadata_of, with_conditions
+from rbln_operator.kube import (
+    Forbidden,
+    Invalid,
+    OwnershipError,
+    find_condition,
+    metadata_of,
+    with_conditions,
+)
 from rbln_operator.nodes import some
+from rbln_operator.rollout import ROLLED_BACK, Rollback
 from rbln_operator.runtime import Cache, Pace, changed, content_changed, generation_changed
 
 from .api import NAME, Advertised, ComponentState, ComponentStatus, NPUClusterPolicy, Spec, Status
-from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT, RESOURCE_PREFIXES
-from .operands import DRIVER, OPERANDS, Operand
+from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT, RESOURCE_PREFIXES, RUNS_DRIVER
+from .operands import DRIVER, KEPT_NODES, OPERANDS, Operand, affinity, selects
+from .upgrade import Ascend, upgrades_of
 
 _ADD_ONS = (
     "trainer nodeD clusterd rscontroller vcscheduler vccontroller mindiotft mindioacp vnpu dra"
@@ -30,6 +39,7 @@ def _resource_keys(node: Node) -> list[str]:
 
 
 _RESOURCES = Index(Node, _resource_keys)
+_LABELLED = Index(Node, lambda node: [node.labels.get(RUNS_DRIVER, "")])
 _PLUGINS = [
     Index(View(Pod, labels=labels), lambda pod: [] if pod.terminating else [pod.node])
     for labels in (
@@ -41,7 +51,7 @@ _PLUGINS = [
 
 def controller(namespace: str) -> Controller:
     daemon_sets = View(DaemonSet, namespace=namespace)
-    pace = Pace()
+    pace, rollback = Pace(), Rollback(Ascend(namespace))
     dependents = Dependents(
         DaemonSet,
         metadata_of("v1", "ServiceAccount"),
@@ -52,12 +62,34 @@ def controller(namespace: str) -> Controller:
         singleton=True,
     )
 
+    narrowed: object = None
+
+    async def narrow_to_kept_nodes(ctx: Context) -> None:
+        """Nothing else changes: the rest of the spec may be gone, and with it a toleration."""
+        nonlocal narrowed
+        found = ctx.cache.get(daemon_sets, Key(namespace, DRIVER.name))
+        if found and narrowed != (found.uid, found.generation):
+            pod = {"affinity": affinity(KEPT_NODES), "nodeSelector": None}
+            found = await ctx.client.patch(found, {"spec": {"template": {"spec": pod}}})
+            narrowed = found.uid, found.generation
+
     async def reconcile(policy: NPUClusterPolicy, ctx: Context) -> None:
         if policy.terminating:
             return
         spec, states, refusal = policy.spec, {}, None
-        wanted = [(o, o.objects(spec, namespace)) for o in OPERANDS if o.settings(spec).managed]
-        await dependents.prune(ctx, policy, (obj for _, objects in wanted for obj in objects))
+        chosen = (await rollback.choose(policy, upgrades_of(spec.driver), ctx)).spec
+        wanted = [
+            (each, each.objects(chosen if each is DRIVER else spec, namespace))
+            for each in OPERANDS
+            if each.settings(spec).managed
+        ]
+        labelled = ctx.cache.find(_LABELLED, "true")
+        kept = [node.name for node in labelled if not selects(spec, node.labels)]
+        spared = [obj for _, objects in wanted for obj in objects]
+        if kept and not spec.driver.managed:
+            spared += DRIVER.objects(spec, namespace)
+            await narrow_to_kept_nodes(ctx)
+        await dependents.prune(ctx, policy, spared)
         for operand, objects in wanted:
             try:
                 for obj in objects if operand.registry(spec) else ():
@@ -67,6 +99,9 @@ def controller(namespace: str) -> Controller:
             except (Forbidden, Invalid, OwnershipError) as error:
                 states[operand.field] = ComponentState("pending", "Refused", str(error)[:1000])
                 refusal = error
+        if kept and not refusal:
+            why = f"The driver's pod leaves {some(kept, 5)} once no pod there uses an NPU."
+            states[DRIVER.field] = ComponentState("deploying", "DriverInUse", why)
         # The upgrade controller writes to the same status.
         if (fresh := ctx.cache.get(NPUClusterPolicy, NAME)) and fresh.uid == policy.uid:
             status = _status(fresh.status, policy, states, ctx.cache)
@@ -84,10 +119,11 @@ def controller(namespace: str) -> Controller:
         watches=[
             *(watch(view, None) for view in dependents.views),
             watch(daemon_sets, content_changed),
+            *rollback.watches(pace),
             watch(Node, changed(lambda node: (node.labels, _resource_keys(node)))),
             *(watch(each.view, changed(lambda p: (p.node, p.terminating))) for each in _PLUGINS),
         ],
-        reads=[_RESOURCES, *_PLUGINS],
+        reads=[_RESOURCES, *_PLUGINS, _LABELLED, *rollback.reads],
     )
 
 
@@ -122,6 +158,8 @@ def _status(
         (s.reason, f"{name}: {s.message}") for name, s in states.items() if s.type != "running"
     ]
     problems.sort(key=lambda problem: problem[0] == "Deploying")
+    if verdict := find_condition(before.conditions, ROLLED_BACK):
+        problems.insert(0, (verdict.reason, f"{verdict.message}."))
     if conflicts := [*_running_twice(cache), *_selected_twice(policy.spec, cache)]:
         message = f"Only one plugin may serve a node: {some(conflicts, 5, joint='; ')}."
         problems.insert(0, ("ComponentConflict", message))
@@ -157,12 +195,12 @@ def _selected_twice(spec: Spec, cache: Cache) -> Iterator[str]:
     if spec.device_plugin.managed:
         asked = {"devicePlugin": spec.device_plugin.node_selector, **asked}
 
-    def selects(name: str, node: Node) -> bool:
+    def is_chosen(name: str, node: Node) -> bool:
         is_left_to_hami = name == "devicePlugin" and node.labels.get(HAMI_KEY) == HAMI_VALUE
         own = asked[name] if isinstance(asked[name], Mapping) else {}
         matches = {**spec.daemonsets.node_selector, **own}.items() <= node.labels.items()
         return NPU_PRESENT in node.labels and matches and not is_left_to_hami
 
     for pair in combinations(asked, 2):
-        if both := sorted(n.name for n in cache.all(Node) if all(selects(p, n) for p in pair)):
+        if both := sorted(n.name for n in cache.all(Node) if all(is_chosen(p, n) for p in pair)):
             yield f"{' and '.join(pair)} both select {some(both, 3)}"

@@ -1,5 +1,7 @@
 """Upgrades and recovery: the library's engine, told what is particular to Ascend NPUs."""
 
+import re
+
 from attrs import evolve
 
 from rbln_operator import Key, View
@@ -7,25 +9,60 @@ from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.nodes import Devices, Workload, near_miss_warner
 from rbln_operator.rollout import (
     Accelerator,
+    DriverKind,
     RebootPolicy,
+    Rejection,
     Settings,
     UpgradePolicy,
     upgrade_controller,
 )
 from rbln_operator.runtime import Cache, KeyedController
 
-from .api import NAME, NPUClusterPolicy
+from .api import NAME, VERSION_PATTERN, Driver, NPUClusterPolicy
 from .names import KEYS, NPU_PRESENT, REBOOT, RESOURCE_PREFIXES, WARNER
-from .operands import DRIVER
+from .operands import DRIVER, selects, version_of
 
 _DEVICES = Devices(resource_prefixes=RESOURCE_PREFIXES, drivers=("npu.huawei.com",))
+
+_INPUTS = (
+    *(f"driver.{name}" for name in ("version", "env", "resources", "commandSpec")),
+    *(f"driver.imageSpec.{name}" for name in ("registry", "repository", "tag", "imagePullPolicy")),
+    *(f"daemonsets.imageSpec.{name}" for name in ("registry", "imagePullPolicy")),
+)
 
 
 def controllers(namespace: str, own_pod: str) -> list[KeyedController]:
     return [
         upgrade_controller(Ascend(namespace, own_pod), name="ascend-upgrade"),
         near_miss_warner(WARNER, labels=[KEYS.skip], annotations=[REBOOT.approval, KEYS.requested]),
+        near_miss_warner(
+            "ignored-ascend-switches",
+            on=NPUClusterPolicy,
+            annotations=[KEYS.paused, KEYS.requested],
+        ),
     ]
+
+
+def upgrades_of(driver: Driver) -> UpgradePolicy:
+    """Ascend's `autoUpgrade` only opens the reboot's gate. Upgrades run while `managed` is on."""
+    given, deletion = driver.upgrade_policy, driver.upgrade_policy.pod_deletion
+    if given.drain_spec.delete_empty_dir:
+        deletion = evolve(deletion, delete_empty_dir_data=True)
+    return evolve(given, auto_upgrade=driver.managed, pod_deletion=deletion)
+
+
+class _AscendDrivers(DriverKind):
+    def version_of(self, driver: NPUClusterPolicy) -> str:
+        return version_of(driver.spec.driver)
+
+    def rejection(self, driver: NPUClusterPolicy) -> Rejection | None:
+        return super().rejection(driver) if driver.spec.driver.managed else None
+
+    def problem(self, driver: NPUClusterPolicy) -> str:
+        if not re.fullmatch(VERSION_PATTERN, version := driver.spec.driver.version, re.ASCII):
+            return f"spec.driver.version {version!r} is not a version, such as 25.5.0"
+        states = (each.state for each in driver.status.component_statuses if each.name == "driver")
+        return next((s.message for s in states if s.type in ("pending", "unmanaged")), "")
 
 
 class Ascend(Accelerator):
@@ -33,9 +70,13 @@ class Ascend(Accelerator):
     driver_labels = f"app={DRIVER.labels['app']}"
     resource_prefixes = RESOURCE_PREFIXES
     reports_on = View(NPUClusterPolicy)
+    upgrade_switch = "driver.managed"
 
     def __init__(self, namespace: str, own_pod: str = "") -> None:
         self.daemon_sets = View(DaemonSet, namespace=namespace)
+        self.driver_kind = _AscendDrivers(
+            self.reports_on, inputs=_INPUTS, render=lambda p: DRIVER.objects(p.spec, namespace)[-1:]
+        )
         self._own_pod = Key(namespace, own_pod)
 
     def settings(self, cache: Cache) -> Settings | None:
@@ -44,25 +85,20 @@ class Ascend(Accelerator):
                 None if cache.unreadable(NPUClusterPolicy) else Settings(UpgradePolicy(), _DEVICES)
             )
         driver, given = policy.spec.driver, policy.spec.driver.upgrade_policy
-        deletion, drain = given.pod_deletion, given.drain_spec
-        may_lose_data = deletion.delete_empty_dir_data or drain.delete_empty_dir
-        upgrades = UpgradePolicy(
-            auto_upgrade=driver.managed,  # Ascend's `autoUpgrade` only opens the reboot's gate
-            max_parallel_upgrades=given.max_parallel_upgrades,
-            max_unavailable=given.max_unavailable,
-            wait_for_completion=given.wait_for_completion,
-            pod_deletion=evolve(deletion, delete_empty_dir_data=may_lose_data),
-        )
         reboots = RebootPolicy(
             unattended_upgrade=given.auto_upgrade,
             unattended_recovery=driver.recovery_policy.auto_recover,
             timeout_seconds=given.reboot_timeout_second,
-            drain=drain,
+            drain=given.drain_spec,
         )
-        return Settings(upgrades, _DEVICES, reboots)
+        return Settings(upgrades_of(driver), _DEVICES, reboots)
 
     def manages(self, node: Node) -> bool:
         return NPU_PRESENT in node.labels
+
+    def is_selected(self, node: Node, cache: Cache) -> bool:
+        policy = cache.get(NPUClusterPolicy, NAME)
+        return policy is None or selects(policy.spec, node.labels)
 
     def is_own(self, pod: Workload) -> bool:
         """Evicted from the only node, the operator could not come back to uncordon it."""

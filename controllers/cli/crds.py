@@ -5,9 +5,9 @@ import argparse
 import yaml
 
 from rbln_operator import Client, Resource, crd_for
+from rbln_operator.commands import add_connection_flags, add_switch, connect
 
-from ..catalog import kinds_of
-from .arguments import add_connection_flags, add_controllers_flag, add_switch, connect
+from ..catalog import add_controllers_flag, kinds_of
 
 HELP = "Print the CustomResourceDefinitions, or apply them."
 

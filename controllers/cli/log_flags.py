@@ -3,9 +3,8 @@
 import argparse
 import logging
 
+from rbln_operator.commands import add_switch
 from rbln_operator.telemetry import configure_logging
-
-from .arguments import add_switch
 
 _LEVELS = {
     "debug": logging.DEBUG,

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from rbln_operator import Client
+from rbln_operator.commands import Lifecycle, add_connection_flags, connect, printable
 from rbln_operator.kinds import Node
+from rbln_operator.nodes import naming
 
-from ..catalog import OPERATORS
-from ..lifecycle import Lifecycle, naming
-from .arguments import add_connection_flags, add_controllers_flag, connect, printable
+from ..catalog import OPERATORS, add_controllers_flag
 
 HELP = "Tell whether it is safe to install, upgrade or uninstall now. It changes nothing."
 

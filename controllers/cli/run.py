@@ -6,14 +6,13 @@ import re
 from pathlib import Path
 
 from rbln_operator import Client, Manager
+from rbln_operator.commands import CommandError, add_connection_flags, add_switch, connect
 from rbln_operator.kube import UnknownKind
 from rbln_operator.runtime import Election, run_until_signalled
 from rbln_operator.telemetry import get_logger
 
-from ..catalog import OPERATORS, kinds_of
-from ..errors import SetupError
+from ..catalog import OPERATORS, add_controllers_flag, kinds_of
 from . import log_flags
-from .arguments import add_connection_flags, add_controllers_flag, add_switch, connect
 
 HELP = "Run the operator, in the namespace that OPERATOR_NAMESPACE names."
 
@@ -110,7 +109,7 @@ def _namespace() -> str:
     namespace = os.environ.get("OPERATOR_NAMESPACE", "")
     if not _NAMESPACE.fullmatch(namespace):
         state = f"is {namespace!r}, which is no namespace" if namespace else "is not set"
-        raise SetupError(
+        raise CommandError(
             f"OPERATOR_NAMESPACE {state}; set it to where the operands run, such as rbln-system"
         )
     return namespace

@@ -5,11 +5,11 @@ import socket
 from collections.abc import Sequence
 
 from rbln_operator import Client
+from rbln_operator.commands import Lifecycle
 from rbln_operator.runtime import KeyedController
 
-from ..lifecycle import Lifecycle
 from .api import MaintenanceOperatorConfig, NodeMaintenance
-from .site import Site, Vendor
+from .installation import Installation, Vendor
 
 KINDS = (NodeMaintenance, MaintenanceOperatorConfig)
 
@@ -21,7 +21,7 @@ async def set_up(
 
     host = socket.gethostname() if client.connection.in_cluster else ""
     return controllers(
-        Site(
+        Installation(
             namespace=namespace,
             vendors=tuple(vendors),
             own_pod=os.environ.get("POD_NAME") or host,
@@ -30,17 +30,17 @@ async def set_up(
     )
 
 
-def controllers(site: Site) -> list[KeyedController]:
+def controllers(installation: Installation) -> list[KeyedController]:
     from .config import log_level_controller
     from .holds import abandoned_holds_controller
     from .pools import Pools
     from .reconciler import Reconciler
 
-    pools = Pools() if site.has_pools else None
+    pools = Pools() if installation.has_pools else None
     return [
-        Reconciler(site, pools).controller(),
-        abandoned_holds_controller(site),
-        log_level_controller(site.namespace),
+        Reconciler(installation, pools).controller(),
+        abandoned_holds_controller(installation),
+        log_level_controller(installation.namespace),
         *([pools.controller()] if pools else []),
     ]
 
@@ -48,7 +48,7 @@ def controllers(site: Site) -> list[KeyedController]:
 def lifecycle(vendors: Sequence[Vendor]) -> Lifecycle:
     from .leaving import MaintenanceLifecycle
 
-    return MaintenanceLifecycle(Site(namespace="", vendors=tuple(vendors)))
+    return MaintenanceLifecycle(Installation(namespace="", vendors=tuple(vendors)))
 
 
-__all__ = ["KINDS", "Site", "Vendor", "controllers", "lifecycle", "set_up"]
+__all__ = ["KINDS", "Installation", "Vendor", "controllers", "lifecycle", "set_up"]

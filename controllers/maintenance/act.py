@@ -8,9 +8,9 @@ from attrs import evolve
 from rbln_operator import Context, Key, Requeue
 from rbln_operator.kinds import Node
 from rbln_operator.nodes import (
-    BUDGETS_BY_NAMESPACE,
     WORKLOADS_BY_NODE,
     Evictor,
+    budgets_around,
     live_workloads,
     pod_names,
 )
@@ -19,10 +19,10 @@ from .api import DRAIN_CLOCK, POOL_LABEL, NodeMaintenance, Phase, RequestStatus
 from .config import Config
 from .decide import decide, stamp
 from .drain import Attempt
+from .installation import Installation
 from .pools import Pools
-from .request import has_started, is_released, is_wanted, phase_of
-from .site import Site
-from .steps import AddOwner, BeginDrain, EditNode, Expire, Facts, Mark, Report, Step
+from .request import has_started, holder_of, holds_on, is_released, is_wanted, phase_of
+from .steps import AddOwner, BeginDrain, EditNode, Expire, Facts, PatchMetadata, SetStatus, Step
 
 _STALE_CACHE_SECONDS = 2
 
@@ -34,8 +34,8 @@ class _Drain(NamedTuple):
 
 
 class Actor:
-    def __init__(self, site: Site, pools: Pools | None) -> None:
-        self._site = site
+    def __init__(self, installation: Installation, pools: Pools | None) -> None:
+        self._installation = installation
         self._pools = pools
         self._drains: dict[Key, _Drain] = {}
 
@@ -47,16 +47,16 @@ class Actor:
     ) -> Requeue | None:
         """Take the request's next step. Whatever that changes brings the request up again."""
         facts = evolve(await self._observe(request, ctx), config=config, in_the_way=in_the_way)
-        step = decide(facts, self._site)
-        if isinstance(step, BeginDrain) or (isinstance(step, Report) and step.trusts_pods):
+        step = decide(facts, self._installation)
+        if isinstance(step, BeginDrain) or (isinstance(step, SetStatus) and step.trusts_pods):
             live = await live_workloads(ctx, request.spec.node_name)
             if {pod.uid for pod in live} - {pod.uid for pod in facts.pods}:
                 # If such a pod is gone before the cache has seen it, no event will say so.
                 ctx.enqueue(request.key, after=_STALE_CACHE_SECONDS)
             facts = evolve(facts, pods=tuple(live))
-            step = decide(facts, self._site)
+            step = decide(facts, self._installation)
         await self._take(step, facts, ctx)
-        if isinstance(step, Report) and step.until is not None:
+        if isinstance(step, SetStatus) and step.until is not None:
             return Requeue(after=step.until - time.time(), priority=0)
         return None
 
@@ -81,20 +81,19 @@ class Actor:
         if drain is None or drain.request_uid != request.uid:
             drain = _Drain(request.uid, Attempt(request.spec.drain_spec), Evictor())
             self._drains[request.key] = drain
-        namespaces = sorted({pod.namespace for pod in facts.pods})
-        budgets = (b for each in namespaces for b in ctx.cache.find(BUDGETS_BY_NAMESPACE, each))
-        refusals = dict(drain.evictor.refusals)
-        return evolve(facts, budgets=tuple(budgets), attempt=drain.attempt, refusals=refusals)
+        budgets, refusals = budgets_around(ctx.cache, facts.pods), dict(drain.evictor.refusals)
+        return evolve(facts, budgets=budgets, attempt=drain.attempt, refusals=refusals)
 
     async def _take(self, step: Step, facts: Facts, ctx: Context) -> None:
         request = facts.request
         match step:
-            case Mark(metadata):
+            case PatchMetadata(metadata):
                 await ctx.client.patch(request, {"metadata": metadata}, if_unchanged=True)
             case AddOwner(node):
                 await _add_owner(request, node, ctx)
             case EditNode(node, edit):
-                await edit.write(ctx.client, node)
+                if holder_of(request) in holds_on(node) or await _is_current(request, ctx):
+                    await edit.write(ctx.client, node)
             case Expire():
                 # On condition, as the requestor may just have reported a failure.
                 await ctx.client.delete(request, if_unchanged=True)
@@ -108,24 +107,17 @@ class Actor:
                     ctx.enqueue(request.key)  # neither write need have changed anything
                 if failure:
                     ctx.events.warning(request, "DrainAttemptFailed", failure)
-            case Report():
+            case SetStatus():
                 await _report(request, step.status, ctx)
                 if step.staying:
                     names = pod_names(step.staying)
                     message = f"The filters match DaemonSet or static pods, which stay: {names}"
                     ctx.events.warning(request, "PodsNotEvicted", message)
                 if step.evict:
-                    await self._evict(step, facts, ctx)
-
-    async def _evict(self, step: Report, facts: Facts, ctx: Context) -> None:
-        key = facts.request.key
-        drain = self._drains[key]
-        self._drains[key] = drain._replace(attempt=drain.attempt.with_pods(step.evict))
-        again = await drain.evictor.evict(ctx.client, step.evict, facts.budgets)
-        if drain.evictor.refusals != facts.refusals:
-            again = 0  # decide again, with the answers
-        if again is not None:
-            ctx.enqueue(key, after=again)
+                    drain = self._drains[request.key]
+                    attempt = drain.attempt.with_pods(step.evict.pods)
+                    self._drains[request.key] = drain._replace(attempt=attempt)
+                    await drain.evictor.drain(ctx, request.key, step.evict)
 
 
 async def _report(request: NodeMaintenance, status: RequestStatus, ctx: Context) -> NodeMaintenance:
@@ -134,6 +126,12 @@ async def _report(request: NodeMaintenance, status: RequestStatus, ctx: Context)
         ctx.log.info("Request changed phase", node=request.spec.node_name, phase=phase)
         ctx.events.normal(written, "ConditionChanged", phase.value)
     return written
+
+
+async def _is_current(request: NodeMaintenance, ctx: Context) -> bool:
+    """A hold that is put back has no slot, so it must not be for a request that has ended."""
+    live = await ctx.client.get(NodeMaintenance, request.key)
+    return live is not None and live.resource_version == request.resource_version
 
 
 async def _add_owner(request: NodeMaintenance, node: Node, ctx: Context) -> None:

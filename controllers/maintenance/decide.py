@@ -7,10 +7,11 @@ from attrs import evolve
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition, Selector, encode, with_conditions
-from rbln_operator.nodes import Cordon, blocks, pod_names, some
+from rbln_operator.nodes import Cordon, NodeDrain, pod_names, some
 
 from . import api, drain
 from .api import FINALIZER, NodeMaintenance, Phase, RequestStatus
+from .installation import Installation
 from .request import (
     has_failed,
     has_started,
@@ -23,39 +24,50 @@ from .request import (
     phase_of,
     problem_of,
 )
-from .site import Site
-from .steps import AddOwner, BeginDrain, EditNode, Expire, Facts, Mark, Report, Rest, Step
+from .steps import (
+    AddOwner,
+    BeginDrain,
+    EditNode,
+    Expire,
+    Facts,
+    PatchMetadata,
+    Rest,
+    SetStatus,
+    Step,
+)
 
 _RETRY_SECONDS = 10
 
 
-def decide(facts: Facts, site: Site) -> Step:
+def decide(facts: Facts, installation: Installation) -> Step:
     request, node = facts.request, facts.node
     if is_over(request):
         if not has_started(request):
             return Rest()
         # Somebody else's finalizer keeps it, and it must not go on reading as Ready.
-        return Report(in_phase(request, Phase.PENDING, "It is deleted, and holds nothing"))
+        return SetStatus(in_phase(request, Phase.PENDING, "It is deleted, and holds nothing"))
     if node is None or not is_about(request, node):
         if request.terminating:
             return _drop_finalizer(request)
         absence = "does not exist" if node is None else "was replaced; make a new request"
-        return Report(in_phase(request, Phase.PENDING, f"Node {request.spec.node_name} {absence}"))
-    return _Machine(facts, node, site).step()
+        return SetStatus(
+            in_phase(request, Phase.PENDING, f"Node {request.spec.node_name} {absence}")
+        )
+    return _Machine(facts, node, installation).step()
 
 
-def stamp(clock: str, now: float) -> Mark:
-    return Mark({"annotations": {clock: encode(datetime.fromtimestamp(now, UTC))}})
+def stamp(clock: str, now: float) -> PatchMetadata:
+    return PatchMetadata({"annotations": {clock: encode(datetime.fromtimestamp(now, UTC))}})
 
 
-def _cordon_of(request: NodeMaintenance, node: Node, site: Site) -> Cordon:
+def _cordon_of(request: NodeMaintenance, node: Node, installation: Installation) -> Cordon:
     """A cordon that NVIDIA's operator placed for this request is ours now.
 
     So is that of a driver's helper, which would otherwise lift it in mid-maintenance.
     """
     was_open = request.annotations.get(api.FOUND_CORDONED) == "false"
     cordons = request.spec.cordon and has_started(request)
-    return site.cordon(node, adopt=cordons, inherit=cordons and was_open)
+    return installation.cordon(node, adopt=cordons, inherit=cordons and was_open)
 
 
 def _has_run_before(request: NodeMaintenance) -> bool:
@@ -68,13 +80,17 @@ def _has_run_before(request: NodeMaintenance) -> bool:
 class _Machine:
     """One method for each phase. Within a method, the first rule that applies wins."""
 
-    def __init__(self, facts: Facts, node: Node, site: Site) -> None:
-        self.facts, self.node, self.site = facts, node, site
+    def __init__(self, facts: Facts, node: Node, installation: Installation) -> None:
+        self.facts, self.node, self.installation = facts, node, installation
         self.request, self.spec = facts.request, facts.request.spec
         self.status = self.request.status or RequestStatus()
         self.phase, self.holder = phase_of(self.request), holder_of(self.request)
-        self.cordon = _cordon_of(self.request, node, site)
-        self.pods = [pod for pod in facts.pods if pod.key != Key(site.namespace, site.own_pod)]
+        self.cordon = _cordon_of(self.request, node, installation)
+        self.pods = [
+            pod
+            for pod in facts.pods
+            if pod.key != Key(installation.namespace, installation.own_pod)
+        ]
 
     def step(self) -> Step:
         request, started = self.request, has_started(self.request)
@@ -83,16 +99,16 @@ class _Machine:
         is_ours = FINALIZER in request.finalizers and api.SERVED in request.annotations
         if not is_ours and (started or self.spec.additional_requestors):
             finalizers = list(dict.fromkeys([*request.finalizers, FINALIZER]))
-            return Mark({"finalizers": finalizers, "annotations": {api.SERVED: "true"}})
+            return PatchMetadata({"finalizers": finalizers, "annotations": {api.SERVED: "true"}})
         # What an inherited or hand-edited node lacks: the hold, or its vendor's claim.
         if started and (repair := self.cordon.joined_by(self.holder).edit).changes(self.node):
             return EditNode(self.node, repair)
         if not is_wanted(request):
             # This write fails if somebody has just joined, and after it nobody can.
-            return Mark({"annotations": {api.RELEASED: "true"}})
+            return PatchMetadata({"annotations": {api.RELEASED: "true"}})
         if not started and _has_run_before(request):
             notes = dict.fromkeys(api.PROGRESS_NOTES)
-            return Mark({"labels": {api.POOL_LABEL: None}, "annotations": notes})
+            return PatchMetadata({"labels": {api.POOL_LABEL: None}, "annotations": notes})
         if not any(owner.uid == self.node.uid for owner in request.owners):
             return AddOwner(self.node)
         if self.phase in (Phase.READY, Phase.FAILED):
@@ -116,7 +132,7 @@ class _Machine:
             return self.report(Phase.SCHEDULED if self.phase else Phase.PENDING)
         if config.problem:
             what = f"MaintenanceOperatorConfig default to be corrected: {config.problem}"
-        elif state := self.site.upgrade_of(self.node):
+        elif state := self.installation.upgrade_of(self.node):
             what = f"the driver upgrade of {name} to end; it is in {state}"
         elif others := sorted(holds_on(self.node)):
             what = f"{some(others, 3)} to let go of {name}"
@@ -129,7 +145,7 @@ class _Machine:
     def scheduled(self) -> Step:
         pool = self.facts.pool
         if pool.name and self.request.labels.get(api.POOL_LABEL) != pool.name:
-            return Mark({"labels": {api.POOL_LABEL: pool.name}})
+            return PatchMetadata({"labels": {api.POOL_LABEL: pool.name}})
         if pool.obstacle:
             again = None if pool.watched else self.facts.now + _RETRY_SECONDS
             return self.report(Phase.SCHEDULED, f"Waiting for {pool.obstacle}", again)
@@ -138,14 +154,16 @@ class _Machine:
     def cordoning(self) -> Step:
         if self.spec.cordon:
             if api.FOUND_CORDONED not in self.request.annotations:
-                return Mark({"annotations": {api.FOUND_CORDONED: str(self.cordon.closed).lower()}})
+                return PatchMetadata(
+                    {"annotations": {api.FOUND_CORDONED: str(self.cordon.closed).lower()}}
+                )
             if (edit := self.cordon.held_by(self.holder).edit).changes(self.node):
                 return EditNode(self.node, edit)
         return self.report(Phase.WAIT)
 
     def waiting(self) -> Step:
         if (wait := self.spec.wait_for_pod_completion) is None:
-            return Report(evolve(self.entering(Phase.DRAINING), wait_for_completion=()))
+            return SetStatus(evolve(self.entering(Phase.DRAINING), wait_for_completion=()))
         if self.time_of(api.WAIT_CLOCK) is None:
             return stamp(api.WAIT_CLOCK, self.facts.now)
         deadline = self.deadline(api.WAIT_CLOCK, wait.timeout_seconds or None)
@@ -154,14 +172,14 @@ class _Machine:
         selector = Selector.parse(wait.pod_selector)
         if not (awaited := [pod for pod in self.pods if selector.matches(pod.labels)]):
             status = evolve(self.entering(Phase.DRAINING), wait_for_completion=())
-            return Report(status, trusts_pods=True)
+            return SetStatus(status, trusts_pods=True)
         status = self.entering(Phase.WAIT, f"Waiting for {pod_names(awaited)} to finish")
-        return Report(evolve(status, wait_for_completion=drain.listed(awaited)), deadline)
+        return SetStatus(evolve(status, wait_for_completion=drain.listed(awaited)), deadline)
 
     def draining(self) -> Step:
         facts = self.facts
         if (spec := self.spec.drain_spec) is None:
-            return Report(evolve(self.entering(Phase.READY), drain=None))
+            return SetStatus(evolve(self.entering(Phase.READY), drain=None))
         attempt = facts.attempt or drain.Attempt(spec)
         is_new = (
             attempt.spec != spec
@@ -175,18 +193,18 @@ class _Machine:
         if not left:
             staying = tuple(filter(drain.stays, selected)) if spec.pod_eviction_filters else ()
             status = evolve(self.entering(Phase.READY), drain=progress)
-            return Report(status, trusts_pods=True, staying=staying)
+            return SetStatus(status, trusts_pods=True, staying=staying)
 
-        found = blocks(left, force=spec.force, delete_empty_dir=spec.delete_empty_dir)
-        why = drain.blocked(found) if found else drain.holdouts(left, facts.budgets, facts.refusals)
+        eviction = NodeDrain(left, facts.budgets, facts.refusals)
+        obstacle = drain.obstacle(eviction, spec)
+        why = obstacle or f"Waiting for pods to leave: {eviction.holdouts(most=5).text}"
         status = evolve(self.entering(Phase.DRAINING, why), drain=progress)
-        is_refused = any(facts.refusals[pod.uid].final for pod in left if pod.uid in facts.refusals)
-        seconds = _RETRY_SECONDS if is_refused else spec.timeout_seconds or None
+        seconds = _RETRY_SECONDS if eviction.refused_for_good else spec.timeout_seconds or None
         deadline = self.deadline(api.DRAIN_CLOCK, seconds)
         if is_new or self.has_passed(deadline):
             afresh = evolve(status, drain=drain.progress(None, len(facts.pods), movable))
             return BeginDrain(afresh, drain.Attempt.begun(spec, movable), "" if is_new else why)
-        return Report(status, deadline, evict=() if found else tuple(left))
+        return SetStatus(status, deadline, evict=None if obstacle else eviction)
 
     def ready(self) -> Step:
         request = self.request
@@ -216,8 +234,8 @@ class _Machine:
     def entering(self, phase: Phase, message: str = "") -> RequestStatus:
         return in_phase(self.request, phase, message)
 
-    def report(self, phase: Phase, message: str = "", until: float | None = None) -> Report:
-        return Report(self.entering(phase, message), until)
+    def report(self, phase: Phase, message: str = "", until: float | None = None) -> SetStatus:
+        return SetStatus(self.entering(phase, message), until)
 
     def time_of(self, clock: str) -> float | None:
         try:
@@ -241,5 +259,5 @@ def in_phase(request: NodeMaintenance, phase: Phase, message: str) -> RequestSta
     return evolve(status, conditions=with_conditions(status.conditions, ready))
 
 
-def _drop_finalizer(request: NodeMaintenance) -> Mark:
-    return Mark({"finalizers": [each for each in request.finalizers if each != FINALIZER]})
+def _drop_finalizer(request: NodeMaintenance) -> PatchMetadata:
+    return PatchMetadata({"finalizers": [each for each in request.finalizers if each != FINALIZER]})

@@ -1,21 +1,17 @@
 """Which pods a drain is about, how far it has come, and what stands in its way."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from attrs import evolve, frozen
 
 from rbln_operator.kube import Selector
-from rbln_operator.nodes import Block, Budget, Refusal, Workload, pod_names, some, why_present
+from rbln_operator.nodes import NodeDrain, Workload
 
 from .api import NVIDIAS_OPERATOR, DrainSpec, DrainStatus
 from .request import is_found
 
 _MOST_LISTED = 500
 _NVIDIAS_OPERATOR = Selector.parse(NVIDIAS_OPERATOR)
-_REMEDIES = {
-    Block.EMPTY_DIR: "set drainSpec.deleteEmptyDir=true",
-    Block.NO_CONTROLLER: "set drainSpec.force=true",
-}
 
 
 @frozen
@@ -76,18 +72,10 @@ def progress(before: DrainStatus | None, total: int, left: Sequence[Workload]) -
     )
 
 
-def blocked(found: Mapping[Block, Sequence[Workload]]) -> str:
-    clauses = (
-        f"{len(pods)} pod(s) {block.value}: {pod_names(pods)} ({_REMEDIES[block]})"
-        for block, pods in found.items()
+def obstacle(drain: NodeDrain, spec: DrainSpec) -> str:
+    """Why nothing is evicted, if some of the pods may not be."""
+    force, data = (
+        ("drainSpec.force", spec.force),
+        ("drainSpec.deleteEmptyDir", spec.delete_empty_dir),
     )
-    return "Nothing is evicted while " + "; ".join(clauses)
-
-
-def holdouts(
-    pods: Iterable[Workload], budgets: Sequence[Budget], refusals: Mapping[str, Refusal]
-) -> str:
-    """Why each of these pods is still there. Refused ones come first."""
-    ordered = sorted(pods, key=lambda pod: (pod.uid not in refusals, pod.terminating, pod.key))
-    reasons = [why_present(pod, budgets, refusals.get(pod.uid))[:600] for pod in ordered[:5]]
-    return "Waiting for pods to leave: " + some(reasons, 5, total=len(ordered), joint="; ")
+    return (why := drain.blocked(force, data)) and f"Nothing is evicted while {why}"

@@ -8,18 +8,18 @@ from rbln_operator.kube import metadata_of
 from rbln_operator.runtime import Backoff, Cache, changed
 
 from .api import NodeMaintenance
+from .installation import Installation
 from .request import holder_of, holds_on, is_over, request_of
-from .site import Site
 
 # Metadata can be read even of a request whose spec or status cannot.
 _AnyRequest = metadata_of(NodeMaintenance.api_version, NodeMaintenance.kind)
 
 
-def abandoned_holds_controller(site: Site) -> Controller:
+def abandoned_holds_controller(installation: Installation) -> Controller:
     async def lift(node: Node, ctx: Context) -> None:
         abandoned = [each for each in sorted(holds_on(node)) if await _is_abandoned(each, ctx)]
         if abandoned:
-            await site.released(node, abandoned).write(ctx.client, node)
+            await installation.released(node, abandoned).write(ctx.client, node)
             ctx.log.info("Lifted holds whose requests are gone", node=node.name, holds=abandoned)
 
     return Controller(

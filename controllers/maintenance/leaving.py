@@ -1,4 +1,4 @@
-"""What the maintenance operator objects to, holds, and leaves behind.
+"""What the maintenance operator objects to, shows, holds and leaves behind.
 
 NVIDIA's operator uses the same finalizer and marks, so only requests that we served are touched.
 """
@@ -7,22 +7,39 @@ from collections.abc import Sequence, Set
 from functools import partial
 
 from rbln_operator import Client, View
+from rbln_operator.commands import Chore, Lifecycle, RequestLine, list_if_served
 from rbln_operator.kinds import Node, Pod
-from rbln_operator.kube import encode
-from rbln_operator.nodes import Edit
+from rbln_operator.kube import encode, find_condition
+from rbln_operator.nodes import Edit, naming
+from rbln_operator.runtime import Cache
 
-from ..lifecycle import Chore, Lifecycle, list_if_served, naming
 from . import api
 from .api import NodeMaintenance, Phase
 from .decide import in_phase
+from .installation import Installation
 from .pools import MachineConfigPool, unpause
-from .request import has_started, holds_on, is_over, phase_of
-from .site import Site
+from .request import HOLDER, has_started, holds_on, is_over, phase_of
 
 
 class MaintenanceLifecycle(Lifecycle):
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    holder, reads = HOLDER, (View(NodeMaintenance),)
+
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+
+    def requests(self, cache: Cache) -> list[RequestLine]:
+        requests = sorted(cache.all(NodeMaintenance), key=lambda r: (not has_started(r), r.key))
+        return [
+            RequestLine(
+                name=str(each.key),
+                node=each.spec.node_name,
+                requestor=each.spec.requestor_id,
+                phase=ready.reason if ready else Phase.PENDING,
+                message=ready.message if ready else "",
+            )
+            for each in requests
+            for ready in [find_condition(each.status.conditions if each.status else (), api.READY)]
+        ]
 
     async def objections(self, client: Client) -> list[str]:
         rivals = View(Pod, labels=api.NVIDIAS_OPERATOR, fields="status.phase=Running")
@@ -60,7 +77,7 @@ class MaintenanceLifecycle(Lifecycle):
         ]
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
-        return self._site.released(node, holds) if (holds := holds_on(node)) else Edit()
+        return self._installation.released(node, holds) if (holds := holds_on(node)) else Edit()
 
 
 def _is_ours(request: NodeMaintenance) -> bool:

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from rbln_operator.kinds import Node
 from rbln_operator.kube import EMPTY, Manifest
-from rbln_operator.nodes import Budget, Edit, Refusal, Workload
+from rbln_operator.nodes import Budget, Edit, NodeDrain, Refusal, Workload
 
 from .api import NodeMaintenance, RequestStatus
 from .config import Config
@@ -48,7 +48,7 @@ class Rest:
 
 
 @frozen
-class Mark:
+class PatchMetadata:
     """Patch the request's metadata, on condition that the request is unchanged."""
 
     metadata: Manifest
@@ -68,13 +68,13 @@ class EditNode:
 
 
 @frozen
-class Report:
+class SetStatus:
     """Make this the status, and evict these pods."""
 
     status: RequestStatus
     until: float | None = None
     """When to look again, if nothing happens before."""
-    evict: tuple[Workload, ...] = ()
+    evict: NodeDrain | None = None
     trusts_pods: bool = False
     """It moves on because no pod is left, which a cache alone cannot vouch for."""
     staying: tuple[Workload, ...] = ()
@@ -96,4 +96,4 @@ class Expire:
     pass
 
 
-Step: TypeAlias = Rest | Mark | AddOwner | EditNode | Report | BeginDrain | Expire
+Step: TypeAlias = Rest | PatchMetadata | AddOwner | EditNode | SetStatus | BeginDrain | Expire

@@ -1,15 +1,13 @@
 """The operator for Rebellions NPUs: four reconcilers on one cache."""
 
 import os
-from contextlib import suppress
 
 from rbln_operator import Client
-from rbln_operator.kube import UnknownKind
+from rbln_operator.commands import Lifecycle, list_if_served
+from rbln_operator.rollout import Accelerator
 from rbln_operator.runtime import KeyedController
 
-from ..errors import SetupError
-from ..lifecycle import Lifecycle
-from ..settings import is_on
+from ..settings import is_on, refuse_a_second_namespace
 from .api import RBLNClusterPolicy, RBLNDriver
 from .installation import Installation
 from .openshift import is_openshift
@@ -23,8 +21,9 @@ async def set_up(client: Client, namespace: str) -> list[KeyedController]:
 
     if image_check := is_on("DRIVER_IMAGE_CHECK"):
         registry_tls()  # a bad CA would otherwise let every image pass unchecked
-    if not client.connection.in_cluster:
-        await _refuse_a_second_namespace(client, namespace)
+    policies = [] if client.connection.in_cluster else await list_if_served(client, StoredPolicy)
+    if policy := oldest(policies):
+        refuse_a_second_namespace(policy, policy.status.namespace, namespace)
     return controllers(
         Installation(
             namespace=namespace,
@@ -45,19 +44,13 @@ def controllers(installation: Installation) -> list[KeyedController]:
     ]
 
 
+def accelerator(namespace: str) -> Accelerator:
+    from .upgrade import Npu
+
+    return Npu(Installation(namespace=namespace), acts=False)
+
+
 def lifecycle() -> Lifecycle:
     from .leaving import RblnLifecycle
 
     return RblnLifecycle()
-
-
-async def _refuse_a_second_namespace(client: Client, namespace: str) -> None:
-    """There it would find a free Lease, and install a second driver beside the first."""
-    with suppress(UnknownKind):
-        policy = oldest(await client.list(StoredPolicy))
-        if policy and policy.status.namespace not in ("", namespace):
-            theirs = policy.status.namespace
-            raise SetupError(
-                f"RBLNClusterPolicy {policy.name} is operated from the namespace {theirs}, "
-                f"not {namespace}; set OPERATOR_NAMESPACE={theirs}"
-            )

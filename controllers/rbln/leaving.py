@@ -1,37 +1,33 @@
-"""What the RBLN operator objects to, holds, and leaves on nodes."""
+"""What the RBLN operator objects to, and leaves behind besides the engine's holds."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from functools import partial
 
 from rbln_operator import Client
+from rbln_operator.commands import AcceleratorLifecycle, Chore, list_if_served
 from rbln_operator.kinds import Node
-from rbln_operator.nodes import Cordon, Edit
-from rbln_operator.rollout import State
+from rbln_operator.kube import metadata_of
+from rbln_operator.nodes import Edit
 
-from ..lifecycle import Chore, Lifecycle, deleting_errands
-from . import names, placement, switch
+from . import KINDS, names, placement, switch
 from .driver.pools import PLATFORM
 from .driver.routing import TIE
 from .keys import KEYS
 
-_AT_REST = (State.UNKNOWN, State.QUEUED, State.DONE, State.SKIPPED)
-# The skip label, a request and the marks of other programs are not ours to remove.
-_NOTES = (*KEYS.notes, names.UPGRADE_ENABLED, placement.NEXT, TIE, f"rbln-operator/{names.WARNER}")
+_NOTES = (names.UPGRADE_ENABLED, placement.NEXT, TIE, f"rbln-operator/{names.WARNER}")
+# We set no finalizer. An early build of the vendor's operator set this one.
+_FINALIZER = "rebellions.ai/clusterpolicy-cleanup"
 
 
-class RblnLifecycle(Lifecycle):
-    # We set none. An early build of the vendor's operator set this one.
-    finalizers = ("rebellions.ai/clusterpolicy-cleanup",)
+class RblnLifecycle(AcceleratorLifecycle):
+    def __init__(self) -> None:
+        super().__init__(KEYS, _NOTES, labels=[names.NPU_PRESENT, names.OWNER, names.POOL])
+
+    def is_upgraded(self, node: Node) -> bool:
+        return node.annotations.get(names.UPGRADE_ENABLED) == "true"
 
     async def objections(self, client: Client) -> list[str]:
         return await switch.objections(client)
-
-    async def holds(self, client: Client, nodes: Sequence[Node]) -> dict[str, str]:
-        return {
-            node.name: KEYS.state_of(node).value
-            for node in nodes
-            if KEYS.holds_slot(node) or _is_next(node)
-        }
 
     async def chores(self, client: Client) -> list[Chore]:
         # The vendor's operator rewrites a DaemonSet only if this hash is not the one it expects.
@@ -43,16 +39,16 @@ class RblnLifecycle(Lifecycle):
             for each in await client.list(switch.DRIVER_SETS)
             if names.POOL in each.node_selector and names.TEMPLATE_HASH in each.annotations
         ]
-        return stamped + await deleting_errands(client, KEYS.prepull)
+        what = f"remove the finalizer {_FINALIZER}"
+        finalized = [
+            Chore(each, what, partial(client.remove_finalizer, each, _FINALIZER))
+            for kind in KINDS
+            for each in await list_if_served(client, metadata_of(kind.api_version, kind.kind))
+            if _FINALIZER in each.finalizers
+        ]
+        return stamped + await super().chores(client) + finalized
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
-        cordon = Cordon.of(
-            node,
-            KEYS.claims,
-            adopt=node.annotations.get(names.UPGRADE_ENABLED) == "true",
-            inherit=KEYS.state_of(node) not in (*_AT_REST, State.CORDON),
-        )
-        leave = cordon.left_by if KEYS.requestor_mode in node.annotations else cordon.released_by
         # Any other value of a deploy label is an administrator's choice.
         deployed = [
             key
@@ -60,18 +56,6 @@ class RblnLifecycle(Lifecycle):
             if key.startswith(names.DEPLOY) and key != names.DEPLOY_SKIP
             if value in ("true", names.PAUSED)
         ]
-        labels = [KEYS.state, names.NPU_PRESENT, names.OWNER, names.POOL, *deployed]
-        notes = _NOTES if names.POOL in selected else (*_NOTES, PLATFORM)
-        return leave(KEYS.holder).edit | Edit(
-            labels=dict.fromkeys(labels), annotations=dict.fromkeys(notes)
-        )
-
-
-def _is_next(node: Node) -> bool:
-    """Between two nodes' turns nothing is held, but one may be before the operator has stopped."""
-    return (
-        KEYS.state_of(node) is State.QUEUED
-        and node.ready
-        and node.labels.get(KEYS.skip) != "true"
-        and node.annotations.get(names.UPGRADE_ENABLED) == "true"
-    )
+        labels = dict.fromkeys(deployed)
+        notes = {} if names.POOL in selected else {PLATFORM: None}
+        return super().release(node, selected) | Edit(labels=labels, annotations=notes)

@@ -11,7 +11,7 @@ from rbln_operator.runtime import Cache, Exporter, KeyedController, Scrape
 from rbln_operator.telemetry import gauges
 
 from . import names
-from .driver import fleet, rollback
+from .driver import fleet
 from .driver.instance import INVALID_SPEC, Instance, driver_sets, living
 from .driver.routing import in_scope
 from .installation import Installation
@@ -51,15 +51,12 @@ class _Gauges:
         if scrape.leading:
             yield from _of_workloads(policy)
             yield from self._of_drivers(cache)
-            yield _of_rollbacks(living(cache))
             yield from _of_upgrade(policy, nodes)
 
     def _of_drivers(self, cache: Cache) -> Iterator[Metric]:
         drivers = living(cache)
         valid = [d.name for d in drivers if not (d.problem and d.problem.reason == INVALID_SPEC)]
-        states = {
-            d.name: _status(cache, d, d.status.conditions if d.status else ()) for d in drivers
-        }
+        states = {d.name: _status(cache, d, d.status.conditions) for d in drivers}
         owned = {name: cache.count(fleet.PLACED, name) for name in valid}
         tied = {name: count for name in valid if (count := cache.count(fleet.TIED, name))}
         ratios = {
@@ -77,17 +74,6 @@ class _Gauges:
         yield gauges(
             "rbln_operator_driver_pool_ready_ratio", "Ready over desired", ratios, "driver", "pool"
         )
-
-
-def _of_rollbacks(drivers: list[Instance]) -> Metric:
-    values = {}
-    for driver in drivers:
-        rejected, why = rollback.rejection(driver), ("", "")
-        if rejected:
-            why = rejected.version, rejected.failure.step
-        values[driver.name, *why] = int(rejected is not None)
-    text, labels = "1 while it is rolled back", ("driver", "version", "step")
-    return gauges("rbln_operator_driver_rolled_back", text, values, *labels)
 
 
 def _of_workloads(policy: StoredPolicy | None) -> Iterator[Metric]:

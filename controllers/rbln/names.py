@@ -25,9 +25,6 @@ UPGRADE_ENABLED = "rebellions.ai/npu-driver-upgrade-enabled"
 WARNER = "ignored-npu-settings"
 """The controller that points out near misses, and the end of its annotation."""
 
-# On the policy, from people, since GitOps would revert `paused` in the spec.
-PAUSE_ANNOTATION = "rebellions.ai/npu-driver-upgrade-paused"
-
 # What the driver manager writes into deploy labels.
 PAUSED = "paused-for-driver-upgrade"
 PRE_INSTALLED = "pre-installed"

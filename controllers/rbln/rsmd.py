@@ -8,27 +8,18 @@ from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
-from rbln_operator import Context, Controller, Key, Watch
+from rbln_operator import Context, Controller, Key, Watch, manifests
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_conditions
-from rbln_operator.manifests import (
-    image_reference,
-    privileged,
-    pull_policy,
-    pull_secrets,
-    role,
-    service_account,
-    with_default_requests,
-)
-from rbln_operator.runtime import Cache, KeyedController, Pace, generation_changed
+from rbln_operator.manifests import image_reference, privileged, pull_policy, pull_secrets
+from rbln_operator.runtime import Cache, KeyedController, Pace, changed, generation_changed
 
 from . import names, pods
 from .api import RBLNDriver
-from .api.driver import DriverStatus
-from .driver.instance import Instance, driver_sets, every_instance, instances_of
+from .driver.instance import Instance, driver_sets, every_instance, instances_of, source_of_spec
+from .driver.kind import RblnDrivers
 from .driver.manifests import script
 from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
-from .driver.rollback import in_force, spec_in_force_changed
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
 from .pods import VALIDATIONS, HostPath
@@ -75,7 +66,7 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
         "image": image_reference(spec.smd.registry, spec.smd.image, version),
         "imagePullPolicy": pull_policy(version, spec.image_pull_policy),
         "ports": [{"name": names.SMD, "containerPort": 50051, "protocol": "TCP"}],
-        "resources": with_default_requests(None),
+        "resources": manifests.with_default_requests(None),
         "securityContext": privileged(),
         "volumeMounts": [each.mount().mount for each in _HOST_PATHS],
     }
@@ -95,21 +86,9 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
         "containers": [daemon],
         "volumes": [each.volume for each in (*_HOST_PATHS, VALIDATIONS)],
     }
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": {
-            "name": names.smd_set(driver.name),
-            "namespace": namespace,
-            "labels": labels,
-            "annotations": {names.VERSION: version},
-        },
-        "spec": {
-            "selector": {"matchLabels": labels},
-            "updateStrategy": {"type": "OnDelete"},
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        },
-    }
+    identity = {"name": names.smd_set(driver.name), "namespace": namespace, "labels": labels}
+    metadata = identity | {"annotations": {names.VERSION: version}}
+    return manifests.daemon_set(metadata, labels, pod, on_delete=True)
 
 
 class _Reconciler:
@@ -117,8 +96,10 @@ class _Reconciler:
         self._installation = installation
         self._daemon_sets = DaemonSets(installation.daemon_sets)
         self._shared = [
-            service_account(names.SMD, installation.namespace),
-            *role(names.SMD, installation.namespace, (), openshift=installation.openshift),
+            manifests.service_account(names.SMD, installation.namespace),
+            *manifests.role(
+                names.SMD, installation.namespace, (), openshift=installation.openshift
+            ),
         ]
 
     def controller(self) -> Controller:
@@ -126,7 +107,7 @@ class _Reconciler:
             Instance,
             self._reconcile,
             name="rsmd",
-            when=spec_in_force_changed,
+            when=changed(source_of_spec),
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
                 Watch(self._installation.daemon_sets, _concerned_with, after=Pace(first=0.1)),
@@ -138,7 +119,7 @@ class _Reconciler:
         if instance.terminating or instance.problem or usable_policy(ctx.cache) is None:
             return
         try:
-            await self._keep(instance.replace(spec=in_force(instance)), ctx)
+            await self._keep(RblnDrivers(self._installation).in_force(instance), ctx)
         except Conflict:
             raise
         except (KubeError, NameTaken) as error:
@@ -168,7 +149,7 @@ class _Reconciler:
         """The driver's reconciler turns a failure into the Ready and Error conditions."""
         if (fresh := ctx.cache.get(Instance, instance.key)) is None:
             return
-        status = fresh.status or DriverStatus()
+        status = fresh.status
         if failure:
             error = Condition.of(
                 SMD_ERROR, True, "ReconcileFailed", failure, generation=instance.generation
@@ -188,5 +169,5 @@ class _Reconciler:
         return found if found and found.labels.get(names.INSTANCE) == instance else None
 
 
-def _concerned_with(changed: DaemonSet, cache: Cache) -> Iterable[Key]:
-    return (every_instance if changed.name == _LEGACY else instances_of)(changed, cache)
+def _concerned_with(found: DaemonSet, cache: Cache) -> Iterable[Key]:
+    return (every_instance if found.name == _LEGACY else instances_of)(found, cache)

@@ -9,11 +9,11 @@ import orjson
 from attrs import evolve
 
 from rbln_operator import Client, Resource, View
+from rbln_operator.commands import CommandError, list_if_served
 from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
+from rbln_operator.nodes import naming
 
-from ..errors import SetupError
-from ..lifecycle import list_if_served, naming
 from . import names
 from .api import RBLNClusterPolicy
 from .api.driver import DriverSpec
@@ -21,7 +21,7 @@ from .api.policy import CONTAINER as CONTAINER_WORKLOAD
 from .driver.instance import Instance
 from .driver.manifests import CONTAINER
 from .driver.pools import Platform, driver_image
-from .driver.rollback import fingerprint, inputs_of
+from .driver.revision import fingerprint
 from .driver.routing import choose_owner, matches
 from .driver.takeover import is_foreign
 from .stored import StoredPolicy, oldest
@@ -70,7 +70,7 @@ def _planned_policy() -> Manifest | None:
         spec: Any = orjson.loads(os.environ.get("RELEASE_POLICY") or "null")
         return None if spec is None else {**spec}
     except (ValueError, TypeError) as error:
-        raise SetupError(f"RELEASE_POLICY must be a policy's spec, in JSON: {error}") from None
+        raise CommandError(f"RELEASE_POLICY must be a policy's spec, in JSON: {error}") from None
 
 
 def _policy_changes(policies: list[StoredPolicy], planned: Manifest | None) -> list[str]:
@@ -137,7 +137,7 @@ def _planned(present: list[Instance]) -> dict[str, DriverSpec]:
         rendered = orjson.loads(os.environ.get("RELEASE_DRIVERS") or "{}")
         ours = {name: decode(spec, DriverSpec) for name, spec in rendered.items()}
     except (ValueError, AttributeError, DecodeError) as error:
-        raise SetupError(f"RELEASE_DRIVERS must map names to specs, in JSON: {error}") from None
+        raise CommandError(f"RELEASE_DRIVERS must map names to specs, in JSON: {error}") from None
     return {each.name: each.spec for each in present if not _is_of_release(each)} | ours
 
 
@@ -169,4 +169,4 @@ def _change(
 
 
 def _rest_of_digest(spec: DriverSpec) -> str:
-    return fingerprint(inputs_of(evolve(spec, registry="", image="any", version="any")))
+    return fingerprint(evolve(spec, registry="", image="any", version="any"))

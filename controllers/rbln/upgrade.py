@@ -2,8 +2,6 @@
 
 from functools import lru_cache
 
-from attrs import evolve
-
 from rbln_operator import Context, Key, Resource, View
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.nodes import Devices, Edit, Workload, near_miss_warner
@@ -19,9 +17,9 @@ from rbln_operator.runtime import Cache, KeyedController, changed
 
 from . import names, placement
 from .api import RBLNDriver
-from .driver.manifests import RESTORED
-from .driver.revision import stamps_of
-from .driver.rollback import in_force, spec_in_force_changed
+from .driver.instance import Instance, source_of_spec
+from .driver.kind import RblnDrivers
+from .driver.revision import revision_of
 from .driver.router import announce_move
 from .installation import Installation
 from .keys import KEYS
@@ -38,7 +36,7 @@ def controllers(installation: Installation) -> list[KeyedController]:
             labels=[KEYS.skip, names.DEPLOY_SKIP, names.RDS_PRESENT],
             annotations=[KEYS.requested],
         ),
-        near_miss_warner("ignored-pauses", on=StoredPolicy, annotations=[names.PAUSE_ANNOTATION]),
+        near_miss_warner("ignored-pauses", on=StoredPolicy, annotations=[KEYS.paused]),
         near_miss_warner("ignored-retries", on=RBLNDriver, annotations=[KEYS.requested]),
     ]
 
@@ -50,32 +48,41 @@ class Npu(Accelerator):
     companion_labels = f"{names.COMPONENT}={names.SMD}"
     resource_prefixes = _RESOURCES
     reports_on = View(StoredPolicy)
+    unmanage_label = names.DEPLOY_SKIP
 
-    def __init__(self, installation: Installation) -> None:
-        self._installation = installation
+    def __init__(self, installation: Installation, *, acts: bool = True) -> None:
+        """An engine that `acts` waits for the policy's reconciler. A command does not."""
+        self._installation, self._acts = installation, acts
+        self.driver_kind = self._drivers = RblnDrivers(installation)
         self.daemon_sets = installation.daemon_sets
         self.pods_by_node = installation.pods_by_node
         self.inputs = [
             Input(View(StoredPolicy), changed(_governing)),
-            Input(View(RBLNDriver), spec_in_force_changed),
+            Input(View(Instance), changed(source_of_spec)),
             Input(installation.daemon_sets, changed(_smd_version)),
         ]
 
     def settings(self, cache: Cache) -> Settings | None:
         if (policy := active_policy(cache)) is None:
             return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
-        if policy.spec is None or not _is_observed(policy):
+        if policy.spec is None or (self._acts and not _is_observed(policy)):
             return None
-        upgrades = policy.spec.upgrades
-        if policy.annotations.get(names.PAUSE_ANNOTATION) == "true":
-            upgrades = evolve(upgrades, paused=True)
-        return Settings(upgrades, _devices(policy.spec.device_class))
+        return Settings(policy.spec.upgrades, _devices(policy.spec.device_class))
 
     def revision(self, obj: Pod | DaemonSet) -> Revision:
-        return Revision(*stamps_of(obj))
+        return revision_of(obj)
 
     def manages(self, node: Node) -> bool:
         return node.labels.get(names.DEPLOY_DRIVER) == "true"
+
+    def why_unmanaged(self, node: Node) -> str:
+        if node.labels.get(names.DEPLOY_SKIP) == "true":
+            return f"it has the label {names.DEPLOY_SKIP}=true"
+        if not self.manages(node):
+            return f"the operator has not labelled it {names.DEPLOY_DRIVER}=true"
+        return (
+            "it has no driver pod yet" if self.expects_driver(node) else "no RBLNDriver selects it"
+        )
 
     def expects_driver(self, node: Node) -> bool:
         return names.OWNER in node.labels
@@ -92,9 +99,10 @@ class Npu(Accelerator):
             # Without it the driver manager would cordon and evict by itself.
             return f"the annotation {names.UPGRADE_ENABLED}"
         instance = daemon_set.labels.get(names.INSTANCE, "")
-        if (owner := cache.get(RBLNDriver, instance)) is None:
+        if (owner := cache.get(Instance, instance)) is None or not owner.spec.version:
             return f"RBLNDriver {instance}"
-        version = in_force(owner).version
+        good = self._drivers.rejection(owner) and owner.status.revisions
+        version = good.last_good.version if good and good.last_good else owner.spec.version
         if daemon_set.annotations.get(names.VERSION) != version:
             return f"RBLNDriver {instance} to put version {version} into {daemon_set.name}"
         # RSMD returns with the driver, from whatever template its DaemonSet has by then.
@@ -102,9 +110,6 @@ class Npu(Accelerator):
         if smd is None or _smd_version(smd) != version:
             return f"DaemonSet {instance}-smd to carry version {version}"
         return ""
-
-    def is_trusted(self, daemon_set: DaemonSet) -> bool:
-        return daemon_set.annotations.get(RESTORED) == self.revision(daemon_set).digest
 
     def move(self, node: Node) -> Edit | None:
         destination = placement.pending(node)
@@ -130,7 +135,7 @@ def _devices(device_class: str) -> Devices:
 
 
 def _governing(policy: StoredPolicy) -> object:
-    return policy.generation, _is_observed(policy), policy.annotations.get(names.PAUSE_ANNOTATION)
+    return policy.generation, _is_observed(policy)
 
 
 def _is_observed(policy: StoredPolicy) -> bool:

@@ -30,7 +30,7 @@ _UNUSED_IN_PACKAGES = (
 _TEST_SUPPORT = (
     "rbln_operator/testing",
     "rbln_controllers/rbln/simulation.py",
-    "rbln_controllers/rbln/witness.py",
+    "rbln_controllers/rbln/promises.py",
 )
 # Of 29 MB, the operator imports only what refreshes an OIDC token.
 _USED_IN_KUBERNETES_ASYNCIO = ("config/config_exception.py", "config/openid.py")

@@ -3,7 +3,7 @@
 The operator is bound to one guest, so that losing it there leaves it nowhere else to go.
 """
 
-from rbln_controllers.rbln import names, witness
+from rbln_controllers.rbln import names, promises
 from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import find_condition
@@ -34,7 +34,7 @@ async def rollout(world):
     async with world.cluster.history(Node, Pod) as history:
         await rbln.ask_for(world, new)
         await rbln.at_rest(world)
-        verdict = witness.judge(await history.so_far(), limit=1, namespace=NAMESPACE)
+        verdict = promises.check_rollout(await history.so_far(), limit=1, namespace=NAMESPACE)
     assert (verdict.violations, verdict.most_out, len(verdict.evicted)) == ([], 1, 2), verdict
     for guest, mark in marks.items():
         assert guest.journal(mark) == rbln.swap(old, new), guest.journal(mark)
@@ -55,7 +55,7 @@ async def own_node(world):
             assert world.node(home).unschedulable
             say("The operator is killed, and its successor is bound to the cordoned node")
         await rbln.at_rest(world, home)
-        verdict = witness.judge(await history.so_far(), limit=1, namespace=NAMESPACE)
+        verdict = promises.check_rollout(await history.so_far(), limit=1, namespace=NAMESPACE)
     assert verdict.violations == [], verdict
     assert home.journal(mark) == rbln.swap(old, new), home.journal(mark)
 
@@ -68,7 +68,7 @@ async def bad_module(world):
         await world.until("the failure", lambda: f"failed {BROKEN}" in victim.told("rebellions"))
         say(f"{BROKEN} fails to load on {victim.name}")
         await rbln.at_rest(world, version=good)
-        verdict = witness.judge_rollback(
+        verdict = promises.check_rollback(
             await history.so_far(), cost=1, namespace=NAMESPACE, good=good, bad=BROKEN
         )
     assert verdict.violations == [], verdict
@@ -96,7 +96,7 @@ async def reset(world):
             await _reboot(world, guest, cleanly=False)
         await rbln.at_rest(world, guest)
         happenings = await history.so_far()
-    verdict = witness.judge(happenings, limit=1, namespace=NAMESPACE)
+    verdict = promises.check_rollout(happenings, limit=1, namespace=NAMESPACE)
     assert verdict.violations == [], verdict
     assert "upgrade-failed" not in verdict.states[guest.name], verdict
     assert _pauses_ended_by_the_operator(world) == []
@@ -152,7 +152,7 @@ async def helm_upgrade(world):
         # Without its state a node is judged afresh, so no verdict can still be on its way.
         await world.cluster.kubectl("label", "nodes", "--all", f"{KEYS.state}-")
         await rbln.at_rest(world)
-        verdict = witness.judge(await history.so_far(), limit=0, namespace=NAMESPACE)
+        verdict = promises.check_rollout(await history.so_far(), limit=0, namespace=NAMESPACE)
     assert (verdict.violations, drivers()) == ([], before), verdict
     for guest, mark in zip(world.guests, marks, strict=True):
         assert (verdict.states[guest.name], guest.journal(mark)) == (["", "upgrade-done"], [])

@@ -26,7 +26,7 @@ _OPERANDS = {
 }
 
 
-class Site:
+class BenchCluster:
     def __init__(self, cluster: Cluster, kubelets: Kubelets, registry: Registry) -> None:
         self.cluster, self.kubelets, self.registry = cluster, kubelets, registry
         self.plane = cluster.control_plane
@@ -132,7 +132,7 @@ def _is_settled(obj: Resource) -> bool:
 
 
 @asynccontextmanager
-async def new_site(*, thinned: bool = False) -> AsyncIterator[Site]:
+async def new_cluster(*, thinned: bool = False) -> AsyncIterator[BenchCluster]:
     """With `thinned`, the driver manager restarts only the validator and RSMD."""
     unpaused = [names.DEPLOY + each for each in _OPERANDS.values() if thinned]
     with ControlPlane() as plane:
@@ -140,4 +140,4 @@ async def new_site(*, thinned: bool = False) -> AsyncIterator[Site]:
             await cluster.install(*KINDS, simulation.NodeFeatureRule)
             await cluster.namespace(NAMESPACE)
             simulation.play_vendor_containers(kubelets, unpaused=unpaused)
-            yield Site(cluster, kubelets, registry)
+            yield BenchCluster(cluster, kubelets, registry)

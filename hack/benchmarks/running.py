@@ -12,7 +12,7 @@ import orjson
 from rbln_operator.testing import FaultProxy, SeenRequest
 from tests.telemetry.scraping import scrape, series, token_of
 
-from .fleet import NAMESPACE, Site
+from .fleet import NAMESPACE, BenchCluster
 from .measuring import SUBJECTS, Figures, cpu_seconds, printed
 
 USER = "operator"
@@ -30,7 +30,9 @@ class Pulse(NamedTuple):
 
 
 class Operator:
-    def __init__(self, site: Site, kubeconfig: Path | None = None, *, probed: bool = True) -> None:
+    def __init__(
+        self, site: BenchCluster, kubeconfig: Path | None = None, *, probed: bool = True
+    ) -> None:
         self._site = site
         self._pulses = 0
         self._token = ""

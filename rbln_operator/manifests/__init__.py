@@ -3,6 +3,7 @@
 from ._pods import (
     HostPathType,
     MountPropagation,
+    daemon_set,
     field_env,
     host_path,
     image_reference,
@@ -20,6 +21,7 @@ __all__ = [
     "HostPathType",
     "MountPropagation",
     "cluster_role",
+    "daemon_set",
     "field_env",
     "host_path",
     "image_reference",

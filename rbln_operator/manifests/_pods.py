@@ -1,12 +1,12 @@
 """Pieces of pods, as plain manifests. The client drops a `None` in them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from attrs import evolve
 
 from ..kinds import EnvVar, ResourceRequirements
-from ..kube import Manifest, decode
+from ..kube import EMPTY, Manifest, decode
 
 HostPathType: TypeAlias = Literal["Directory", "DirectoryOrCreate", "Socket"]
 MountPropagation: TypeAlias = Literal["HostToContainer", "Bidirectional"]
@@ -104,4 +104,29 @@ def privileged(*, as_root: bool = True, selinux_level: str = "") -> dict[str, An
         "privileged": True,
         "runAsUser": 0 if as_root else None,
         "seLinuxOptions": {"level": selinux_level} if selinux_level else None,
+    }
+
+
+def daemon_set(
+    metadata: Manifest,
+    selector: Mapping[str, str],
+    pod: Manifest,
+    *,
+    pod_metadata: Manifest = EMPTY,
+    on_delete: bool = False,
+) -> Manifest:
+    """A DaemonSet whose pods have the spec `pod`, and the labels `selector` besides their own.
+
+    With `on_delete`, Kubernetes replaces no running pod: the upgrade engine does, once it is safe.
+    """
+    labels = {**pod_metadata.get("labels", {}), **selector}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": metadata,
+        "spec": {
+            "selector": {"matchLabels": selector},
+            "updateStrategy": {"type": "OnDelete"} if on_delete else None,
+            "template": {"metadata": {**pod_metadata, "labels": labels}, "spec": pod},
+        },
     }

@@ -1,11 +1,16 @@
-"""Taking nodes out of service safely: one cordon, one eviction and one ledger of slots for all."""
+"""Taking nodes out of service safely: one admission, cordon, drain and reboot for every holder."""
 
+from ._admission import Admission, Limit, run_admission
 from ._cordon import Claims, Cordon, holders
-from ._devices import Devices
+from ._devices import SLICES_BY_NODE, Devices, Slice
+from ._drain import Block, NodeDrain, Refusal, blocks, why_present
 from ._edit import Edit
-from ._eviction import Block, Evictor, Refusal, blocks, why_present
+from ._eviction import Evictor
 from ._ledger import MOST_SLOTS, Ledger, Slot
-from ._naming import pod_names, some
+from ._naming import naming, pod_names, some
+from ._reasons import Reason, ReasonCode
+from ._reboot import boot_ended_by, node_pod, reboot_pod
+from ._states import State, upgrade_in_flight
 from ._switches import near_miss_warner
 from ._workloads import (
     BUDGETS_BY_NAMESPACE,
@@ -13,14 +18,17 @@ from ._workloads import (
     WORKLOADS_BY_NODE,
     Budget,
     Workload,
+    budgets_around,
     live_workloads,
 )
 
 __all__ = [
     "BUDGETS_BY_NAMESPACE",
     "MOST_SLOTS",
+    "SLICES_BY_NODE",
     "WORKLOADS",
     "WORKLOADS_BY_NODE",
+    "Admission",
     "Block",
     "Budget",
     "Claims",
@@ -29,14 +37,27 @@ __all__ = [
     "Edit",
     "Evictor",
     "Ledger",
+    "Limit",
+    "NodeDrain",
+    "Reason",
+    "ReasonCode",
     "Refusal",
+    "Slice",
     "Slot",
+    "State",
     "Workload",
     "blocks",
+    "boot_ended_by",
+    "budgets_around",
     "holders",
     "live_workloads",
+    "naming",
     "near_miss_warner",
+    "node_pod",
     "pod_names",
+    "reboot_pod",
+    "run_admission",
     "some",
+    "upgrade_in_flight",
     "why_present",
 ]

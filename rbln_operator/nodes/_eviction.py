@@ -1,67 +1,18 @@
-"""Emptying a node through the Eviction API, and saying what stands in the way."""
+"""Emptying a node through the Eviction API."""
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum
 from typing import NamedTuple
 
-from ..kube import ApiError, Client, ConnectionFailed, NotFound
+from ..kube import ApiError, Client, ConnectionFailed, Key, NotFound
+from ..runtime import Context
+from ._drain import NodeDrain, Refusal
 from ._workloads import Budget, Workload
 
 _RETRY_SECONDS = 5
 _RETRY_SOON_SECONDS = 1
 _RETRY_SLOWLY_SECONDS = 30
 _AT_ONCE = 16
-
-
-class Block(Enum):
-    """Why a pod may not be evicted at all."""
-
-    EMPTY_DIR = "use emptyDir volumes"
-    NO_CONTROLLER = "declare no controller"
-    DAEMON_SET = "are DaemonSet-managed"
-    MIRROR = "were not evictable"
-
-
-def blocks(
-    pods: Iterable[Workload], *, force: bool, delete_empty_dir: bool
-) -> dict[Block, list[Workload]]:
-    """The pods that stop a drain before it begins. One that is on its way out does not."""
-    found: dict[Block, list[Workload]] = {block: [] for block in Block}
-    for pod in pods:
-        if pod.terminating:
-            continue
-        if pod.is_daemon:
-            found[Block.DAEMON_SET].append(pod)
-        elif pod.has_empty_dir and not delete_empty_dir:
-            found[Block.EMPTY_DIR].append(pod)
-        elif pod.controller is None and not force:
-            found[Block.NO_CONTROLLER].append(pod)
-        elif pod.is_mirror:
-            found[Block.MIRROR].append(pod)
-    return {block: blocked for block, blocked in found.items() if blocked}
-
-
-class Refusal(NamedTuple):
-    message: str
-    final: bool = False
-    """Asking again cannot help."""
-    by_budget: bool = False
-
-
-def why_present(pod: Workload, budgets: Iterable[Budget], refusal: Refusal | None) -> str:
-    """What keeps a pod that is to be evicted on its node, naming the pod and its budget."""
-    covering = [budget for budget in budgets if budget.covers(pod)]
-    if pod.terminating:
-        return f"{pod.key} is still terminating"
-    if refusal and refusal.final:
-        return f"{pod.key} was refused: {refusal.message}"
-    if len(covering) > 1:
-        names = " and ".join(str(budget.key) for budget in covering[:2])
-        return f"{pod.key} is under more than one PodDisruptionBudget: {names}"
-    if covering and (refusal.by_budget if refusal else covering[0].allowed <= 0):
-        return f"{pod.key} is protected by PodDisruptionBudget {covering[0].key}"
-    return f"{pod.key} was refused: {refusal.message}" if refusal else f"{pod.key} is being evicted"
 
 
 class _Attempt(NamedTuple):
@@ -84,6 +35,14 @@ class Evictor:
     def refusals(self) -> Mapping[str, Refusal]:
         """By pod UID, the last answer that was not a yes."""
         return self._refusals
+
+    async def drain(self, ctx: Context, key: Key, drain: NodeDrain) -> None:
+        """`evict` the drain's pods, and have `key` reconciled once there is more to say or do."""
+        again = await self.evict(ctx.client, drain.pods, drain.budgets)
+        if self._refusals != drain.refusals:
+            again = 0
+        if again is not None:
+            ctx.enqueue(key, after=again)
 
     async def evict(
         self, client: Client, pods: Iterable[Workload], budgets: Sequence[Budget]

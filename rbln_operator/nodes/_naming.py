@@ -11,5 +11,10 @@ def some(items: Sequence[str], most: int, *, total: int | None = None, joint: st
     return joint.join(items[:most]) + (f" and {more} more" if more > 0 else "")
 
 
+def naming(names: Iterable[str]) -> str:
+    """The first 20 in order, and how many more there are."""
+    return some(sorted(names), 20)
+
+
 def pod_names(pods: Iterable[Workload]) -> str:
     return some(sorted(str(pod.key) for pod in pods), 3)

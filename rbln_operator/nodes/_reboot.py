@@ -18,38 +18,45 @@ exec nsenter --target 1 --mount -- systemctl reboot
 """
 
 
-def reboot_pod(node: Node, boot_id: str, source: DaemonSet, labels: Mapping[str, str]) -> Manifest:
-    """It borrows the image and account of `source`, a privileged DaemonSet that the node runs."""
-    container = {
-        "name": "reboot",
-        "image": source.containers[0].image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["/bin/sh", "-c", _SCRIPT],
-        "env": [{"name": _BOOT_ID, "value": boot_id}],
-        "securityContext": {"privileged": True, "runAsUser": 0},
-    }
+def node_pod(
+    node: Node, source: DaemonSet, metadata: Manifest, container: Manifest, spec: Manifest
+) -> Manifest:
+    """A pod that runs once on the node, cordoned or not, and goes with the node.
+
+    It borrows the namespace, image and account of `source`, a DaemonSet that the node runs.
+    """
     pod = {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {
-            "namespace": source.namespace,
-            "name": f"reboot-{node.uid}",
-            "labels": {"app.kubernetes.io/component": "node-reboot", **labels},
-        },
+        "metadata": {"namespace": source.namespace, **metadata},
         "spec": {
             "nodeName": node.name,
-            "hostPID": True,
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
-            "priorityClassName": "system-node-critical",
             "tolerations": [{"operator": "Exists"}],
             "imagePullSecrets": [{"name": name} for name in source.pull_secrets],
             "serviceAccountName": source.service_account or None,
-            "containers": [container],
+            "containers": [{"image": source.containers[0].image, **container}],
+            **spec,
         },
     }
     return owned_by(pod, node, controller=False)
 
 
+def reboot_pod(node: Node, boot_id: str, source: DaemonSet, labels: Mapping[str, str]) -> Manifest:
+    """A `node_pod` that reboots the host if its boot ID is this one. `source` is privileged."""
+    container = {
+        "name": "reboot",
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["/bin/sh", "-c", _SCRIPT],
+        "env": [{"name": _BOOT_ID, "value": boot_id}],
+        "securityContext": {"privileged": True, "runAsUser": 0},
+    }
+    labels = {"app.kubernetes.io/component": "node-reboot", **labels}
+    spec = {"hostPID": True, "priorityClassName": "system-node-critical"}
+    return node_pod(node, source, {"name": f"reboot-{node.uid}", "labels": labels}, container, spec)
+
+
 def boot_ended_by(pod: Pod) -> str:
+    """The boot ID that a `reboot_pod` was made for."""
     return next((each.env[_BOOT_ID] for each in pod.containers if _BOOT_ID in each.env), "")

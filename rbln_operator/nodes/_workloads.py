@@ -1,13 +1,13 @@
 """The little that a drain must know of every pod in the cluster, and of their budgets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from ..kinds._kinds import is_ready
 from ..kube import EMPTY, Manifest, Resource, Selector, VersionTooLarge, View
 from ..kube._frozen import shared, shared_tuple
-from ..runtime import Context, Index
+from ..runtime import Cache, Context, Index
 
 
 class Workload(Resource, api_version="v1", kind="Pod"):
@@ -115,3 +115,9 @@ class Budget(Resource, api_version="policy/v1", kind="PodDisruptionBudget"):
 
 
 BUDGETS_BY_NAMESPACE = Index(Budget, lambda budget: [budget.namespace])
+
+
+def budgets_around(cache: Cache, pods: Iterable[Workload]) -> tuple[Budget, ...]:
+    """The budgets of these pods' namespaces. The controller must read `BUDGETS_BY_NAMESPACE`."""
+    namespaces = sorted({pod.namespace for pod in pods})
+    return tuple(budget for each in namespaces for budget in cache.find(BUDGETS_BY_NAMESPACE, each))

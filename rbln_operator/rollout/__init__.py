@@ -1,38 +1,65 @@
 """Rolls a new driver over a fleet, for any accelerator. Describe yours as an `Accelerator`."""
 
+from ..nodes import State
 from ._accelerator import Accelerator, Input, Settings
-from ._engine import upgrade_controller
-from ._facts import Revision
-from ._inspect import Inspection, Inspector, Standing
-from ._plan import Forecast, Plan, plan
-from ._policy import Canary, Drain, PodDeletion, RebootPolicy, UpgradePolicy, WaitForCompletion
-from ._progress import Progress
-from ._states import Keys, RebootKeys, State
-from ._steps import Awaiting
-from ._windows import Window
+from ._driver_kind import DriverKind, ImageCheck
+from ._engine.controller import upgrade_controller
+from ._engine.rollback import Rollback, driver_controller
+from ._fleet.revisions import Failure, Rejection, Revisions
+from ._fleet.windows import Window
+from ._keys import Keys, RebootKeys
+from ._policy import (
+    Canary,
+    Drain,
+    Limits,
+    NodeCount,
+    PodDeletion,
+    Procedure,
+    RebootPolicy,
+    UpgradePolicy,
+    WaitForCompletion,
+)
+from ._stages.driver import Revision
+from ._stages.steps import Awaiting
+from ._status.conditions import CANNOT_ROLL_BACK, ROLLED_BACK
+from ._status.inspect import Inspection, Inspector, Standing
+from ._status.plan import Forecast, Plan, plan
+from ._status.progress import Progress
 
 __all__ = [
+    "CANNOT_ROLL_BACK",
+    "ROLLED_BACK",
     "Accelerator",
     "Awaiting",
     "Canary",
     "Drain",
+    "DriverKind",
+    "Failure",
     "Forecast",
+    "ImageCheck",
     "Input",
     "Inspection",
     "Inspector",
     "Keys",
+    "Limits",
+    "NodeCount",
     "Plan",
     "PodDeletion",
+    "Procedure",
     "Progress",
     "RebootKeys",
     "RebootPolicy",
+    "Rejection",
     "Revision",
+    "Revisions",
+    "Rollback",
     "Settings",
     "Standing",
     "State",
     "UpgradePolicy",
     "WaitForCompletion",
     "Window",
+    "driver_controller",
     "plan",
     "upgrade_controller",
 ]

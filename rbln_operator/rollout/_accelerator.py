@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from ..kinds import DaemonSet, Node, Pod
 from ..kube import Resource, View
 from ..nodes import Devices, Edit, Workload
-from ..runtime import Cache, Context, Index, generation_changed
-from ..runtime._predicates import Predicate
-from ._facts import Revision
+from ..runtime import Cache, Context, Index, Predicate, generation_changed
+from ._driver_kind import DriverKind
+from ._keys import Keys
 from ._policy import RebootPolicy, UpgradePolicy
-from ._states import Keys
+from ._stages.driver import Revision
 
 
 class Settings(NamedTuple):
@@ -49,6 +49,12 @@ class Accelerator(ABC):
     reports_on: View[Any]
     """The objects whose `status` shows the rollout. It must never be None, and must have the
     fields `driver_upgrade: Progress | None` and `conditions: Conditions`."""
+    driver_kind: DriverKind | None = None
+    """Without it there is no rollback, and no `plan`."""
+    unmanage_label: str = ""
+    """A node label whose value `true` makes `manages` false, if there is one. For advice."""
+    upgrade_switch: str = "autoUpgrade"
+    """What people call the setting behind `UpgradePolicy.auto_upgrade`. For advice."""
 
     @cached_property
     def pods_by_node(self) -> Index[Pod]:
@@ -67,6 +73,14 @@ class Accelerator(ABC):
     @abstractmethod
     def manages(self, node: Node) -> bool:
         """A node that stops being managed is released, whatever its state."""
+
+    def is_selected(self, node: Node, cache: Cache) -> bool:
+        """Like `manages`, for what only the `inputs` can tell, such as a driver's nodeSelector."""
+        return True
+
+    def why_unmanaged(self, node: Node) -> str:
+        """For `explain`: why the engine has nothing to do with this node."""
+        return "it has no driver pod yet" if self.manages(node) else "it has no such accelerator"
 
     def revision(self, obj: Pod | DaemonSet) -> Revision:
         """What a driver pod runs, or a DaemonSet's new pods would."""
@@ -93,7 +107,7 @@ class Accelerator(ABC):
         return daemon_set.controller.name if daemon_set.controller else daemon_set.name
 
     def is_trusted(self, daemon_set: DaemonSet) -> bool:
-        """Whether its revision needs no canary, as after a rollback."""
+        """Whether its revision needs no canary. One that a rollback has restored never does."""
         return False
 
     def move(self, node: Node) -> Edit | None:

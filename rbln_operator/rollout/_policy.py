@@ -6,11 +6,18 @@ from typing import Annotated, Literal, TypeAlias
 from attrs import frozen
 
 from ..kinds import Node
-from ..kube import Rule, Schema, Selector, SelectorError
-from ..kube._selectors import is_label_key
-from ._windows import Windows, problem_of
+from ..kube import Rule, Schema, Selector, SelectorError, is_label_key
+from ._fleet.windows import Windows, problem_of
 
 Count: TypeAlias = Annotated[int, Schema(minimum=0, maximum=2**31 - 1)]
+NodeCount: TypeAlias = Annotated[
+    int | str,
+    Rule(
+        "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
+        "must be a number from 0, or a percentage such as 10%",
+    ),
+]
+"""A number of nodes, or a percentage of them."""
 
 
 @frozen(kw_only=True)
@@ -35,6 +42,9 @@ class PodDeletion:
     """A node that is not empty after this long is skipped. 0: no limit."""
     pod_selector: str = ""
     """A label selector for further pods to evict: those that open a device without asking."""
+
+
+_NO_WAIT, _DEFAULT_DELETION = WaitForCompletion(), PodDeletion()
 
 
 @frozen(kw_only=True)
@@ -75,29 +85,17 @@ class RebootPolicy:
     drain: Drain = Drain()
 
 
-@frozen(kw_only=True)
-class UpgradePolicy:
-    """How a new driver is rolled over the nodes."""
+@frozen(kw_only=True, slots=False)
+class Limits:
+    """How many nodes are upgraded at once, when, and in what order."""
 
     auto_upgrade: bool = False
     """Replace outdated drivers. If off, a driver changes only when its pod is deleted."""
     max_parallel_upgrades: Count = 1
     """How many nodes may be upgrading or failed at once. 0: no limit."""
-    max_unavailable: Annotated[
-        int | str | None,
-        Rule(
-            "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
-            "must be a number from 0, or a percentage such as 10%",
-        ),
-    ] = None
+    max_unavailable: NodeCount | None = None
     """Start no node that would put more than this many out of service, also counting nodes that
     are NotReady or cordoned by anyone. A percentage is of the managed nodes, rounded up."""
-    pod_restart_timeout_seconds: Count = 1800
-    """A node whose new driver is not Ready after this long has failed. 0: no limit."""
-    prevent_scale_down: bool = False
-    """Keep the cluster autoscaler from removing a node while it is emptied for an upgrade."""
-    wait_for_completion: WaitForCompletion | None = None
-    pod_deletion: PodDeletion | None = None
     paused: bool = False
     """Start no further node. Those in flight finish."""
     canary: Canary | None = None
@@ -108,25 +106,17 @@ class UpgradePolicy:
     """Start nodes only inside one of these. Those in flight finish."""
     topology_key: Annotated[str, Schema(max_length=317)] = ""
     """A node label, such as `topology.kubernetes.io/zone`. Its values take turns."""
-    pre_pull_image: bool = False
-    """Pull the new image before cordoning a node, and skip the node if that fails."""
-    precheck_eviction: bool = False
-    """Before cordoning a node, check that all its pods can be evicted, and skip it if not."""
 
     @property
     def halts(self) -> bool:
         return self.on_failure != "Continue"
 
+    @property
+    def rolls_back(self) -> bool:
+        return self.auto_upgrade and self.on_failure == "Rollback"
+
     def zone_of(self, node: Node) -> str:
         return node.labels.get(self.topology_key, "")
-
-    @property
-    def waiting(self) -> WaitForCompletion:
-        return self.wait_for_completion or WaitForCompletion()
-
-    @property
-    def eviction(self) -> PodDeletion:
-        return self.pod_deletion or PodDeletion()
 
     def unavailable_limit(self, managed: int) -> int | None:
         if isinstance(self.max_unavailable, str):
@@ -140,7 +130,31 @@ class UpgradePolicy:
             return f"upgradePolicy.{problem}"
         if self.topology_key and not is_label_key(self.topology_key):
             return f"upgradePolicy.topologyKey {self.topology_key!r} is not a label's key"
-        return self.selector_problem
+        return ""
+
+
+@frozen(kw_only=True, slots=False)
+class Procedure:
+    """How one node is emptied and given its new driver."""
+
+    pod_restart_timeout_seconds: Count = 1800
+    """A node whose new driver is not Ready after this long has failed. 0: no limit."""
+    prevent_scale_down: bool = False
+    """Keep the cluster autoscaler from removing a node while it is emptied for an upgrade."""
+    wait_for_completion: WaitForCompletion | None = None
+    pod_deletion: PodDeletion | None = None
+    pre_pull_image: bool = False
+    """Pull the new image before cordoning a node, and skip the node if that fails."""
+    precheck_eviction: bool = False
+    """Before cordoning a node, check that all its pods can be evicted, and skip it if not."""
+
+    @property
+    def waiting(self) -> WaitForCompletion:
+        return self.wait_for_completion or _NO_WAIT
+
+    @property
+    def eviction(self) -> PodDeletion:
+        return self.pod_deletion or _DEFAULT_DELETION
 
     @property
     def selector_problem(self) -> str:
@@ -154,3 +168,17 @@ class UpgradePolicy:
             except SelectorError as error:
                 return f"upgradePolicy.{field}.podSelector is not a label selector: {error}"
         return ""
+
+
+@frozen(kw_only=True)
+class UpgradePolicy(Procedure, Limits):
+    """How a new driver is rolled over the nodes."""
+
+    @property
+    def problem(self) -> str:
+        """That of its limits, or of its procedure."""
+        return super().problem or self.selector_problem
+
+    def procedure_for(self, node: Node) -> Procedure:
+        """Every node has the policy's own."""
+        return self

@@ -14,6 +14,7 @@ from ._manager import Manager
 from ._mirror import Mirror, mirror, snapshot
 from ._pace import Pace
 from ._predicates import (
+    Predicate,
     all_of,
     annotations_changed,
     any_of,
@@ -26,6 +27,7 @@ from ._predicates import (
     version_changed,
 )
 from ._queue import Backoff
+from ._slices import in_slices
 from ._store import Change, Index
 
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "Mirror",
     "NotWatched",
     "Pace",
+    "Predicate",
     "Recorder",
     "Requeue",
     "Scrape",
@@ -57,6 +60,7 @@ __all__ = [
     "changed",
     "content_changed",
     "generation_changed",
+    "in_slices",
     "labels_changed",
     "matching",
     "mirror",

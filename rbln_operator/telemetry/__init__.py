@@ -3,5 +3,16 @@
 from ._logs import Logger, get_logger, log_context
 from ._metrics import Metrics, gauges
 from ._output import configure_logging
+from ._traces import PastSpan, is_tracing, send_trace
 
-__all__ = ["Logger", "Metrics", "configure_logging", "gauges", "get_logger", "log_context"]
+__all__ = [
+    "Logger",
+    "Metrics",
+    "PastSpan",
+    "configure_logging",
+    "gauges",
+    "get_logger",
+    "is_tracing",
+    "log_context",
+    "send_trace",
+]

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import Span, SpanKind, StatusCode, get_current_span, set_span_in_context
 
 from ._logs import log_context
-from ._traces import Attributes, Past
+from ._traces import Attributes, PastSpan
 
 _FLUSH_SECONDS = 2
 _LONGEST_TEXT = 1024
@@ -74,13 +74,13 @@ class Tracer:
             if error:
                 span.set_status(StatusCode.ERROR, error[:_LONGEST_TEXT])
 
-    def send(self, trace_id: int, whole: Past, parts: Sequence[Past]) -> None:
+    def send(self, trace_id: int, whole: PastSpan, parts: Sequence[PastSpan]) -> None:
         self._ids.chosen = trace_id
         root = self._replay(whole, Context())
         for part in parts:
             self._replay(part, set_span_in_context(root))
 
-    def _replay(self, past: Past, parent: Context) -> Span:
+    def _replay(self, past: PastSpan, parent: Context) -> Span:
         span = self._tracer.start_span(
             past.name, parent, attributes=past.attributes, start_time=int(past.start * 1e9)
         )

@@ -19,7 +19,7 @@ _PROTOCOL = "http/protobuf"
 _tracer: "ContextVar[Tracer | None]" = ContextVar("tracer", default=None)
 
 
-class Past(NamedTuple):
+class PastSpan(NamedTuple):
     """A span that is over. Times are Unix seconds."""
 
     name: str
@@ -71,7 +71,7 @@ def annotate(attributes: Attributes, *, error: str = "") -> None:
         tracer.annotate(attributes, error)
 
 
-def send_trace(trace_id: str, whole: Past, parts: Sequence[Past]) -> None:
+def send_trace(trace_id: str, whole: PastSpan, parts: Sequence[PastSpan]) -> None:
     """For work that outlasts a reconcile, or even the process."""
     if tracer := _tracer.get():
         tracer.send(int(trace_id, 16), whole, parts)

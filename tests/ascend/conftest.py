@@ -1,7 +1,7 @@
 import pytest
 
 from rbln_controllers import ascend
-from tests.ascend.site import site_on
+from tests.ascend.fleet import site_on
 from tests.rbln.fleet import NAMESPACE
 
 

@@ -9,24 +9,23 @@ import pytest
 from rbln_controllers import ascend
 from rbln_controllers.ascend.api import Spec
 from rbln_controllers.ascend.labels import wanted
-from rbln_controllers.ascend.leaving import AscendLifecycle
 from rbln_controllers.ascend.names import KEYS, REBOOT
 from rbln_controllers.ascend.operands import DRIVER
 from rbln_controllers.ascend.upgrade import Ascend
 from rbln_controllers.catalog import vendors
-from rbln_controllers.maintenance import Site
+from rbln_controllers.maintenance import Installation
 from rbln_controllers.rbln.keys import KEYS as RBLN
 from rbln_operator import Key
 from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import decode, encode
-from rbln_operator.nodes import Cordon, Devices, Edit
-from rbln_operator.nodes._reboot import reboot_pod
+from rbln_operator.nodes import Cordon, Devices, Edit, reboot_pod
 from rbln_operator.rollout import RebootPolicy, Revision, State, UpgradePolicy
-from rbln_operator.rollout._decide import decide
-from rbln_operator.rollout._facts import Driver, Facts
-from rbln_operator.rollout._steps import Write
-from rbln_operator.rollout._telemetry import Telemetry
-from tests.ascend.site import APPROVAL, NFD, REQUIRED, STATE
+from rbln_operator.rollout._stages.driver import NodeDriver
+from rbln_operator.rollout._stages.facts import Facts
+from rbln_operator.rollout._stages.steps import Write
+from rbln_operator.rollout._status.metrics import Telemetry
+from rbln_operator.rollout._workflow import decide
+from tests.ascend.fleet import APPROVAL, NFD, REQUIRED, STATE
 
 PRESENT = "openfuyao.com/npu.present"
 MASTER, WORKER = {"masterselector": "dls-master-node"}, {"workerselector": "dls-worker-node"}
@@ -121,7 +120,7 @@ def at_the_gate():
 
 
 def test_maintenance_sees_a_node_that_waits_for_its_reboot():
-    site = Site(namespace="", vendors=tuple(vendors()))
+    site = Installation(namespace="", vendors=tuple(vendors()))
     assert site.upgrade_of(at_the_gate()) == "node-reboot-required"
 
 
@@ -155,7 +154,7 @@ def test_the_reboot_pod_ends_only_the_boot_that_it_was_made_for(tmp_path, is_sam
 def test_only_an_engine_that_reboots_has_series_for_it():
     def label_values(keys, name):
         counts = dict.fromkeys(keys.states, 0)
-        families = Telemetry(keys, time.time).collect(name, counts, {})
+        families = Telemetry(keys, time.time).collect(name, counts, {}, {})
         return {value for f in families for each in f.samples for value in each.labels.values()}
 
     ours, theirs = label_values(KEYS, "ascend-upgrade"), label_values(RBLN, "upgrade-controller")
@@ -174,7 +173,7 @@ def test_cleanup_takes_an_approval_only_if_its_reboot_was_ordered():
     def is_approved_after_cleanup(notes):
         notes |= {APPROVAL: "true"}
         node = Node(Key("", "a"), labels={STATE: "node-reboot-required"}, annotations=notes)
-        return APPROVAL in AscendLifecycle().release(node, set()).applied_to(node).annotations
+        return APPROVAL in ascend.lifecycle().release(node, set()).applied_to(node).annotations
 
     assert is_approved_after_cleanup({})
     assert not is_approved_after_cleanup({REBOOT.clock: "1"})
@@ -186,13 +185,19 @@ def play(notes, installed, target, *, holders=(), **reboot):
     for holder in (KEYS.holder, *holders):
         node = Cordon.of(node, KEYS.claims).held_by(holder).edit.applied_to(node)
     pod = Pod(Key("ns", "driver"), uid="pod", phase="Running", containers=(Container("main"),))
-    driver = Driver(pod=pod, installed=installed, target=target, loaded="v1")
-    settings = {"policy": UpgradePolicy(auto_upgrade=True), "reboot": RebootPolicy(**reboot)}
+    driver = NodeDriver(pod=pod, installed=installed, target=target, loaded="v1")
+    policy = UpgradePolicy(auto_upgrade=True)
+    settings = {
+        "keys": KEYS,
+        "limits": policy,
+        "procedure": policy,
+        "reboot": RebootPolicy(**reboot),
+    }
     while True:
         facts = Facts(
             node=node, now=0, devices=Devices(resource_prefixes=()), driver=driver, **settings
         )
-        if not isinstance(step := decide(facts, KEYS), Write):
+        if not isinstance(step := decide(facts), Write):
             return node, step
         node = step.edit.applied_to(node)
 

@@ -6,7 +6,7 @@ from rbln_controllers.ascend.api import Advertised
 from rbln_operator import Key
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Invalid, metadata_of
-from tests.ascend.site import DISCOVERED, NFD, NPU, OLD
+from tests.ascend.fleet import DISCOVERED, NFD, NPU, OLD
 from tests.rbln.fleet import NAMESPACE
 
 PRESENT = "openfuyao.com/npu.present"

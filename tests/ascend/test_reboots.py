@@ -2,7 +2,7 @@
 
 from rbln_controllers.ascend.names import KEYS, REBOOT
 from rbln_operator.kinds import Node, Pod
-from tests.ascend.site import APPROVAL, NEW, NPU, OLD, REQUIRED, STATE
+from tests.ascend.fleet import APPROVAL, NEW, NPU, OLD, REQUIRED, STATE
 
 
 async def test_one_approval_is_one_reboot_across_restarts_of_the_operator(site, operator, cluster):

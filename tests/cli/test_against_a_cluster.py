@@ -70,7 +70,7 @@ async def test_a_rollout_is_planned_without_an_operator_and_then_goes_as_planned
     early = await rbln("status", "--wait", "--timeout", "1s")
     assert (early.status, fleet.progress.state) == (4, "Complete")
 
-    await fleet.call_witness()
+    await fleet.start_recording()
     async with operating():
         ended = await rbln("status", "--wait", "--timeout=2m", "-o", "json")
         assert (ended.status, ended.json["counts"]["done"]) == (3, 2)
@@ -78,7 +78,7 @@ async def test_a_rollout_is_planned_without_an_operator_and_then_goes_as_planned
         assert {node["name"]: node["reason"] for node in ended.json["skipped"]} == {
             name: nodes[name]["reason"] for name in ("n02", "n03")
         }
-        assert list((await fleet.verdict(limit=2)).evicted) == ["train"]
+        assert list((await fleet.findings(limit=2)).evicted) == ["train"]
 
         await fleet.edit("n02", annotations={KEYS.skip_reason: HOSTILE})
         for words in (["status"], ["explain", "n02"], ["status", "-ojson"], ["status", "-oyaml"]):

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from rbln_controllers.cli import kubectl, main
-from rbln_controllers.cli.admin import command_first
-from rbln_controllers.cli.admin.estimate import Estimate, durations, estimate
-from rbln_controllers.cli.admin.output import console, duration
-from rbln_controllers.cli.admin.overview import Counts, NodeLine, Overview, Queue, _outcome
-from rbln_controllers.cli.admin.picture import picture
+from rbln_operator.commands._estimate import Estimate, durations, estimate
+from rbln_operator.commands._output import console, duration
+from rbln_operator.commands._overview import Counts, NodeLine, Overview, Queue, _outcome
+from rbln_operator.commands._picture import picture
+from rbln_operator.commands._rollout_flags import command_first
 from rbln_operator.rollout import Awaiting, State
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -53,14 +53,15 @@ def test_a_rollback_has_not_ended_while_a_node_is_queued(reason, queue, outcome)
 
 
 def test_common_flags_may_come_before_the_command():
-    assert command_first(["--context", "plan", "status"]) == ["status", "--context", "plan"]
+    words = command_first(["--context", "plan", "status"], {"plan", "status"})
+    assert words == ["status", "--context", "plan"]
 
 
 def test_the_operator_imports_none_of_the_commands():
     code = "import sys, rbln_controllers.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "rbln_controllers.cli.run" in loaded
-    assert [m for m in loaded.split() if ".admin." in m] == []
+    assert "rbln_operator.commands._session" not in loaded.split()
 
 
 @pytest.mark.parametrize(
@@ -109,9 +110,13 @@ def large_fleet():
 
     def lines(chosen, state, **fields):
         fields = {"admitted": NOW, "since": None, "waits_for": "", "reason": ""} | fields
+        fields |= {"awaiting": "", "reason_code": ""}
         return [NodeLine(name=name, state=state, **fields) for name in chosen]
 
     return Overview(
+        accelerator="rbln",
+        others=[],
+        maintenance=[],
         outcome="Running",
         state="Degraded",
         auto_upgrade=True,
@@ -122,7 +127,7 @@ def large_fleet():
         estimate=Estimate(3000, "100 at a time"),
         in_flight=lines(names[:100], State.WAIT_FOR_JOBS, waits_for="ml/train-0 to finish"),
         soaking=[],
-        waiting=[Queue("a free slot", names[1100:])],
+        waiting=[Queue("a free slot", "slot", names[1100:])],
         failed=lines(names[100:101], State.FAILED, reason="driver pod crash-looping"),
         skipped=lines(names[200:300], State.SKIPPED, reason="pod eviction blocked"),
     )

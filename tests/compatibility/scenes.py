@@ -16,8 +16,8 @@ from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import NodeFeatureRule
 from rbln_operator.kinds import DaemonSet, Pod
 from rbln_operator.kube import Unstructured
-from tests.ascend.site import site_on
-from tests.maintenance.desk import desk_on
+from tests.ascend.fleet import site_on
+from tests.maintenance.requestor import requestor_on
 from tests.rbln.fleet import NAMESPACE, fleet_on
 
 STORED = Path(__file__).with_name("stored")
@@ -59,18 +59,18 @@ async def helpers(cluster, kubelets):
     await cluster.install(*kinds_of(OPERATORS), NodeFeatureRule)
     async with (
         fleet_on(cluster, kubelets, REGISTRY) as fleet,
-        desk_on(cluster, kubelets) as desk,
+        requestor_on(cluster, kubelets) as requestor,
         site_on(cluster, kubelets, REGISTRY) as site,
     ):
-        yield fleet, desk, site
+        yield fleet, requestor, site
 
 
 @asynccontextmanager
-async def operating(desk, **options):
+async def operating(requestor, **options):
     drivers = rbln.controllers(Installation(namespace=NAMESPACE, image_check=False))
     async with (
-        desk.cluster.running(*drivers, *ascend.controllers(NAMESPACE), **options),
-        desk.operating(**options),
+        requestor.cluster.running(*drivers, *ascend.controllers(NAMESPACE), **options),
+        requestor.operating(**options),
     ):
         yield
 

@@ -34,12 +34,12 @@ CHART = Path(__file__).parents[2] / "deploy/helm/rbln-npu-operator"
 
 # What each command prints with `-o json`. Update a row when its class moves.
 OUTPUTS = {
-    "status": "rbln_controllers.cli.admin.overview:Overview",
-    "explain": "rbln_controllers.cli.admin.explain:Explanation",
-    "plan": "rbln_controllers.cli.admin.plan:Document",
-    "retry": "rbln_controllers.cli.admin.steering:Result",
-    "pause": "rbln_controllers.cli.admin.steering:Result",
-    "resume": "rbln_controllers.cli.admin.steering:Result",
+    "status": "rbln_operator.commands._overview:Overview",
+    "explain": "rbln_operator.commands._explain:Explanation",
+    "plan": "rbln_operator.commands._plan:Document",
+    "retry": "rbln_operator.commands._steering:Result",
+    "pause": "rbln_operator.commands._steering:Result",
+    "resume": "rbln_operator.commands._steering:Result",
 }
 
 # The library makes these from private parts, so their constructors are no promise.
@@ -223,15 +223,17 @@ def _of_outputs():
             yield f"output {command} {path}: exists"
 
 
-def _sample(hint):
+def _sample(hint, within=()):
     """A value with every field filled in, so that the real encoder names the keys."""
     if attrs.has(hint):
-        hints = get_type_hints(hint)
-        return hint(**{each.alias: _sample(hints[each.name]) for each in attrs.fields(hint)})
+        if hint in within:  # a document that holds further documents of its own kind
+            return "sample"
+        hints, within = get_type_hints(hint), (*within, hint)
+        return hint(**{f.alias: _sample(hints[f.name], within) for f in attrs.fields(hint)})
     if get_origin(hint) in (Union, UnionType):
-        return _sample(get_args(hint)[0])
+        return _sample(get_args(hint)[0], within)
     if get_origin(hint) not in (None, Literal):
-        return [_sample(get_args(hint)[0])]
+        return [_sample(get_args(hint)[0], within)]
     return "sample"
 
 

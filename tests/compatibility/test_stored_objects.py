@@ -6,12 +6,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from rbln_controllers.rbln.witness import judge
+from rbln_controllers.rbln.promises import check_rollout
 from rbln_operator import Key
 from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod
 from rbln_operator.kube import find_condition
 from rbln_operator.testing import Kubelets
-from tests.ascend import site as ascend
+from tests.ascend import fleet as ascend
 from tests.compatibility import scenes
 from tests.rbln.fleet import NAMESPACE, NEW, OLD
 
@@ -24,14 +24,14 @@ async def resume(request, control_plane, cluster):
 
     async def start(scene):
         kubelets = Kubelets(control_plane)
-        fleet, desk, site = await stack.enter_async_context(scenes.helpers(cluster, kubelets))
+        fleet, requestor, site = await stack.enter_async_context(scenes.helpers(cluster, kubelets))
         await scenes.load(cluster, scenes.STORED / request.param / f"{scene}.jsonl")
         fleet.names = [node.name for node in await cluster.list(Node)]
         await fleet.until(lambda: all(map(fleet.node, fleet.names)))
         history = await stack.enter_async_context(cluster.history(Node, Pod, DaemonSet))
         await stack.enter_async_context(kubelets)
-        await stack.enter_async_context(scenes.operating(desk))
-        return fleet, desk, site, history
+        await stack.enter_async_context(scenes.operating(requestor))
+        return fleet, requestor, site, history
 
     async with AsyncExitStack() as stack:
         yield start
@@ -39,7 +39,7 @@ async def resume(request, control_plane, cluster):
 
 async def verdict_of(history, limit=math.inf):
     happenings = [each for each in await history.so_far() if each.kind != "DaemonSet"]
-    return judge(happenings, limit=limit, namespace=NAMESPACE)
+    return check_rollout(happenings, limit=limit, namespace=NAMESPACE)
 
 
 async def count_pods(history, key, value):
@@ -69,7 +69,7 @@ async def until_only_held(fleet, *held):
 
 
 async def test_a_rollout_goes_on_from_every_state_and_around_a_request(resume, cluster):
-    fleet, desk, _, history = await resume("rollout")
+    fleet, requestor, _, history = await resume("rollout")
     parked = {
         "upgrade-failed": "upgrade-failed",
         "upgrade-skipped": "upgrade-skipped",
@@ -88,11 +88,11 @@ async def test_a_rollout_goes_on_from_every_state_and_around_a_request(resume, c
         "job-pod-deletion-required",
         "job-upgrade-required",
     ]
-    assert desk.condition("firmware").reason == "Ready"
+    assert requestor.condition("firmware").reason == "Ready"
 
-    await desk.withdraw("firmware")
-    await cluster.delete(desk.pods("bare")[0])
-    await fleet.until(lambda: not desk.pods("bare"))
+    await requestor.withdraw("firmware")
+    await cluster.delete(requestor.pods("bare")[0])
+    await fleet.until(lambda: not requestor.pods("bare"))
     for name in ("upgrade-failed", "upgrade-skipped"):
         await fleet.edit(name, annotations={REQUESTED: "true"})
     await fleet.until_on(NEW)

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from rbln_controllers.rbln.api.policy import PolicySpec
-from rbln_controllers.rbln.operands import OPERANDS, Site
+from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
 from rbln_operator.kinds import Node, Pod, Secret
 from rbln_operator.kube import Key, decode
 from tests.deploy.chart import CHART, ROOT
@@ -108,7 +108,9 @@ def test_the_probes_bear_with_a_slow_start_and_a_busy_node(chart):
 
 def test_the_operator_may_write_exactly_the_cluster_roles_of_its_operands(chart):
     objects = chart.render()
-    site = Site(namespace="a", spec=decode(objects[POLICY]["spec"], PolicySpec), openshift=True)
+    site = OperandInputs(
+        namespace="a", spec=decode(objects[POLICY]["spec"], PolicySpec), openshift=True
+    )
     made = {
         each["metadata"]["name"]
         for operand in OPERANDS

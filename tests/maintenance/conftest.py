@@ -1,17 +1,17 @@
 import pytest
 
-from tests.maintenance.desk import desk_on
+from tests.maintenance.requestor import requestor_on
 
 
 @pytest.fixture
-async def idle_desk(cluster, kubelets):
+async def idle_requestor(cluster, kubelets):
     """The CRDs and the node `a`, with no operator running."""
-    async with desk_on(cluster, kubelets) as desk:
-        await desk.add_nodes("a")
-        yield desk
+    async with requestor_on(cluster, kubelets) as requestor:
+        await requestor.add_nodes("a")
+        yield requestor
 
 
 @pytest.fixture
-async def desk(idle_desk):
-    async with idle_desk.operating():
-        yield idle_desk
+async def requestor(idle_requestor):
+    async with idle_requestor.operating():
+        yield idle_requestor

@@ -8,11 +8,11 @@ from attrs import evolve
 from rbln_controllers.maintenance import api
 from rbln_operator import Key, Resource
 from rbln_operator.kube import Definition
-from tests.maintenance.desk import SITE
+from tests.maintenance.requestor import INSTALLATION
 
 GROUP = "machineconfiguration.openshift.io"
 CLUSTER = Definition(scope="Cluster")
-ON_OPENSHIFT = evolve(SITE, has_pools=True)
+ON_OPENSHIFT = evolve(INSTALLATION, has_pools=True)
 
 
 class MachineConfigPool(Resource, api_version=f"{GROUP}/v1", definition=CLUSTER):
@@ -28,9 +28,9 @@ class Infrastructure(Resource, api_version="config.openshift.io/v1", definition=
     status: Mapping[str, Any] | None = None
 
 
-async def add_pool(desk, *nodes):
+async def add_pool(requestor, *nodes):
     """The pool `worker`, up to date, with these nodes."""
-    cluster = desk.cluster
+    cluster = requestor.cluster
     await cluster.install(MachineConfigPool, MachineConfig, Infrastructure)
     current = {"configuration": {"name": "rendered-1"}}
     pool = await cluster.create(MachineConfigPool(Key("", "worker"), spec=current))
@@ -40,10 +40,10 @@ async def add_pool(desk, *nodes):
     await cluster.patch(config, {"metadata": {"ownerReferences": [owner]}})
     for name in nodes:
         desired = {f"{GROUP}/desiredConfig": "rendered-1"}
-        await desk.edit_node(name, {"metadata": {"annotations": desired}})
+        await requestor.edit_node(name, {"metadata": {"annotations": desired}})
     return pool
 
 
-async def pause_of(desk):
-    pool = await desk.cluster.get(MachineConfigPool, "worker")
+async def pause_of(requestor):
+    pool = await requestor.cluster.get(MachineConfigPool, "worker")
     return pool.spec.get("paused", False), pool.annotations.get(api.POOL_PAUSED)

@@ -9,12 +9,12 @@ from rbln_controllers.maintenance.config import Config
 from rbln_controllers.maintenance.decide import decide
 from rbln_controllers.maintenance.pools import _pools_needed_by
 from rbln_controllers.maintenance.request import holder_of, is_found
-from rbln_controllers.maintenance.steps import Expire, Facts, Mark, Report
+from rbln_controllers.maintenance.steps import Expire, Facts, PatchMetadata, SetStatus
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition, Owner, encode
 from rbln_operator.nodes import Cordon, Workload
-from tests.maintenance.desk import SITE, filters, request_manifest
+from tests.maintenance.requestor import INSTALLATION, filters, request_manifest
 
 NOON, NOON_SECONDS = "2025-01-01T12:00:00Z", 1_735_732_800
 
@@ -34,7 +34,7 @@ def facts_in(phase, *, now=NOON_SECONDS, config=None, notes=None, **spec):
 
 
 def step_in(phase, **options):
-    return decide(facts_in(phase, **options), SITE)
+    return decide(facts_in(phase, **options), INSTALLATION)
 
 
 @pytest.mark.parametrize("lifetime", [0, 300, 3600])
@@ -63,9 +63,9 @@ def test_expiry_is_asked_for_in_the_second_after_the_time_is_up(lifetime):
 )
 def test_bad_input_is_named_and_takes_a_request_no_further(phase, drain, complaint):
     step = step_in(phase, drainSpec=drain)
-    assert isinstance(step, Report)
+    assert isinstance(step, SetStatus)
     [ready] = step.status.conditions
-    assert (ready.reason, step.evict) == (phase, ())
+    assert (ready.reason, step.evict) == (phase, None)
     assert complaint in ready.message
 
 
@@ -86,25 +86,27 @@ def test_a_pod_that_the_cache_shows_late_is_not_taken_for_its_siblings_replaceme
         Workload(Key("default", name), uid=name, owners=(owner,)) for name in ("a", "b", "c")
     )
     facts = facts_in("Draining", notes={api.DRAIN_CLOCK: NOON}, drainSpec={})
-    begin = decide(evolve(facts, pods=(seen, late)), SITE)
+    begin = decide(evolve(facts, pods=(seen, late)), INSTALLATION)
 
     request, attempt = facts.request.replace(status=begin.status), begin.attempt.with_pods([seen])
-    step = decide(evolve(facts, request=request, attempt=attempt, pods=(late, replacement)), SITE)
-    assert (step.status.conditions[0].reason, step.evict) == ("Draining", (late,))
+    step = decide(
+        evolve(facts, request=request, attempt=attempt, pods=(late, replacement)), INSTALLATION
+    )
+    assert (step.status.conditions[0].reason, step.evict.pods) == ("Draining", [late])
 
 
 @pytest.mark.parametrize("clock", [api.WAIT_CLOCK, api.READY_CLOCK])
 def test_a_copy_of_an_earlier_request_starts_without_its_clocks_and_its_pool(clock):
     step = step_in("Pending", notes={clock: NOON})
-    assert isinstance(step, Mark)
+    assert isinstance(step, PatchMetadata)
     assert step.metadata["annotations"][clock] is None
     assert step.metadata["labels"] == {api.POOL_LABEL: None}
-    assert isinstance(step_in("Pending"), Report)
+    assert isinstance(step_in("Pending"), SetStatus)
 
 
 def test_a_request_that_outlives_its_node_keeps_no_pool_paused():
     facts = facts_in("Ready")
     request = facts.request.replace(labels={api.POOL_LABEL: "worker"})
     assert _pools_needed_by(request) == ["worker"]
-    step = decide(evolve(facts, request=request, node=None), SITE)
+    step = decide(evolve(facts, request=request, node=None), INSTALLATION)
     assert _pools_needed_by(request.replace(status=step.status)) == []

@@ -11,14 +11,16 @@ import pytest
 from rbln_controllers.maintenance.api import ConfigSpec, NodeMaintenance, RequestSpec, RequestStatus
 from rbln_controllers.maintenance.config import Config
 from rbln_controllers.maintenance.request import holder_of, holds_on
-from rbln_controllers.maintenance.schedule import Fleet, schedule
+from rbln_controllers.maintenance.schedule import ClusterNodes, schedule
 from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition
 from rbln_operator.nodes import Cordon, Edit, Slot
-from rbln_operator.rollout import UpgradePolicy, _admission, _gates
-from tests.maintenance.desk import SITE
+from rbln_operator.rollout import UpgradePolicy
+from rbln_operator.rollout._fleet.gates import Candidate
+from rbln_operator.rollout._fleet.order import Fleet, admit
+from tests.maintenance.requestor import INSTALLATION
 
 EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 AT_WORK = RequestStatus(conditions=(Condition.of("Ready", True, "Ready"),))
@@ -58,11 +60,13 @@ class World:
 
     def plan(self, nodes=None, requests=None):
         nodes, requests = nodes or self.nodes, self.requests if requests is None else requests
-        unavailable = [node for node in nodes.values() if SITE.is_unavailable(node)]
-        fleet = Fleet(node=nodes.get, size=len(nodes), unavailable=unavailable)
-        outcome = schedule(self.slots, requests.values(), fleet, self.config, SITE, EPOCH)
-        self.slots = outcome.slots
-        return [(node, SITE.cordon(node).joined_by(who).edit) for node, who in outcome.starting]
+        unavailable = [node for node in nodes.values() if INSTALLATION.is_unavailable(node)]
+        fleet = ClusterNodes(nodes.get, len(nodes), unavailable)
+        outcome, _ = schedule(
+            self.slots, requests.values(), fleet, self.config, INSTALLATION, EPOCH
+        )
+        self.slots = tuple(outcome.slots)
+        return [(node, outcome.start(node)) for node in outcome.starting]
 
     def run(self):
         """One pass on a fresh view. Returns the nodes that it started."""
@@ -211,7 +215,7 @@ def test_no_limit_is_passed_beside_an_upgrade_with_stale_caches_and_late_or_lost
 
     def plan_upgrades(nodes):
         holding = [node for node in nodes.values() if KEYS.holds_slot(node)]
-        fleet = _admission.Fleet(
+        fleet = Fleet(
             node=nodes.get,
             lineage=None,  # only gates ask for it, and the policy has none
             load=lambda _: 0,
@@ -221,8 +225,8 @@ def test_no_limit_is_passed_beside_an_upgrade_with_stale_caches_and_late_or_lost
             canaries=(),
             managed=len(nodes),
         )
-        free = [_gates.Candidate(name) for name in random.sample(list(nodes), 2)]
-        outcome = _admission.admit(world.slots, fleet, free, policy, KEYS, EPOCH)
+        free = [Candidate((name,)) for name in random.sample(list(nodes), 2)]
+        outcome, _ = admit(world.slots, fleet, free, policy, KEYS, EPOCH)
         world.slots = outcome.slots
         return [(node, Edit(labels={KEYS.state: "cordon-required"})) for node in outcome.starting]
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from rbln_controllers.maintenance.api import SELECTOR_GRAMMAR
 from rbln_operator.kube import Invalid, Selector, SelectorError
-from tests.maintenance.desk import config_manifest, filters, request_manifest
+from tests.maintenance.requestor import config_manifest, filters, request_manifest
 
 
-async def test_the_server_fills_in_the_defaults(idle_desk):
-    create = idle_desk.cluster.create
+async def test_the_server_fills_in_the_defaults(idle_requestor):
+    create = idle_requestor.cluster.create
     request = await create(request_manifest("r", "a", waitForPodCompletion={}, drainSpec={}))
     config = await create(config_manifest())
 
@@ -29,14 +29,14 @@ async def test_the_server_fills_in_the_defaults(idle_desk):
     }
 
 
-async def test_the_requestor_and_the_node_cannot_be_changed(idle_desk):
-    request = await idle_desk.ask("r", "a")
+async def test_the_requestor_and_the_node_cannot_be_changed(idle_requestor):
+    request = await idle_requestor.ask("r", "a")
     for change in ({"requestorID": "somebody.else"}, {"nodeName": "b"}):
         with pytest.raises(Invalid, match="Value is immutable"):
-            await idle_desk.cluster.patch(request, {"spec": change})
+            await idle_requestor.cluster.patch(request, {"spec": change})
 
 
-async def test_bad_input_is_refused_at_admission(idle_desk):
+async def test_bad_input_is_refused_at_admission(idle_requestor):
     def draining(**spec):
         return request_manifest("r", "a", drainSpec=spec)
 
@@ -58,9 +58,11 @@ async def test_bad_input_is_refused_at_admission(idle_desk):
     ]
     for manifest, complaint in refused:
         with pytest.raises(Invalid, match=complaint):
-            await idle_desk.cluster.create(manifest)
-    await idle_desk.cluster.create(config_manifest(maxParallelOperations="30%", maxUnavailable=-1))
-    await idle_desk.cluster.create(draining(podSelector="a.b/c=d, !e,f notin (g, h),i>1"))
+            await idle_requestor.cluster.create(manifest)
+    await idle_requestor.cluster.create(
+        config_manifest(maxParallelOperations="30%", maxUnavailable=-1)
+    )
+    await idle_requestor.cluster.create(draining(podSelector="a.b/c=d, !e,f notin (g, h),i>1"))
 
 
 WORDS = ["app", "a.b/c", "x_1", "7", "in", "notin", " in ", " notin ", "(a,b)", "()", *"=!<>(), \t"]
@@ -76,15 +78,17 @@ def test_admission_refuses_no_valid_selector(text):
     assert re2.search(SELECTOR_GRAMMAR, text)
 
 
-async def test_kubectl_shows_the_columns_and_selects_by_field(desk):
-    await desk.ask("r", "a")
-    await desk.ask("other", "b", by="somebody.else")
-    await desk.until_phase("r", "Ready")
-    await desk.report_failure("r")
-    await desk.until_phase("r", "RequestorFailed")
+async def test_kubectl_shows_the_columns_and_selects_by_field(requestor):
+    await requestor.ask("r", "a")
+    await requestor.ask("other", "b", by="somebody.else")
+    await requestor.until_phase("r", "Ready")
+    await requestor.report_failure("r")
+    await requestor.until_phase("r", "RequestorFailed")
 
     for field in ("spec.nodeName=a", "spec.requestorID=firmware.example.com"):
-        table = await desk.cluster.kubectl("get", "nodemaintenances", f"--field-selector={field}")
+        table = await requestor.cluster.kubectl(
+            "get", "nodemaintenances", f"--field-selector={field}"
+        )
         assert [line.split() for line in table.splitlines()] == [
             ["NAME", "NODE", "REQUESTOR", "READY", "PHASE", "FAILED"],
             ["r", "a", "firmware.example.com", "False", "RequestorFailed", "FailedMaintenance"],

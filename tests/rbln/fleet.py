@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from rbln_controllers.rbln import KINDS, names, simulation
 from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.keys import KEYS
-from rbln_controllers.rbln.witness import judge
+from rbln_controllers.rbln.promises import check_rollout
 from rbln_operator import Index, Resource
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import Manifest, find_condition
@@ -197,12 +197,12 @@ class Fleet:
         """The status says that something waits for this."""
         return await self.until_condition("DriverUpgradeInProgress", "UpgradeInProgress", saying)
 
-    async def call_witness(self):
+    async def start_recording(self):
         self._history = await self._stack.enter_async_context(self.cluster.history(Node, Pod))
 
-    async def verdict(self, limit):
-        """What the API server's record shows since `call_witness`. No promise may be broken."""
-        verdict = judge(await self._history.so_far(), limit=limit, namespace=NAMESPACE)
+    async def findings(self, limit):
+        """What the API server's record shows since `start_recording`. No promise may be broken."""
+        verdict = check_rollout(await self._history.so_far(), limit=limit, namespace=NAMESPACE)
         assert verdict.violations == []
         return verdict
 

@@ -8,7 +8,7 @@ from rbln_operator import Key
 from rbln_operator.kinds import Container, Node, Pod
 from rbln_operator.nodes import Workload
 from rbln_operator.rollout import Drain, RebootKeys, RebootPolicy, State
-from rbln_operator.rollout._observe import Observer
+from rbln_operator.rollout._engine.observe import Observer
 from tests.rollout.world import CHIP, KEYS, Acme, World
 
 REBOOT = RebootKeys.in_domain("acme.example")

@@ -22,12 +22,13 @@ from rbln_operator.rollout import (
     UpgradePolicy,
     WaitForCompletion,
     Window,
-    _reboot,
 )
-from rbln_operator.rollout._facts import Driver, Facts
-from rbln_operator.rollout._gates import Gates
-from rbln_operator.rollout._reboot import RebootMachine
-from rbln_operator.rollout._steps import Rest, Wait
+from rbln_operator.rollout._engine import observe
+from rbln_operator.rollout._fleet.gates import Gates
+from rbln_operator.rollout._stages import transitions
+from rbln_operator.rollout._stages.driver import NodeDriver
+from rbln_operator.rollout._stages.facts import Facts
+from rbln_operator.rollout._stages.steps import Rest, Wait
 from tests.rollout.reboots import REBOOT, REBOOT_KEYS, RebootingWorld
 from tests.rollout.world import (
     BROKEN,
@@ -323,8 +324,7 @@ def forgets_whom_it_let_in(gates, candidate):
         (Keys, "holds_slot", frees_the_slot_of_a_failed_node, "too many|after a failure|overtook"),
         (Cordon, "held_by", takes_every_cordon_for_its_own, "a person's cordon"),
         (Facts, "occupants", property(overlooks_terminating_pods), "under a pod"),
-        (Gates, "let_in", forgets_whom_it_let_in, "two zones|overtook"),
-        (Driver, "_has_digest", property(upgrades_for_any_new_template), "no driver changed"),
+        (NodeDriver, "_has_digest", property(upgrades_for_any_new_template), "no driver changed"),
     ],
     ids=lambda value: getattr(getattr(value, "fget", value), "__name__", ""),
 )
@@ -332,6 +332,15 @@ def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, complaint):
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(AssertionError, match=complaint):
         explore(2000, phases=[Phase.generate])
+
+
+def test_gates_that_forget_whom_they_let_in_are_caught(monkeypatch):
+    """Scripted, because the search is slow to find this one."""
+    monkeypatch.setattr(Gates, "let_in", forgets_whom_it_let_in)
+    machine = Rollout()
+    machine.a_running_fleet(3, 2, [], {"digest": "v2"}, {"canary": Canary()}, overlap=False)
+    with pytest.raises(AssertionError, match="overtook"):
+        machine.things_go_well(2, 0, kubelets=True)
 
 
 def two_versions_and_one_approval():
@@ -352,8 +361,8 @@ def test_the_second_version_waits_for_a_second_approval():
     assert (state_of(world, "a"), world.modules["a"]) == (State.REBOOT, "v2")
 
 
-def keeps_the_approval(machine, state, tidied_for=RebootMachine.tidied_for):
-    edit = tidied_for(machine, state)
+def keeps_the_approval(facts, state, tidied=transitions._tidied):
+    edit = tidied(facts, state)
     return evolve(
         edit, annotations={k: v for k, v in edit.annotations.items() if k != REBOOT.approval}
     )
@@ -362,9 +371,9 @@ def keeps_the_approval(machine, state, tidied_for=RebootMachine.tidied_for):
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "complaint"),
     [
-        (RebootMachine, "tidied_for", keeps_the_approval, "without approval"),
-        (RebootMachine, "others", lambda machine: [], "not drained"),
-        (_reboot, "_doubting", lambda facts, old_pods: facts, "before the boot"),
+        (transitions, "_tidied", keeps_the_approval, "without approval"),
+        (Facts, "bystanders", property(lambda facts: []), "not drained"),
+        (observe, "doubted", lambda pod, old_pods: pod, "before the boot"),
     ],
     ids=["keeps_the_approval", "drains_nothing", "trusts_an_old_status"],
 )

@@ -2,8 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rbln_operator.rollout import State
-from rbln_operator.rollout._report import Queue, Remark, Survey
+from rbln_operator.nodes import ReasonCode
+from rbln_operator.rollout import Awaiting, State
+from rbln_operator.rollout._status.conditions import Remark, Survey, WaitGroup
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -51,9 +52,32 @@ def test_messages_stay_short_in_the_largest_fleet():
     names = [f"{number}".ljust(253, "n") for number in range(500)]
     remarks = [Remark(name, "x" * 10_000) for name in names]
     lists = dict.fromkeys(("in_flight", "failed", "skipped", "soaking", "halts"), remarks)
-    lists["queues"] = [Queue(name * 50, 5000, names) for name in names]
+    lists["queues"] = [WaitGroup(name * 50, 5000, names) for name in names]
 
     report = survey(lists=lists, failed=5000, restart=5000, queued=5000).report(None, 1)
 
     assert max(len(each.message) for each in report.conditions) < 15_000
     assert "and 4995 more" in report.conditions[1].message
+
+
+def test_the_codes_are_counted_and_are_no_sign_of_progress():
+    first = survey(skipped=1, queued=1).report(None, 1).progress
+    codes = {
+        "reasons": {ReasonCode.IMAGE_PULL: 1, ReasonCode.UNKNOWN: 0},
+        "waiting": {Awaiting.PAUSE: 1},
+    }
+
+    later = survey(NOW + timedelta(hours=1), codes, skipped=1, queued=1).report(first, 1).progress
+
+    assert (later.reasons, later.waiting) == ({"image-pull": 1}, {"pause": 1})
+    assert later.last_transition_time == NOW
+
+
+def test_an_accelerator_that_cannot_roll_back_says_so_before_and_after_a_failure():
+    before = survey(lists={"cannot_roll_back": True}, done=1)
+    after = survey(lists={"cannot_roll_back": True, "halts": [Remark("d", "a failed")]}, failed=1)
+
+    stalled = [each.report(None, 1).conditions[3] for each in (before, after)]
+
+    assert [each.reason for each in stalled] == ["Progressing", "CannotRollBack"]
+    assert all("Rollback can only halt here" in each.message for each in stalled)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rbln_operator.rollout import UpgradePolicy, Window
-from rbln_operator.rollout._windows import next_opening
+from rbln_operator.rollout._fleet.windows import next_opening
 
 BERLIN = "Europe/Berlin"
 

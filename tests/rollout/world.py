@@ -13,13 +13,12 @@ from attrs import evolve
 from rbln_operator import Index, Key, View
 from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import Owner, Selector
-from rbln_operator.nodes import Budget, Devices, Edit, Workload
-from rbln_operator.nodes._devices import Slice
+from rbln_operator.nodes import Budget, Devices, Edit, Slice, Workload
 from rbln_operator.rollout import Accelerator, Keys, RebootPolicy, Revision, Settings, State
-from rbln_operator.rollout._admission import admit
-from rbln_operator.rollout._decide import decide
-from rbln_operator.rollout._observe import Observer
-from rbln_operator.rollout._steps import Dismiss, Evict, Pull, Reboot, Replace, Write
+from rbln_operator.rollout._engine.observe import Observer
+from rbln_operator.rollout._fleet.order import admit
+from rbln_operator.rollout._stages.steps import Dismiss, Evict, Pull, Reboot, Replace, Write
+from rbln_operator.rollout._workflow import decide
 
 KEYS = Keys.with_prefix("acme.example/upgrade")
 DEVICES = Devices(resource_prefixes=("acme.example/",))
@@ -325,7 +324,7 @@ class Operator:
         facts = self.world.observer.facts(sight, node, settings, self.world.now)
         # Dry runs pass: this world has no webhooks, and budgets are weighed before them.
         facts = evolve(facts, probed={pod.uid for pod in facts.pods})
-        return facts, decide(facts, self.world.keys)
+        return facts, decide(facts)
 
     def reconcile(self, name):
         world, (facts, step) = self.world, self.step(name)
@@ -341,8 +340,8 @@ class Operator:
                 self.unsent.append([lambda: world.pull(name, source.containers[0].image)])
             case Write(edit):
                 self.unsent.append([lambda: world.write_node(facts.node, edit)])
-            case Evict(pods):
-                rules = facts.policy.eviction
+            case Evict(drain):
+                pods, rules = drain.pods, facts.procedure.eviction
                 self.unsent += [[lambda pod=pod: world.evict(pod, rules)] for pod in pods]
             case Replace(pod):
                 # Nothing can guard the moment between the last check and the deletion.
@@ -357,27 +356,27 @@ class Operator:
         policy, (version, slots) = sight.state["policy"], sight.state["ledger"]
         alive = {node.uid for node in world[Node].values()}
         settings = Settings(policy, DEVICES, world.reboots)
-        fleet = world.observer.fleet(
-            sight, settings, world.now, {slot.uid for slot in slots} - alive
-        )
+        fleet = world.observer.fleet(sight, settings, world.now)
         waiting = [node for node in sight.state[Node].values() if fleet.still_waits(node)]
         candidates = [world.observer.candidate(sight, node, settings) for node in waiting]
         if backwards:
             fleet = evolve(fleet, load=lambda name: -ord(name[0]))
-        outcome = admit(slots, fleet, candidates, policy, world.keys, world.clock)
+        living = [slot for slot in slots if slot.uid in alive]
+        outcome, _ = admit(living, fleet, candidates, policy, world.keys, world.clock)
+        reserved = tuple(outcome.slots)
 
         for slot in set(outcome.slots) - set(slots):
             check_gates(sight, sight.get(Node, slot.node), outcome, world.clock)
 
         def start(node):
-            world.write_node(node, world.keys.entering(State.CORDON))
+            world.write_node(node, outcome.start(node))
             return True
 
         # An unchanged ledger is not written, and so is not compared either.
-        unchanged = outcome.slots == slots
+        unchanged = reserved == slots
         self.unsent.append(
             [
-                lambda: unchanged or world.write_ledger(version, outcome.slots, policy),
+                lambda: unchanged or world.write_ledger(version, reserved, policy),
                 *(lambda node=node: start(node) for node in outcome.starting),
             ]
         )
@@ -402,7 +401,7 @@ def state_in(facts):
 
 def check_preparations(facts):
     """A node is about to be cordoned. Judged by what the operator could see."""
-    policy, rules = facts.policy, facts.policy.eviction
+    policy, rules = facts.procedure, facts.procedure.eviction
     if facts.node.unschedulable:
         return
     if policy.pre_pull_image and not facts.driver.current:

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from rbln_controllers.cli import log_flags
-from rbln_controllers.cli.arguments import Parser
+from rbln_operator.commands._flags import Parser
 from rbln_operator.telemetry import get_logger, log_context
 
 log = get_logger("test")
@@ -20,7 +20,7 @@ def start(own_logging, capsys):
     """Configures logging by flags, and gives a function that reads the new lines."""
 
     def configure(*flags):
-        log_flags.add_flags(parser := Parser())
+        log_flags.add_flags(parser := Parser("rbln-operator"))
         log_flags.configure(parser.parse_args(flags))
         return lambda: capsys.readouterr().out.splitlines()
 

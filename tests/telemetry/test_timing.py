@@ -5,7 +5,7 @@ from rbln_operator import Key
 from rbln_operator.kinds import Node
 from rbln_operator.nodes import Edit
 from rbln_operator.rollout import Keys, State
-from rbln_operator.rollout._telemetry import Telemetry, Trail
+from rbln_operator.rollout._status.metrics import Telemetry, Trail
 from rbln_operator.telemetry._traces import tracing
 from tests.telemetry.scraping import series
 from tests.telemetry.tools import collecting
@@ -30,7 +30,7 @@ class Upgrade:
             self.node = edit.applied_to(self.node)
 
     def collect(self):
-        return self.telemetry.collect("c", None, {})
+        return self.telemetry.collect("c", None, {}, {})
 
     def seconds(self, of):
         (registry := CollectorRegistry()).register(self)

@@ -3,8 +3,7 @@
 import argparse
 from importlib.util import find_spec
 
-from ...errors import SetupError
-from ..arguments import add_switch
+from rbln_operator.commands import CommandError, add_switch
 
 HELP = "Roll a new driver over simulated nodes, on a real control plane that runs locally."
 
@@ -22,7 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 async def main(flags: argparse.Namespace) -> int:
     if find_spec("rbln_operator.testing") is None:
-        raise SetupError("the operator's image has no demo; run hack/demo in the repository")
+        raise CommandError("the operator's image has no demo; run hack/demo in the repository")
     # Imported here, so that the operator itself never loads the test cluster.
     from rbln_operator.testing import ClusterError
 
@@ -33,4 +32,4 @@ async def main(flags: argparse.Namespace) -> int:
     try:
         return 0 if await tell(SCENARIOS[flags.scenario], Screen(), keep=flags.keep) else 1
     except ClusterError as error:
-        raise SetupError(str(error)) from error
+        raise CommandError(str(error)) from error

@@ -17,7 +17,8 @@ from rbln_operator.runtime import Cache, Change, Mirror
 
 from ...rbln import names
 from ...rbln.api import RBLNDriver
-from ...rbln.driver.rollback import in_force
+from ...rbln.driver.kind import RblnDrivers
+from ...rbln.installation import Installation
 from ...rbln.keys import KEYS
 
 PODS_BY_NODE = Index(Pod, lambda pod: [pod.node])
@@ -134,7 +135,8 @@ def picture(cache: Cache) -> Group:
 
 def _target(cache: Cache) -> str:
     """The version that the nodes are being taken to, which in a rollback is not the spec's."""
-    return next((in_force(driver).version for driver in cache.all(RBLNDriver)), "")
+    kind = RblnDrivers(Installation(namespace=""))
+    return next((kind.in_force(driver).spec.version for driver in cache.all(RBLNDriver)), "")
 
 
 def _done(cache: Cache) -> int:

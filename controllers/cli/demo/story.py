@@ -1,4 +1,4 @@
-"""What every scenario has: a cluster, an operator, a fleet on the old driver, and a verdict."""
+"""What every scenario has: a cluster, an operator, and a fleet on the old driver."""
 
 import asyncio
 import shlex
@@ -34,7 +34,7 @@ _PATIENCE = 120
 class Scenario:
     policy: Mapping[str, object]
     """The `upgradePolicy`, besides `autoUpgrade` and the limit."""
-    play: Callable[["Stage"], Awaitable[list[str]]]
+    play: Callable[["Demo"], Awaitable[list[str]]]
     """Returns what went wrong."""
     moral: str
     """What is said if nothing did."""
@@ -55,15 +55,15 @@ async def tell(scenario: Scenario, screen: Screen, *, keep: bool = False) -> boo
         await cluster.install(*KINDS, simulation.NodeFeatureRule)
         await cluster.namespace(NAMESPACE)
         seen = await stack.enter_async_context(cluster.mirror(Node, PODS_BY_NODE, *KINDS))
-        stage = Stage(screen, cluster, registry, kubelets, seen, _start_operator(control_plane))
-        await stage.install(scenario.policy)
-        violations = await scenario.play(stage)
+        demo = Demo(screen, cluster, registry, kubelets, seen, _start_operator(control_plane))
+        await demo.install(scenario.policy)
+        violations = await scenario.play(demo)
         for violation in violations:
             screen.say(f"WRONG: {violation}", "bold red")
         if not violations:
             screen.say(scenario.moral, "green")
         if keep:
-            await stage.linger(scenario.things_to_try)
+            await demo.linger(scenario.things_to_try)
         return not violations
 
 
@@ -74,7 +74,7 @@ def _start_operator(control_plane: ControlPlane) -> Process:
 
 
 @frozen
-class Stage:
+class Demo:
     screen: Screen
     cluster: Cluster
     registry: Registry

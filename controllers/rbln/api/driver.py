@@ -8,6 +8,7 @@ from attrs import frozen
 from rbln_operator import Resource
 from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
 from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Rule, Schema
+from rbln_operator.rollout import Revisions
 
 from .common import ImageName, Int32, PullPolicy, State, refused
 from .components import Block
@@ -154,41 +155,13 @@ class DriverInputs:
 
 
 @frozen(kw_only=True)
-class Failure:
-    """Where and how a revision failed."""
-
-    node: str
-    """The node's name."""
-    step: str
-    """The upgrade state that the node failed in, or `soak`."""
-    reason: str
-    """What was noted on the node."""
-
-
-@frozen(kw_only=True)
-class Rejection:
-    """The spec's revision has failed, and the last good one is rendered in its place."""
-
-    version: str
-    """The version that failed."""
-    fingerprint: str
-    """Of what that revision loads. A spec that loads anything else is tried."""
-    failure: Failure
-    retrying: bool = False
-    """It will be tried again as soon as no node bears the old failure."""
-
-
-@frozen(kw_only=True)
-class Revisions:
+class DriverRevisions(Revisions):
     """What `onFailure: Rollback` goes by. It is kept under any policy, to be there when needed."""
 
-    last_good: DriverInputs | None = None
+    last_good: DriverInputs | None = None  # type: ignore[assignment]
     """What a rollback returns to."""
-    on_trial: DriverInputs | None = None
+    on_trial: DriverInputs | None = None  # type: ignore[assignment]
     """What is being rolled out, until every node runs it."""
-    rejected: Rejection | None = None
-    failed: tuple[str, ...] = ()
-    """The fingerprints of the last 16 revisions that failed on a node."""
 
 
 @frozen(kw_only=True)
@@ -208,10 +181,11 @@ class DriverStatus:
     smd: SmdStatus | None = None
     conditions: Conditions = ()
     """Ready says what is awaited or wrong. Error holds the last failure until Ready is True again,
-    and SmdError is there for as long as RSMD's objects cannot be written."""
+    and SmdError is there for as long as RSMD's objects cannot be written. RolledBack is there
+    while a rollback is in force, or is needed and impossible."""
     warned_of: tuple[str, ...] = ()
     """The Ready reasons that have had their one Warning event for the present generation."""
-    revisions: Revisions | None = None
+    revisions: DriverRevisions | None = None
 
 
 class RBLNDriver(

@@ -3,9 +3,10 @@
 from rbln_operator.runtime import KeyedController
 
 from ..installation import Installation
-from .reconciler import Reconciler
-from .router import Router
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
+    from .reconciler import Reconciler
+    from .router import Router
+
     return [Router(installation).controller(), Reconciler(installation).controller()]

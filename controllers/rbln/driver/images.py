@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
-from rbln_operator import Context, Key
+from rbln_operator import Client, Context, Key
 from rbln_operator.kube import EMPTY
 
 from .credentials import read_logins
@@ -15,14 +15,26 @@ from .registry import NoAnswer, has_image
 FOUND_SECONDS = 3600.0
 RETRY_SECONDS = 300.0
 
+_State: TypeAlias = Literal["found", "missing", "unknown"]
 _Question: TypeAlias = tuple[str, tuple[str, ...]]
 
 
 @frozen
 class Finding:
-    state: Literal["found", "missing", "unknown"]
+    state: _State
     expires: float = 0
     unreadable_secrets: Mapping[str, str] = EMPTY
+
+
+async def check_image(
+    client: Client, namespace: str, image: str, secrets: tuple[str, ...]
+) -> tuple[_State, str, dict[str, str]]:
+    """The image's state, why the registry gave no answer, and why some Secrets were of no use."""
+    logins, unreadable = await read_logins(client, namespace, secrets)
+    try:
+        return "found" if await has_image(image, logins) else "missing", "", unreadable
+    except NoAnswer as error:
+        return "unknown", str(error), unreadable
 
 
 class ImageChecks:
@@ -55,15 +67,11 @@ class ImageChecks:
 
     async def _ask(self, ctx: Context, question: _Question) -> None:
         image, secrets = question
-        logins, unreadable = await read_logins(ctx.client, self._namespace, secrets)
+        state, error, unreadable = await check_image(ctx.client, self._namespace, image, secrets)
         for name, why in unreadable.items():
             ctx.log.info("Cannot use a pull Secret", secret=name, error=why, effect="skipped")
-        state: Literal["found", "missing", "unknown"]
-        try:
-            state = "found" if await has_image(image, logins) else "missing"
-        except NoAnswer as error:
-            state = "unknown"
-            ctx.log.info("Cannot check an image", image=image, error=str(error), effect="deployed")
+        if error:
+            ctx.log.info("Cannot check an image", image=image, error=error, effect="deployed")
         now = asyncio.get_running_loop().time()
         lifetime = FOUND_SECONDS if state == "found" else RETRY_SECONDS
         long_ago = now - FOUND_SECONDS

@@ -29,6 +29,7 @@ class Problem(NamedTuple):
 class Instance(RBLNDriver):
     """The cache would leave out an unreadable RBLNDriver, which would then pass for deleted."""
 
+    status: DriverStatus = DriverStatus()
     problem: Problem | None = None
     """While it has one, it keeps its nodes and DaemonSets as they are, and gains no node."""
 
@@ -66,6 +67,12 @@ def living(cache: Cache) -> list[Instance]:
     """The RBLNDrivers that are not being deleted, by name."""
     instances = (each for each in cache.all(Instance) if not each.terminating)
     return sorted(instances, key=lambda each: each.name)
+
+
+def source_of_spec(instance: Instance) -> object:
+    """What the spec in force changes with: the user's spec, and a rollback."""
+    revisions = instance.status.revisions
+    return instance.generation, revisions is None or revisions.rejected is None
 
 
 def every_instance(_: object, cache: Cache) -> Iterable[Key]:

@@ -5,18 +5,9 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
+from rbln_operator import manifests
 from rbln_operator.kube import Manifest
-from rbln_operator.manifests import (
-    cluster_role,
-    host_path,
-    literal_env,
-    mount,
-    privileged,
-    pull_secrets,
-    role,
-    rule,
-    service_account,
-)
+from rbln_operator.manifests import host_path, literal_env, mount, privileged, pull_secrets, rule
 
 from .. import names, pods
 from ..api import RBLNDriver
@@ -24,12 +15,10 @@ from ..api.policy import Rds
 from ..installation import Installation
 from ..pods import VALIDATIONS
 from .pools import PLATFORM, POOL_OF_POD, Pool
-from .revision import ALIASES, READY_DIR, READY_ENV, Revision, write_aliases
+from .revision import ALIASES, READY_DIR, READY_ENV, PodInputs, write_aliases
 
 CONTAINER = "rbln-driver-container"
 DIGEST = "rebellions.ai/last-applied-hash"
-RESTORED = "rebellions.ai/driver-restored-digest"
-"""On a DaemonSet during a rollback: the digest that it has returned to."""
 RDS_CONFIG = "rbln-driver-rds-bind-config"
 
 _PROBE = "rbln-driver-startup-probe"
@@ -57,9 +46,9 @@ def shared(installation: Installation) -> list[Manifest]:
     namespace = installation.namespace
     probe = _config_map(_probe_name(), namespace, {_PROBE_KEY: script(_PROBE_KEY)})
     return [
-        service_account(names.DRIVER, namespace),
-        *cluster_role(names.DRIVER, namespace, _MANAGER_RULES),
-        *role(names.DRIVER, namespace, (), openshift=installation.openshift),
+        manifests.service_account(names.DRIVER, namespace),
+        *manifests.cluster_role(names.DRIVER, namespace, _MANAGER_RULES),
+        *manifests.role(names.DRIVER, namespace, (), openshift=installation.openshift),
         {**probe, "immutable": True},
     ]
 
@@ -87,13 +76,11 @@ def node_selector(owner: str, pool: str) -> dict[str, str]:
 def daemon_set(
     driver: RBLNDriver,
     pool: Pool,
-    revision: Revision,
+    inputs: PodInputs,
     aliases: Mapping[str, str],
     installation: Installation,
-    *,
-    restored: bool = False,
 ) -> Manifest:
-    digest, template_hash = revision.stamps(aliases)
+    digest, template_hash = inputs.revision(aliases)
     labels = {**pods.labels(names.DRIVER), POOL_OF_POD: pool.name, names.INSTANCE: driver.name}
     annotations = {
         **driver.spec.annotations,
@@ -102,54 +89,38 @@ def daemon_set(
         names.VERSION: driver.spec.version,
         PLATFORM: str(pool.platform),
         ALIASES: write_aliases(aliases),
-        **({RESTORED: digest} if restored else {}),
     }
     subscriptions = _subscriptions(pool, installation.openshift)
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": {
-            "name": f"{driver.name}-{pool.name}",
-            "namespace": installation.namespace,
-            "labels": labels,
-            "annotations": annotations,
-        },
-        "spec": {
-            "selector": {"matchLabels": labels},
-            "updateStrategy": {"type": "OnDelete"},
-            "template": {
-                "metadata": {"labels": labels, "annotations": {names.TEMPLATE_HASH: template_hash}},
-                "spec": {
-                    "nodeSelector": node_selector(driver.name, pool.name),
-                    "serviceAccountName": names.DRIVER,
-                    "priorityClassName": revision.priority_class or None,
-                    "tolerations": revision.tolerations or None,
-                    "imagePullSecrets": pull_secrets(
-                        revision.pull_secrets, revision.manager_pull_secrets
-                    ),
-                    "initContainers": [
-                        _manager(revision, digest),
-                        *([_rds_selection(revision)] if pool.rds else []),
-                    ],
-                    "containers": [_driver(revision, digest, subscriptions, pool.rds)],
-                    "volumes": _volumes(subscriptions, pool.rds),
-                },
-            },
-        },
+    pod = {
+        "nodeSelector": node_selector(driver.name, pool.name),
+        "serviceAccountName": names.DRIVER,
+        "priorityClassName": inputs.priority_class or None,
+        "tolerations": inputs.tolerations or None,
+        "imagePullSecrets": pull_secrets(inputs.pull_secrets, inputs.manager_pull_secrets),
+        "initContainers": [
+            _manager(inputs, digest),
+            *([_rds_selection(inputs)] if pool.rds else []),
+        ],
+        "containers": [_driver(inputs, digest, subscriptions, pool.rds)],
+        "volumes": _volumes(subscriptions, pool.rds),
     }
+    identity = {"name": f"{driver.name}-{pool.name}", "namespace": installation.namespace}
+    metadata = {**identity, "labels": labels, "annotations": annotations}
+    notes = {"annotations": {names.TEMPLATE_HASH: template_hash}}
+    return manifests.daemon_set(metadata, labels, pod, pod_metadata=notes, on_delete=True)
 
 
-def _manager(revision: Revision, digest: str) -> Manifest:
+def _manager(inputs: PodInputs, digest: str) -> Manifest:
     eviction = pods.eviction_env(
-        force=revision.force_eviction,
-        delete_empty_dirs=revision.delete_empty_dirs,
-        device_class=revision.device_class,
+        force=inputs.force_eviction,
+        delete_empty_dirs=inputs.delete_empty_dirs,
+        device_class=inputs.device_class,
     )
     state = literal_env(PROC_ROOT="/host/proc", DRIVER_CONFIG_DIGEST=digest)
     return {
         "name": names.MANAGER_CONTAINER,
-        "image": revision.manager_image,
-        "imagePullPolicy": revision.manager_pull_policy,
+        "image": inputs.manager_image,
+        "imagePullPolicy": inputs.manager_pull_policy,
         "command": ["driver-manager"],
         "args": ["reconcile-driver-state"],
         "env": [pods.NODE_NAME, *eviction, pods.OPERATOR_NAMESPACE, *state],
@@ -164,11 +135,11 @@ def _manager(revision: Revision, digest: str) -> Manifest:
     }
 
 
-def _rds_selection(revision: Revision) -> Manifest:
+def _rds_selection(inputs: PodInputs) -> Manifest:
     return {
         "name": "rds-bind-config-select",
-        "image": revision.manager_image,
-        "imagePullPolicy": revision.manager_pull_policy,
+        "image": inputs.manager_image,
+        "imagePullPolicy": inputs.manager_pull_policy,
         "command": ["/bin/sh", "-c", script("select-rds-config.sh")],
         "env": [pods.NODE_NAME],
         "volumeMounts": [
@@ -179,7 +150,7 @@ def _rds_selection(revision: Revision) -> Manifest:
 
 
 def _driver(
-    revision: Revision, digest: str, subscriptions: Mapping[str, tuple[str, str]], rds: bool
+    inputs: PodInputs, digest: str, subscriptions: Mapping[str, tuple[str, str]], rds: bool
 ) -> Manifest:
     mounts = [
         mount("host-run-rbln", "/host/run/rbln", propagation="Bidirectional"),
@@ -194,12 +165,12 @@ def _driver(
         mounts += [mount("rds-bind-conf", f"/etc/rebellions/{file}", read_only=True, sub_path=file)]
     return {
         "name": CONTAINER,
-        "image": revision.image,
-        "imagePullPolicy": revision.pull_policy,
+        "image": inputs.image,
+        "imagePullPolicy": inputs.pull_policy,
         "command": ["/bin/sh", "-c", script("entrypoint.sh"), "entrypoint"],
         "args": ["/opt/rebellions/bin/rbln-driver", "init"],
-        "env": [*revision.env, *READY_ENV, *literal_env(DRIVER_CONFIG_DIGEST=digest)],
-        "resources": revision.resources,
+        "env": [*inputs.env, *READY_ENV, *literal_env(DRIVER_CONFIG_DIGEST=digest)],
+        "resources": inputs.resources,
         "securityContext": privileged(selinux_level="s0"),
         "startupProbe": {
             "exec": {"command": ["/bin/sh", "-c", _PROBE_PATH]},

@@ -8,21 +8,22 @@ from attrs import Factory, define, evolve
 from rbln_operator import Context, Controller, Index, Key, View, Watch
 from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod
 from rbln_operator.kube import Conflict, KubeError, find_condition
-from rbln_operator.runtime import Cache, Change, Pace, changed, generation_changed
+from rbln_operator.rollout import Rollback
+from rbln_operator.runtime import Cache, Pace, changed, generation_changed
 
 from .. import names
-from ..api.driver import DriverSpec, Failure
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
 from ..stored import StoredPolicy, usable_policy
-from . import fleet, manifests, rollback, status, trial
+from ..upgrade import Npu
+from . import fleet, manifests, status
 from .backlog import Backlog
 from .images import Finding, ImageChecks
 from .instance import Instance, driver_sets, every_instance, instances_of
 from .objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
 from .pools import POOL_OF_POD, Pool, driver_image
-from .revision import Revision, read_aliases, stamps_of
+from .revision import PodInputs, read_aliases, revision_of
 from .router import routing_input
 from .routing import Route
 from .status import Nodes, PoolReport, Snapshot
@@ -40,7 +41,6 @@ class _Pass:
     instance: Instance
     """With the spec to render, which during a rollback is not the user's."""
     policy: PolicySpec
-    restored: bool = False
     pools: list[PoolReport] = Factory(list)
     failures: list[Exception] = Factory(list)
 
@@ -58,7 +58,7 @@ class Reconciler:
         self._images = ImageChecks(installation.namespace)
         self._daemon_sets = DaemonSets(installation.daemon_sets)
         self._takeover = Takeover()
-        self._trial = trial.Trial(installation)
+        self._rollback = Rollback(Npu(installation))
         self._backlog = Backlog(installation)
         self._waiting_since: dict[Key, float] = {}
 
@@ -71,9 +71,9 @@ class Reconciler:
             when=changed(_what_others_write),
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
-                Watch(Node, self._concerned_with, when=changed(_of_node), after=after),
+                Watch(Node, self._concerned_with, when=changed(routing_input), after=after),
                 Watch(installation.daemon_sets, instances_of, after=after),
-                Watch(installation.pods, _instance_of, when=_driver_changed, after=after),
+                *self._rollback.watches(after),
                 Watch(self._rds_config, every_instance),
                 *shared_watches(self._shared),
             ],
@@ -81,7 +81,7 @@ class Reconciler:
                 *fleet.INDEXES,
                 installation.pods_by_node,
                 self._pods_by_digest,
-                *self._trial.indexes,
+                *self._rollback.reads,
             ],
             gone=self._forget,
         )
@@ -99,7 +99,7 @@ class Reconciler:
             return
         work = _Pass(ctx, instance, policy.spec)
         try:
-            await self._choose_revision(work)
+            work.instance = await self._rollback.choose(instance, policy.spec.upgrades, ctx)
             await apply_shared(ctx, *self._shared)
             await self._keep_rds_config(work)
             await self._keep_pools(work)
@@ -115,15 +115,6 @@ class Reconciler:
                 raise failure
 
     # Acting.
-
-    async def _choose_revision(self, work: _Pass) -> None:
-        stored = await self._trial.record(work.ctx, work.instance, work.policy.upgrades)
-        work.instance = stored.replace(spec=rollback.in_force(stored))
-        work.restored = rollback.rejection(stored) is not None
-        try:
-            await self._trial.take_request(work.ctx, stored)
-        except KubeError as error:  # which must not hold up a rollback
-            work.failures.append(error)
 
     async def _keep_rds_config(self, work: _Pass) -> None:
         ctx, rds, namespace = work.ctx, work.policy.rds, self._installation.namespace
@@ -143,13 +134,15 @@ class Reconciler:
     async def _keep_pools(self, work: _Pass) -> None:
         ctx, instance = work.ctx, work.instance
         pools = {pool.name: pool for pool in fleet.wanted_pools(ctx.cache, instance.name)}
-        revisions = {name: Revision.of(instance.spec, work.policy, p) for name, p in pools.items()}
+        pod_inputs = {
+            name: PodInputs.of(instance.spec, work.policy, p) for name, p in pools.items()
+        }
         untaken = {}
         for each in driver_sets(ctx.cache, self._installation, instance.name):
             if is_foreign(each) and not each.terminating:
-                revision = revisions.get(each.labels.get(POOL_OF_POD, ""))
+                inputs = pod_inputs.get(each.labels.get(POOL_OF_POD, ""))
                 try:
-                    wait = await self._takeover.adopt(ctx, instance, each, revision)
+                    wait = await self._takeover.adopt(ctx, instance, each, inputs)
                 except KubeError as error:
                     work.failures.append(error)
                     wait = "it could not be taken over"
@@ -158,7 +151,7 @@ class Reconciler:
 
         for name, pool in pools.items():
             try:
-                work.pools.append(await self._keep_pool(work, pool, revisions[name], untaken))
+                work.pools.append(await self._keep_pool(work, pool, pod_inputs[name], untaken))
             except (KubeError, NameTaken) as error:
                 work.failures.append(error)
 
@@ -177,18 +170,18 @@ class Reconciler:
         )
 
     async def _keep_pool(
-        self, work: _Pass, pool: Pool, revision: Revision, untaken: dict[str, str]
+        self, work: _Pass, pool: Pool, inputs: PodInputs, untaken: dict[str, str]
     ) -> PoolReport:
         ctx, instance, installation = work.ctx, work.instance, self._installation
         report = _blank_report(ctx.cache, instance, pool)
         existing = ctx.cache.get(installation.daemon_sets, Key(installation.namespace, report.name))
         check_name(existing, instance.name, names.DRIVER)
-        carried = bool(existing and any(c.image == revision.image for c in existing.containers))
+        carried = bool(existing and any(c.image == inputs.image for c in existing.containers))
         finding: Finding | None = Finding("found")
         if installation.image_check:
             proven = carried and existing is not None and status.state_of(existing) == "ready"
             finding = self._images.look_up(
-                ctx, instance.key, revision.image, revision.pull_secrets, proven=proven
+                ctx, instance.key, inputs.image, inputs.pull_secrets, proven=proven
             )
         report = evolve(report, checking=finding is None)
 
@@ -203,9 +196,7 @@ class Reconciler:
         if existing and existing.terminating:
             return evolve(report, waiting="its former DaemonSet is still being deleted")
         aliases = read_aliases(existing.annotations) if existing else {}
-        manifest = manifests.daemon_set(
-            instance, pool, revision, aliases, installation, restored=work.restored
-        )
+        manifest = manifests.daemon_set(instance, pool, inputs, aliases, installation)
         await self._daemon_sets.write(ctx, manifest, instance)
         return report
 
@@ -225,7 +216,6 @@ class Reconciler:
         for pool in fleet.wanted_pools(cache, name):
             blank = _blank_report(cache, work.instance, pool)
             pools.setdefault(blank.name, evolve(blank, waiting="it is being created"))
-        dead_end, old_failure = self._failures(work)
         return Snapshot(
             instance=work.instance,
             failure="; ".join(map(str, work.failures)),
@@ -240,28 +230,11 @@ class Reconciler:
             tied=nodes(fleet.TIED),
             left_behind=0 if work.policy.upgrades.auto_upgrade else left_behind,
             auto_upgrade=work.policy.upgrades.auto_upgrade,
-            dead_end=dead_end,
-            old_failure=old_failure,
-        )
-
-    def _failures(self, work: _Pass) -> tuple[Failure | None, Failure | None]:
-        cache = work.ctx.cache
-        stored = cache.get(Instance, work.instance.key) or work.instance
-
-        def failure(spec: DriverSpec) -> Failure | None:
-            return self._trial.evidence(cache, stored, rollback.inputs_of(spec)).failure
-
-        revisions = rollback.revisions_of(stored)
-        has_way_back = revisions.on_trial and revisions.last_good
-        is_last_resort = trial.rolls_back(work.policy.upgrades) and not has_way_back
-        return (
-            failure(work.instance.spec) if is_last_resort else None,
-            failure(stored.spec) if work.restored else None,
         )
 
     def _count_outdated(self, cache: Cache, owner: str, daemon_set: DaemonSet) -> int:
         pool = f"{owner}/{daemon_set.labels.get(POOL_OF_POD)}"
-        current = cache.count(self._pods_by_digest, f"{pool}/{stamps_of(daemon_set).digest}")
+        current = cache.count(self._pods_by_digest, f"{pool}/{revision_of(daemon_set).digest}")
         return cache.count(self._pods_by_digest, pool) - current
 
     def _concerned_with(self, node: Node, _: Cache) -> Iterable[Key]:
@@ -273,30 +246,27 @@ class Reconciler:
         if fresh is None or (fresh.uid, fresh.generation) != began_with:
             return  # the pass for the new spec is queued
         seen = evolve(seen, instance=fresh)
-        verdict, now = status.judge(seen), asyncio.get_running_loop().time()
+        readiness, now = status.judge(seen), asyncio.get_running_loop().time()
         left = 0.0
-        if status.may_wait(seen, verdict):
+        if status.may_wait(seen, readiness):
             left = self._waiting_since.setdefault(key, now) + _PATIENCE_SECONDS - now
         else:
             self._waiting_since.pop(key, None)
         if left > 0:
             ctx.enqueue(key, after=left)
-        new = status.next_status(seen, None if left > 0 else verdict, self._installation.namespace)
+        new = status.next_status(
+            seen, None if left > 0 else readiness, self._installation.namespace
+        )
         await ctx.set_status(fresh, new)
         if event := status.news(fresh.status, new):
             record = ctx.events.normal if new.state == "ready" else ctx.events.warning
             record(fresh, *event)
-            ctx.log.info("An RBLNDriver changed state", driver=key.name, reason=verdict.reason)
+            ctx.log.info("An RBLNDriver changed state", driver=key.name, reason=readiness.reason)
 
 
 def _what_others_write(instance: Instance) -> object:
-    stored = instance.status
-    smd_error = stored and find_condition(stored.conditions, status.SMD_ERROR)
-    return instance.generation, stored and stored.smd, smd_error, trial.is_retry_requested(instance)
-
-
-def _of_node(node: Node) -> object:
-    return routing_input(node), trial.standing(node)
+    smd_error = find_condition(instance.status.conditions, status.SMD_ERROR)
+    return instance.generation, instance.status.smd, smd_error
 
 
 def _blank_report(cache: Cache, instance: Instance, pool: Pool) -> PoolReport:
@@ -310,14 +280,4 @@ def _blank_report(cache: Cache, instance: Instance, pool: Pool) -> PoolReport:
 def _pool_and_digest(pod: Pod) -> Iterator[str]:
     if fleet.is_driver(pod):
         pool = f"{pod.labels.get(names.INSTANCE)}/{pod.labels.get(POOL_OF_POD)}"
-        yield from (pool, f"{pool}/{stamps_of(pod).digest}")
-
-
-def _driver_changed(change: Change[Pod]) -> bool:
-    """A driver pod came, went, or became or ceased to be Ready."""
-    old, new = change.old, change.new
-    return fleet.is_driver(change.objects[0]) and not (old and new and old.ready == new.ready)
-
-
-def _instance_of(pod: Pod, _: Cache) -> Iterable[Key]:
-    return [Key("", pod.labels.get(names.INSTANCE, ""))]
+        yield from (pool, f"{pool}/{revision_of(pod).digest}")

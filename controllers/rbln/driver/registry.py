@@ -11,7 +11,8 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from ...errors import SetupError
+from rbln_operator.commands import CommandError
+
 from .credentials import DOCKER_HUB, canonical_host
 from .trust import registry_tls
 
@@ -82,7 +83,7 @@ async def has_image(image: str, logins: Mapping[str, str]) -> bool:
         raise NoAnswer(f"no answer within {TIMEOUT_SECONDS:g} s") from None
     except aiohttp.ClientResponseError as error:  # its own text may hold a proxy's password
         raise NoAnswer(f"unusable answer: {error.status} {error.message}") from None
-    except (aiohttp.ClientError, OSError, ValueError, SetupError) as error:
+    except (aiohttp.ClientError, OSError, ValueError, CommandError) as error:
         raise NoAnswer(str(error) or type(error).__name__) from None
 
 

@@ -23,11 +23,12 @@ from rbln_operator.manifests import (
     pull_policy,
     with_default_requests,
 )
+from rbln_operator.rollout import Revision
 
 from .. import names
 from ..api.driver import DriverSpec
 from ..api.policy import PolicySpec
-from .pools import Pool, driver_image
+from .pools import Platform, Pool, driver_image
 
 ALIASES = "rebellions.ai/driver-revision-aliases"
 """On a DaemonSet: the hashes that another operator gave to inputs, by the hashes that we would."""
@@ -44,18 +45,11 @@ _UNITS = {
 }
 
 
-class Stamps(NamedTuple):
-    digest: str
-    """Of what the driver loads. A new one starts a rollout."""
-    template_hash: str
-    """Of all the inputs. A new one matters only to a node that is upgrading anyway."""
-
-
-def stamps_of(obj: Pod | DaemonSet) -> Stamps:
-    """Those that a driver pod bears, or a DaemonSet's new pods would."""
+def revision_of(obj: Pod | DaemonSet) -> Revision:
+    """The hashes that a driver pod bears, or a DaemonSet's new pods would."""
     annotations = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
     digests = (each.env.get(names.DIGEST_VARIABLE) for each in obj.init_containers)
-    return Stamps(next(filter(None, digests), ""), annotations.get(names.TEMPLATE_HASH, ""))
+    return Revision(next(filter(None, digests), ""), annotations.get(names.TEMPLATE_HASH, ""))
 
 
 class _Load(NamedTuple):
@@ -82,7 +76,7 @@ class _Load(NamedTuple):
 
 
 @frozen(kw_only=True)
-class Revision:
+class PodInputs:
     """The inputs of one pool's pods."""
 
     image: str
@@ -101,9 +95,9 @@ class Revision:
     device_class: str
 
     @staticmethod
-    def of(spec: DriverSpec, policy: PolicySpec, pool: Pool) -> "Revision":
+    def of(spec: DriverSpec, policy: PolicySpec, pool: Pool) -> "PodInputs":
         manager, eviction = spec.manager, policy.upgrades.eviction
-        return Revision(
+        return PodInputs(
             **_Load.of(spec, pool)._asdict(),
             manager_image=image_reference(manager.registry, manager.image, manager.version),
             manager_pull_policy=pull_policy(manager.version, manager.image_pull_policy),
@@ -116,7 +110,7 @@ class Revision:
             device_class=policy.device_class,
         )
 
-    def stamps(self, aliases: Mapping[str, str] | None = None) -> Stamps:
+    def revision(self, aliases: Mapping[str, str] | None = None) -> Revision:
         digest = _Load(self.image, self.pull_policy, self.env, self.resources).digest
         template_hash = _hash(
             digest,
@@ -124,12 +118,17 @@ class Revision:
             [self.pull_secrets, encode(self.tolerations), self.priority_class],
             [self.force_eviction, self.delete_empty_dirs, self.device_class],
         )
-        return Stamps(*((aliases or {}).get(ours, ours) for ours in (digest, template_hash)))
+        return Revision(*((aliases or {}).get(ours, ours) for ours in (digest, template_hash)))
 
 
 def digest_of(spec: DriverSpec, pool: Pool) -> str:
     """Our own digest, whatever alias a DaemonSet has for it."""
     return _Load.of(spec, pool).digest
+
+
+def fingerprint(spec: DriverSpec) -> str:
+    """The same for specs that load the same driver, in whatever pool."""
+    return digest_of(spec, Pool("any", Platform("any", "any", "any", "any")))
 
 
 def own_env(*env: EnvVar) -> tuple[EnvVar, ...]:

@@ -8,11 +8,10 @@ from attrs import evolve, frozen
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import EMPTY, Condition, find_condition, with_conditions
 from rbln_operator.nodes import some
+from rbln_operator.rollout import ROLLED_BACK
 
 from .. import names
-from ..api.driver import DriverStatus, Failure, PoolState, PoolStatus, RBLNDriver, SmdStatus
-from ..keys import KEYS
-from . import rollback
+from ..api.driver import DriverStatus, PoolState, PoolStatus, SmdStatus
 from .instance import ERROR, INVALID_SPEC, Instance
 
 READY = "AllDriverPoolsReady"
@@ -22,16 +21,12 @@ NO_IMAGE = "DriverImageNotFound"
 POOL_NOT_READY = "DriverPoolNotReady"
 SMD_NOT_READY = "SmdNotReady"
 TIE = "ConflictingNodeSelector"
-ROLLED_BACK = "RolledBack"
-NO_ROLLBACK = "CannotRollBack"
 
-SOAK = "soak"
-"""The step of a failure that came after the node's upgrade."""
 SMD_ERROR = "SmdError"
 """A condition that the RSMD reconciler keeps for as long as it fails."""
 MOST_NODES, _MOST_IMAGES, _MOST_POOLS, LONGEST_ERROR = 5, 3, 20, 1000
 
-_WARNED_ONCE = {INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY, NO_ROLLBACK}
+_WARNED_ONCE = {INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY}
 _WITHOUT_COUNTS = {NO_POLICY, INVALID_SPEC, ERROR}
 
 
@@ -76,13 +71,9 @@ class Snapshot:
     left_behind: int = 0
     """How many nodes run an older driver that no rollout will replace."""
     auto_upgrade: bool = True
-    dead_end: Failure | None = None
-    """Under `onFailure: Rollback`, a failure of what is rendered, with nothing to return to."""
-    old_failure: Failure | None = None
-    """During a rollback, a failure of the rejected revision that a node still bears."""
 
 
-class Verdict(NamedTuple):
+class Readiness(NamedTuple):
     reason: str
     message: str = ""
     passing: bool = False
@@ -100,64 +91,33 @@ def smd_status(daemon_set: DaemonSet | None) -> SmdStatus | None:
     return SmdStatus(desired=daemon_set.desired, ready=daemon_set.ready, state=state_of(daemon_set))
 
 
-def judge(seen: Snapshot) -> Verdict:
+def judge(seen: Snapshot) -> Readiness:
     """The reason of the Ready condition. The first that applies wins."""
-    stored = seen.instance.status or DriverStatus()
+    stored = seen.instance.status
     if not seen.has_policy:
-        return Verdict(NO_POLICY, "There is no RBLNClusterPolicy; create one")
+        return Readiness(NO_POLICY, "There is no RBLNClusterPolicy; create one")
     if problem := seen.instance.problem:
-        return Verdict(problem.reason, f"{problem.message}. What is running is left as it is")
+        return Readiness(problem.reason, f"{problem.message}. What is running is left as it is")
     if failure := seen.failure or _smd_failure(stored, seen.instance.generation):
-        return Verdict(ERROR, failure[:LONGEST_ERROR])
+        return Readiness(ERROR, failure[:LONGEST_ERROR])
     missing = _missing_images(seen.pools)
     unlabelled = ""
     if seen.without_family.total:
         unlabelled = f"No usable {names.FAMILY} label on {seen.without_family}"
-    if verdict := _after_a_failure(seen):
-        return Verdict(verdict.reason, _sentences(verdict.message, unlabelled, missing))
+    if rollback := find_condition(stored.conditions, ROLLED_BACK):
+        return Readiness(rollback.reason, _sentences(rollback.message, unlabelled, missing))
     if unlabelled:
-        return Verdict(NO_FAMILY, _sentences(unlabelled, missing))
+        return Readiness(NO_FAMILY, _sentences(unlabelled, missing))
     if missing:
-        return Verdict(NO_IMAGE, missing)
-    if verdict := _pools_not_ready(seen) or _smd_not_ready(seen) or _still_settling(seen, stored):
-        return verdict
+        return Readiness(NO_IMAGE, missing)
+    if readiness := _pools_not_ready(seen) or _smd_not_ready(seen) or _still_settling(seen, stored):
+        return readiness
     if seen.tied.total:
         advice = "make one selector a superset of the others"
-        return Verdict(TIE, f"nodeSelector ties with another RBLNDriver's on {seen.tied}; {advice}")
-    return Verdict(READY, _all_is_well(seen))
-
-
-def why_rolled_back(instance: RBLNDriver) -> str:
-    """Empty unless it is."""
-    if (rejected := rollback.rejection(instance)) is None:
-        return ""
-    good = rollback.in_force(instance).version
-    settings = " with its former settings" if good == rejected.version else ""
-    return f"{_failed(rejected.version, rejected.failure)}. Rolled back to {good}{settings}"
-
-
-def _after_a_failure(seen: Snapshot) -> Verdict | None:
-    instance, why = seen.instance, why_rolled_back(seen.instance)
-    if seen.dead_end:
-        failed = _failed(rollback.in_force(instance).version, seen.dead_end)
-        has_good = rollback.revisions_of(instance).last_good is not None
-        lack = "It is itself the last good one" if has_good else "No version is known to be good"
-        retry = f"`kubectl annotate node {seen.dead_end.node} {KEYS.requested}=true`"
-        advice = f"{lack}, so the rollout stays halted. Change the spec, or retry with {retry}"
-        return Verdict(NO_ROLLBACK, _sentences(why, failed, advice))
-    if (rejected := rollback.rejection(instance)) is None:
-        return None
-    retry = f"`kubectl annotate rblndriver {instance.name} {KEYS.requested}=true`"
-    advice = f"Change the spec, or try it again with {retry}"
-    if rejected.retrying and seen.old_failure:
-        advice = f"The retry waits for the rollback to reach node {seen.old_failure.node}"
-    idle = "" if seen.auto_upgrade else "No node is moved, because autoUpgrade is off"
-    return Verdict(ROLLED_BACK, _sentences(why, advice, idle))
-
-
-def _failed(version: str, failure: Failure) -> str:
-    what = "failed its soak" if failure.step == SOAK else "failed"
-    return f"Version {version} {what} on node {failure.node}: {failure.reason}"
+        return Readiness(
+            TIE, f"nodeSelector ties with another RBLNDriver's on {seen.tied}; {advice}"
+        )
+    return Readiness(READY, _all_is_well(seen))
 
 
 def _sentences(*sentences: str) -> str:
@@ -179,42 +139,44 @@ def _missing_images(pools: Sequence[PoolReport]) -> str:
     return message
 
 
-def _pools_not_ready(seen: Snapshot) -> Verdict | None:
+def _pools_not_ready(seen: Snapshot) -> Readiness | None:
     lagging = []
     for pool in (pool for pool in seen.pools if pool.nodes):
         if (daemon_set := seen.daemon_sets.get(pool.name)) is None:
             lagging.append(f"{pool.name}(0/{pool.nodes}): {pool.waiting or 'it is being created'}")
         elif state_of(daemon_set) != "ready":
             lagging.append(f"{pool.name}({daemon_set.ready}/{daemon_set.desired})")
-    return Verdict(POOL_NOT_READY, f"Not ready: {some(lagging, _MOST_POOLS)}") if lagging else None
+    return (
+        Readiness(POOL_NOT_READY, f"Not ready: {some(lagging, _MOST_POOLS)}") if lagging else None
+    )
 
 
-def _smd_not_ready(seen: Snapshot) -> Verdict | None:
+def _smd_not_ready(seen: Snapshot) -> Readiness | None:
     smd = seen.smd
     if not any(pool.nodes for pool in seen.pools):
         return None
     if smd is None or smd.terminating:
-        return Verdict(SMD_NOT_READY, f"DaemonSet {seen.instance.name}-smd is being created")
+        return Readiness(SMD_NOT_READY, f"DaemonSet {seen.instance.name}-smd is being created")
     if not smd.desired:
-        return Verdict(SMD_NOT_READY, f"No node is eligible for RSMD; see {names.DEPLOY_SMD}")
+        return Readiness(SMD_NOT_READY, f"No node is eligible for RSMD; see {names.DEPLOY_SMD}")
     if state_of(smd) != "ready":
-        return Verdict(SMD_NOT_READY, f"Not ready: {smd.name}({smd.ready}/{smd.desired})")
+        return Readiness(SMD_NOT_READY, f"Not ready: {smd.name}({smd.ready}/{smd.desired})")
     return None
 
 
-def _still_settling(seen: Snapshot, stored: DriverStatus) -> Verdict | None:
+def _still_settling(seen: Snapshot, stored: DriverStatus) -> Readiness | None:
     """All pods are ready, but not everything reflects the present spec yet."""
     for pool in seen.pools:
         daemon_set = seen.daemon_sets.get(pool.name)
         if pool.waiting or not (daemon_set and daemon_set.observed):
             why = pool.waiting or "the DaemonSet controller has yet to see it"
-            return Verdict(POOL_NOT_READY, f"{pool.name} is not up to date: {why}", passing=True)
+            return Readiness(POOL_NOT_READY, f"{pool.name} is not up to date: {why}", passing=True)
     smd, version = seen.smd, seen.instance.spec.version
     is_current = smd and smd.observed and smd.annotations.get(names.VERSION) == version
     if (seen.pools and not is_current) or stored.smd != smd_status(smd):
-        return Verdict(SMD_NOT_READY, f"RSMD is being brought to version {version}", passing=True)
+        return Readiness(SMD_NOT_READY, f"RSMD is being brought to version {version}", passing=True)
     if seen.unrouted:
-        return Verdict(POOL_NOT_READY, f"Node {seen.unrouted} is being routed", passing=True)
+        return Readiness(POOL_NOT_READY, f"Node {seen.unrouted} is being routed", passing=True)
     return None
 
 
@@ -235,35 +197,35 @@ def _all_is_well(seen: Snapshot) -> str:
     return ". ".join(parts)
 
 
-def may_wait(seen: Snapshot, verdict: Verdict) -> bool:
+def may_wait(seen: Snapshot, readiness: Readiness) -> bool:
     """Whether the stored Ready condition should stand a moment longer, rather than flap.
 
     It keeps its `observedGeneration`, so it claims nothing about a newer spec.
     """
     stored = ready_condition(seen.instance.status)
-    if stored is None or verdict.reason in _WITHOUT_COUNTS:
+    if stored is None or readiness.reason in _WITHOUT_COUNTS:
         return False
-    return verdict.passing or (stored.reason == NO_IMAGE and any(p.checking for p in seen.pools))
+    return readiness.passing or (stored.reason == NO_IMAGE and any(p.checking for p in seen.pools))
 
 
 def ready_condition(status: DriverStatus | None) -> Condition | None:
     return find_condition(status.conditions, "Ready") if status else None
 
 
-def next_status(seen: Snapshot, verdict: Verdict | None, namespace: str) -> DriverStatus:
-    """Without a verdict the conditions stay. `smd` is the RSMD reconciler's, and always does."""
-    status = evolve(seen.instance.status or DriverStatus(), namespace=namespace)
-    if verdict is None or verdict.reason not in _WITHOUT_COUNTS:
+def next_status(seen: Snapshot, readiness: Readiness | None, namespace: str) -> DriverStatus:
+    """Without a readiness the conditions stay. `smd` is the RSMD reconciler's, and always does."""
+    status = evolve(seen.instance.status, namespace=namespace)
+    if readiness is None or readiness.reason not in _WITHOUT_COUNTS:
         pools = tuple(
             PoolStatus(name=name, desired=each.desired, ready=each.ready, state=state_of(each))
             for name, each in sorted(seen.daemon_sets.items())
         )
         desired, ready = sum(p.desired for p in pools), sum(p.ready for p in pools)
         status = evolve(status, node_pools=pools, desired_nodes=desired, ready_nodes=ready)
-    if verdict is None:
+    if readiness is None:
         return status
 
-    (reason, message, _), generation = verdict, seen.instance.generation
+    (reason, message, _), generation = readiness, seen.instance.generation
     updates = [Condition.of("Ready", reason == READY, reason, message, generation=generation)]
     if reason == ERROR:
         updates.append(Condition.of(ERROR, True, "ReconcileFailed", message, generation=generation))

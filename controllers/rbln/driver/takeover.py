@@ -8,12 +8,13 @@ from attrs import evolve
 from rbln_operator import Context
 from rbln_operator.kinds import DaemonSet, EnvVar, ResourceRequirements, Toleration
 from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
+from rbln_operator.rollout import Revision
 
 from .. import names
 from ..api import RBLNDriver
 from . import fleet, manifests
 from .pools import PLATFORM, POOL_OF_POD
-from .revision import ALIASES, Revision, Stamps, own_env, read_aliases, stamps_of, write_aliases
+from .revision import ALIASES, PodInputs, own_env, read_aliases, revision_of, write_aliases
 from .routing import matches
 
 # The DaemonSet controller watches nodes and DaemonSets apart. Were it to see the new selector
@@ -32,7 +33,7 @@ class Takeover:
         self._labelled_at: dict[str, float] = {}
 
     async def adopt(
-        self, ctx: Context, driver: RBLNDriver, daemon_set: DaemonSet, wanted: Revision | None
+        self, ctx: Context, driver: RBLNDriver, daemon_set: DaemonSet, wanted: PodInputs | None
     ) -> str:
         """Make it select on our labels, and note what its hashes stand for.
 
@@ -49,7 +50,7 @@ class Takeover:
         aliases = read_aliases(daemon_set.annotations)
         if wanted:
             template = raw["spec"]["template"]["spec"]
-            aliases |= _learn(template, stamps_of(daemon_set), wanted, aliases)
+            aliases |= _learn(template, revision_of(daemon_set), wanted, aliases)
         pool = fleet.pool_of(daemon_set)
         annotations = {
             # Applied again in a moment, and then ours alone, so that the user can remove them.
@@ -80,19 +81,19 @@ class Takeover:
 
 
 def _learn(
-    pod: Manifest, theirs: Stamps, wanted: Revision, known: Mapping[str, str]
+    pod: Manifest, theirs: Revision, wanted: PodInputs, known: Mapping[str, str]
 ) -> dict[str, str]:
     try:
         found = _inputs_of(pod, wanted)
     except (KeyError, DecodeError):
         return {}  # no driver pod as we know them, so anything of ours is a new revision
     # A template that was edited by hand still bears our hashes, which stand for other inputs.
-    taken = {"", *found.stamps(), *wanted.stamps(), *known.values()}
-    pairs = zip(found.stamps(), theirs, strict=True)
+    taken = {"", *found.revision(), *wanted.revision(), *known.values()}
+    pairs = zip(found.revision(), theirs, strict=True)
     return {ours: foreign for ours, foreign in pairs if foreign not in taken}
 
 
-def _inputs_of(pod: Manifest, wanted: Revision) -> Revision:
+def _inputs_of(pod: Manifest, wanted: PodInputs) -> PodInputs:
     """What a pod template was made from. What it does not show is taken to be as wanted."""
     driver = _by_name(pod["containers"])[manifests.CONTAINER]
     manager = _by_name(pod["initContainers"])[names.MANAGER_CONTAINER]

@@ -3,13 +3,13 @@
 import os
 import ssl
 
-from ...errors import SetupError
+from rbln_operator.commands import CommandError
 
 _VARIABLE = "REGISTRY_CA_FILE"
 
 
 def registry_tls() -> ssl.SSLContext | None:
-    """The system's authorities and those in REGISTRY_CA_FILE, if it is set. Raises `SetupError`.
+    """The system's authorities and those in REGISTRY_CA_FILE, if it is set. Raises `CommandError`.
 
     SSL_CERT_FILE would not do: it replaces the system's file, and for every connection.
     """
@@ -24,7 +24,7 @@ def registry_tls() -> ssl.SSLContext | None:
     except OSError as error:
         is_malformed = isinstance(error, ssl.SSLError)
         why = "is not PEM certificates" if is_malformed else f"cannot be read ({error.strerror})"
-        raise SetupError(
+        raise CommandError(
             f"{_VARIABLE} names {file}, which {why}; put the registry's CA there, "
             "or with the chart in the ConfigMap and under the key that operator.registryCA names"
         ) from None

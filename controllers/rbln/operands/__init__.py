@@ -10,7 +10,7 @@ from . import (
     validator,
     vfio_manager,
 )
-from .operand import ALL_WORKLOADS, Operand, Site
+from .operand import ALL_WORKLOADS, Operand, OperandInputs
 
 OPERANDS = (
     vfio_manager.OPERAND,
@@ -24,4 +24,4 @@ OPERANDS = (
 )
 """In the order in which they are applied and reported."""
 
-__all__ = ["ALL_WORKLOADS", "OPERANDS", "Operand", "Site"]
+__all__ = ["ALL_WORKLOADS", "OPERANDS", "Operand", "OperandInputs"]

@@ -6,7 +6,7 @@ from rbln_operator.manifests import literal_env, rule, with_default_requests
 
 from ..api.components import Check, ContainerToolkit
 from ..pods import VALIDATIONS, HostPath
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, DRIVER_ROOT, HOST_ROOT, MountedScript, check
 
 _SOCKET_AND_CONFIG = {
@@ -35,13 +35,13 @@ def _host_file(toolkit: ContainerToolkit, variable: str, default: str) -> PurePo
     return path
 
 
-def _pod(site: Site) -> Pod:
-    toolkit, validator = site.spec.container_toolkit, site.validator
-    usual_socket, usual_config = _SOCKET_AND_CONFIG[site.runtime]
+def _pod(inputs: OperandInputs) -> Pod:
+    toolkit, validator = inputs.spec.container_toolkit, inputs.validator
+    usual_socket, usual_config = _SOCKET_AND_CONFIG[inputs.runtime]
     socket = str(_host_file(toolkit, "RBLN_CTK_DAEMON_SOCKET", usual_socket))
     config = _host_file(toolkit, "RBLN_CTK_DAEMON_CONFIG_PATH", usual_config)
     wait = check(
-        site,
+        inputs,
         "driver-validation",
         "driver",
         env=[*validator.env, *(validator.driver or Check()).env],
@@ -54,7 +54,7 @@ def _pod(site: Site) -> Pod:
         env=[
             *literal_env(
                 RBLN_CTK_DAEMON_REFRESH_INTERVAL=toolkit.refresh_interval or "5s",
-                RBLN_CTK_DAEMON_RUNTIME=site.runtime,
+                RBLN_CTK_DAEMON_RUNTIME=inputs.runtime,
                 RBLN_CTK_DAEMON_SOCKET=socket,
             ),
             *toolkit.env,
@@ -70,7 +70,7 @@ def _pod(site: Site) -> Pod:
             HostPath("host-bin", "/usr/local/bin", "DirectoryOrCreate").mount(
                 "/host/usr/local/bin"
             ),
-            HostPath(f"{site.runtime}-sock", socket, "Socket").mount(),
+            HostPath(f"{inputs.runtime}-sock", socket, "Socket").mount(),
             HostPath("runtime-config-dir", str(config.parent), "DirectoryOrCreate").mount(
                 _CONFIG_DIR
             ),

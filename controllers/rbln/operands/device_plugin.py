@@ -4,15 +4,15 @@ from rbln_operator.manifests import literal_env, with_default_requests
 
 from .. import pods
 from ..pods import HostPath
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import DEVICE_SOCKETS, HOST_DEV, HOST_SYS, HOST_USR_BIN, logging_env, wait_for_toolkit
 
 _DEVICE_INFO = HostPath("device-info", "/var/run/k8s.cni.cncf.io/devinfo/dp", "DirectoryOrCreate")
 _DRIVER_BIN = HostPath("host-driver-usr-bin", "/run/rbln/driver/usr/bin", "DirectoryOrCreate")
 
 
-def _pod(site: Site) -> Pod:
-    plugin = site.spec.device_plugin
+def _pod(inputs: OperandInputs) -> Pod:
+    plugin = inputs.spec.device_plugin
     main = Container(
         image=plugin,
         resources=with_default_requests(plugin.resources),
@@ -33,7 +33,7 @@ def _pod(site: Site) -> Pod:
             _DRIVER_BIN.mount("/host/driver/usr/bin", read_only=True),
         ],
     )
-    return Pod(init=[wait_for_toolkit(site)], main=main)
+    return Pod(init=[wait_for_toolkit(inputs)], main=main)
 
 
 OPERAND = Operand(id="device-plugin", settings=lambda spec: spec.device_plugin, pod=_pod)

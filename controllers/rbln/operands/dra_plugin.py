@@ -8,7 +8,7 @@ from rbln_operator.manifests import literal_env, privileged, rule, with_default_
 from .. import pods
 from ..api.components import DraKubeletPlugin
 from ..pods import VALIDATIONS, HostPath
-from .operand import ALL_WORKLOADS, Container, Operand, Pod, Site
+from .operand import ALL_WORKLOADS, Container, Operand, OperandInputs, Pod
 from .parts import HOST_DEV, HOST_SYS, HOST_USR_BIN, check, logging_env
 
 _DEFAULT = DraKubeletPlugin()
@@ -17,8 +17,8 @@ _CDI = "/var/run/cdi"
 _KUBEVIRT_METADATA = "/var/run/kubernetes.io/dra-device-attributes"
 
 
-def _pod(site: Site) -> Pod:
-    plugin = site.spec.dra_kubelet_plugin or _DEFAULT
+def _pod(inputs: OperandInputs) -> Pod:
+    plugin = inputs.spec.dra_kubelet_plugin or _DEFAULT
     registrar = plugin.kubelet_registrar_directory_path or _DEFAULT.kubelet_registrar_directory_path
     plugins = plugin.kubelet_plugins_directory_path or _DEFAULT.kubelet_plugins_directory_path
     port = plugin.healthcheck_port if plugin.healthcheck_port > 0 else None
@@ -29,7 +29,7 @@ def _pod(site: Site) -> Pod:
     }
     # Started before its devices are there, the plugin would publish an empty ResourceSlice.
     wait = check(
-        site,
+        inputs,
         "dra-ready",
         "dra-ready",
         mounts=[VALIDATIONS.mount(propagation="HostToContainer"), HOST_SYS.mount(read_only=True)],
@@ -41,7 +41,7 @@ def _pod(site: Site) -> Pod:
         security=privileged(as_root=False),
         env=[
             *literal_env(
-                DRIVER_NAME=site.spec.device_class,
+                DRIVER_NAME=inputs.spec.device_class,
                 CDI_ROOT=_CDI,
                 KUBELET_REGISTRAR_DIRECTORY_PATH=registrar,
                 KUBELET_PLUGINS_DIRECTORY_PATH=plugins,
@@ -66,8 +66,8 @@ def _pod(site: Site) -> Pod:
     return Pod(init=[wait], main=main)
 
 
-def _device_classes(site: Site) -> list[Manifest]:
-    driver = site.spec.device_class
+def _device_classes(inputs: OperandInputs) -> list[Manifest]:
+    driver = inputs.spec.device_class
     quoted = json.dumps(driver)
 
     def device_class(name: str, device_type: str, resource: str | None = None) -> Manifest:

@@ -3,21 +3,23 @@
 from rbln_operator.manifests import with_default_requests
 
 from ..pods import HostPath
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import logging_env, wait_for_toolkit
 
 _FEATURES = "/etc/kubernetes/node-feature-discovery/features.d"
 
 
-def _pod(site: Site) -> Pod:
-    discovery = site.spec.npu_feature_discovery
+def _pod(inputs: OperandInputs) -> Pod:
+    discovery = inputs.spec.npu_feature_discovery
     main = Container(
         image=discovery,
         resources=with_default_requests(discovery.resources),
         env=logging_env("RBLN_NPU_FEATURE_DISCOVERY", discovery.logging),
         mounts=[HostPath("features-dir", _FEATURES, "DirectoryOrCreate").mount()],
     )
-    return Pod(init=[wait_for_toolkit(site)], main=main, more={"terminationGracePeriodSeconds": 0})
+    return Pod(
+        init=[wait_for_toolkit(inputs)], main=main, more={"terminationGracePeriodSeconds": 0}
+    )
 
 
 OPERAND = Operand(

@@ -5,14 +5,14 @@ from rbln_operator.manifests import literal_env, privileged, with_default_reques
 
 from .. import pods
 from ..pods import HostPath
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import logging_env, wait_for_toolkit
 
 _ID, _PORT = "metrics-exporter", 9090
 
 
-def _pod(site: Site) -> Pod:
-    exporter = site.spec.metrics_exporter
+def _pod(inputs: OperandInputs) -> Pod:
+    exporter = inputs.spec.metrics_exporter
     main = Container(
         image=exporter,
         resources=with_default_requests(exporter.resources),
@@ -31,12 +31,14 @@ def _pod(site: Site) -> Pod:
             HostPath("sysfs", "/sys").mount(read_only=True),
         ],
     )
-    return Pod(init=[wait_for_toolkit(site)], main=main, more={"terminationGracePeriodSeconds": 0})
+    return Pod(
+        init=[wait_for_toolkit(inputs)], main=main, more={"terminationGracePeriodSeconds": 0}
+    )
 
 
-def _service(site: Site) -> list[Manifest]:
+def _service(inputs: OperandInputs) -> list[Manifest]:
     metadata = {
-        "namespace": site.namespace,
+        "namespace": inputs.namespace,
         "name": "rbln-metrics-exporter-service",
         "labels": pods.labels(_ID),
         "annotations": {

@@ -9,6 +9,7 @@ from rbln_operator.kinds import EnvVar, ResourceRequirements
 from rbln_operator.kube import EMPTY, Manifest
 from rbln_operator.manifests import (
     cluster_role,
+    daemon_set,
     image_reference,
     merge_env,
     privileged,
@@ -27,7 +28,7 @@ ALL_WORKLOADS = "all"
 
 
 @frozen(kw_only=True)
-class Site:
+class OperandInputs:
     """All that the operands' objects depend on."""
 
     spec: PolicySpec
@@ -96,13 +97,13 @@ class Operand:
     id: str
     workload: str = CONTAINER
     settings: Callable[[PolicySpec], Component | None]
-    pod: Callable[[Site], Pod]
+    pod: Callable[[OperandInputs], Pod]
     """Raises `ValueError`, naming the field, if the spec cannot be served."""
     rules: Sequence[Manifest] = ()
     cluster_rules: Sequence[Manifest] = ()
     cluster_role: str = ""
     cluster_binding: str = ""
-    extras: Callable[[Site], Sequence[Manifest]] = lambda _: ()
+    extras: Callable[[OperandInputs], Sequence[Manifest]] = lambda _: ()
 
     @property
     def name(self) -> str:
@@ -112,30 +113,30 @@ class Operand:
         settings = self.settings(spec)
         return settings is not None and settings.enabled
 
-    def objects(self, site: Site) -> list[Manifest]:
+    def objects(self, inputs: OperandInputs) -> list[Manifest]:
         """All that should exist, the DaemonSet last; nothing if the operand is disabled."""
-        settings = self.settings(site.spec)
+        settings = self.settings(inputs.spec)
         if settings is None or not settings.enabled:
             return []
-        return [*self.support(site), self._daemon_set(settings, site)]
+        return [*self.support(inputs), self._daemon_set(settings, inputs)]
 
-    def support(self, site: Site) -> list[Manifest]:
+    def support(self, inputs: OperandInputs) -> list[Manifest]:
         """The objects besides the DaemonSet, whether or not the operand is enabled."""
         return [
-            service_account(self.name, site.namespace),
-            *role(self.name, site.namespace, self.rules, openshift=site.openshift),
+            service_account(self.name, inputs.namespace),
+            *role(self.name, inputs.namespace, self.rules, openshift=inputs.openshift),
             *cluster_role(
                 self.name,
-                site.namespace,
+                inputs.namespace,
                 self.cluster_rules,
                 name=self.cluster_role,
                 binding=self.cluster_binding,
             ),
-            *self.extras(site),
+            *self.extras(inputs),
         ]
 
-    def _daemon_set(self, settings: Component, site: Site) -> Manifest:
-        defaults, pod = site.spec.pod_defaults or PodDefaults(), self.pod(site)
+    def _daemon_set(self, settings: Component, inputs: OperandInputs) -> Manifest:
+        defaults, pod = inputs.spec.pod_defaults or PodDefaults(), self.pod(inputs)
         labels = {**defaults.labels, **settings.labels}
         annotations = {**defaults.annotations, **settings.annotations} or None
         containers = (*pod.init, pod.main)
@@ -149,30 +150,15 @@ class Operand:
             "priorityClassName": defaults.priority_class_name or None,
             "imagePullSecrets": pull_secrets(
                 settings.image_pull_secrets,
-                site.validator.image_pull_secrets if pulls_validator else (),
+                inputs.validator.image_pull_secrets if pulls_validator else (),
             ),
             "initContainers": [each.manifest(self.name) for each in pod.init],
             "containers": [pod.main.manifest(self.name)],
             "volumes": list(volumes.values()),
             **pod.more,
         }
-        return {
-            "apiVersion": "apps/v1",
-            "kind": "DaemonSet",
-            "metadata": {
-                "namespace": site.namespace,
-                "name": self.name,
-                "labels": labels or None,
-                "annotations": annotations,
-            },
-            "spec": {
-                "selector": {"matchLabels": pods.labels(self.id)},
-                "template": {
-                    "metadata": {
-                        "labels": labels | pods.labels(self.id),
-                        "annotations": annotations,
-                    },
-                    "spec": spec,
-                },
-            },
-        }
+        notes = {"labels": labels or None, "annotations": annotations}
+        metadata = {"namespace": inputs.namespace, "name": self.name, **notes}
+        return daemon_set(
+            metadata, pods.labels(self.id), spec, pod_metadata=notes | {"labels": labels}
+        )

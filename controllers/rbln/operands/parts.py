@@ -12,7 +12,7 @@ from rbln_operator.manifests import literal_env, mount, privileged
 
 from ..api.components import Logging
 from ..pods import VALIDATIONS, HostPath, Mount
-from .operand import Container, Site
+from .operand import Container, OperandInputs
 
 DRIVER_ROOT = HostPath("driver-install-dir", "/run/rbln/driver", "DirectoryOrCreate")
 CDI_ROOT = HostPath("cdi-root", "/var/run/cdi", "DirectoryOrCreate")
@@ -37,12 +37,16 @@ def logging_env(prefix: str, logging: Logging | None) -> list[EnvVar]:
 
 
 def check(
-    site: Site, name: str, *args: str, mounts: Sequence[Mount], env: Sequence[EnvVar] = ()
+    inputs: OperandInputs,
+    name: str,
+    *args: str,
+    mounts: Sequence[Mount],
+    env: Sequence[EnvVar] = (),
 ) -> Container:
     """An init container that waits until `rbln-validator <args>` is satisfied."""
     return Container(
         name=name,
-        image=site.validator,
+        image=inputs.validator,
         command=["rbln-validator"],
         args=args,
         env=env,
@@ -50,10 +54,10 @@ def check(
     )
 
 
-def wait_for_toolkit(site: Site) -> Container:
+def wait_for_toolkit(inputs: OperandInputs) -> Container:
     return Container(
         name="toolkit-validation",
-        image=site.validator,
+        image=inputs.validator,
         command=["sh", "-c"],
         args=[inline("wait-for-toolkit.sh")],
         mounts=[VALIDATIONS.mount(propagation="HostToContainer")],
@@ -93,7 +97,7 @@ class MountedScript:
             mount(self.volume, self.path, read_only=True, sub_path=self.key),
         )
 
-    def objects(self, site: Site) -> list[Manifest]:
-        metadata = {"namespace": site.namespace, "name": self.config_map}
+    def objects(self, inputs: OperandInputs) -> list[Manifest]:
+        metadata = {"namespace": inputs.namespace, "name": self.config_map}
         data = {self.key: _read(self.source)}
         return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}]

@@ -4,16 +4,16 @@ from rbln_operator.manifests import literal_env, with_default_requests
 
 from ..api.policy import VM_PASSTHROUGH
 from ..pods import VALIDATIONS, HostPath
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import DEVICE_SOCKETS, HOST_SYS, check, logging_env
 
 _PCI_DEVICES = HostPath("sys-bus-pci", "/sys/bus/pci/devices")
 
 
-def _pod(site: Site) -> Pod:
-    plugin = site.spec.sandbox_device_plugin
+def _pod(inputs: OperandInputs) -> Pod:
+    plugin = inputs.spec.sandbox_device_plugin
     wait = check(
-        site, "vfio-pci-validation", "vfio-pci", mounts=[VALIDATIONS.mount(), HOST_SYS.mount()]
+        inputs, "vfio-pci-validation", "vfio-pci", mounts=[VALIDATIONS.mount(), HOST_SYS.mount()]
     )
     main = Container(
         image=plugin,

@@ -6,32 +6,32 @@ from .. import names
 from ..api.components import Check, Component, Validator
 from ..api.policy import VM_PASSTHROUGH
 from ..pods import VALIDATIONS, Mount
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import CDI_ROOT, DRIVER_CHECK_MOUNTS, HOST_DEV, HOST_SYS, check, inline
 
 _RESULTS = VALIDATIONS.mount(propagation="Bidirectional")
 _CHROOT_TMP = Mount({"name": "chroot-tmp", "emptyDir": {}}, mount("chroot-tmp", "/host/tmp"))
 
 
-def _pod(site: Site) -> Pod:
-    validator = site.validator
+def _pod(inputs: OperandInputs) -> Pod:
+    validator = inputs.validator
     env = [*literal_env(TMPDIR=VALIDATIONS.path), *validator.env]
     binding = check(
-        site,
+        inputs,
         "rbln-binding-validation",
         "vfio-pci",
         "assert-rbln",
         mounts=[VALIDATIONS.mount(), HOST_SYS.mount()],
     )
     driver = check(
-        site,
+        inputs,
         "driver-validation",
         "driver",
         env=[*env, *(validator.driver or Check()).env],
         mounts=[*DRIVER_CHECK_MOUNTS, HOST_DEV.mount("/host/dev"), _CHROOT_TMP],
     )
     toolkit = check(
-        site,
+        inputs,
         "toolkit-validation",
         "toolkit",
         env=[*env, *(validator.toolkit or Check()).env],
@@ -47,7 +47,7 @@ def _pod(site: Site) -> Pod:
         mounts=[_RESULTS],
         more={"lifecycle": {"preStop": withdraw}},
     )
-    first = [] if site.spec.workload_type == VM_PASSTHROUGH else [binding]
+    first = [] if inputs.spec.workload_type == VM_PASSTHROUGH else [binding]
     return Pod(init=[*first, driver, toolkit], main=main, more={"hostPID": True})
 
 

@@ -5,7 +5,7 @@ from rbln_operator.manifests import literal_env, privileged, rule, with_default_
 from .. import names, pods
 from ..api.components import VfioDriverManager
 from ..api.policy import VM_PASSTHROUGH
-from .operand import Container, Operand, Pod, Site
+from .operand import Container, Operand, OperandInputs, Pod
 from .parts import HOST_ROOT, HOST_SYS, MountedScript, inline
 
 _SCRIPT = MountedScript(
@@ -17,8 +17,8 @@ _SCRIPT = MountedScript(
 )
 
 
-def _pod(site: Site) -> Pod:
-    vfio, eviction = site.spec.vfio_manager, site.spec.upgrades.eviction
+def _pod(inputs: OperandInputs) -> Pod:
+    vfio, eviction = inputs.spec.vfio_manager, inputs.spec.upgrades.eviction
     manager = vfio.driver_manager or VfioDriverManager()
     clear_node = Container(
         name=names.MANAGER_CONTAINER,
@@ -31,7 +31,7 @@ def _pod(site: Site) -> Pod:
             *pods.eviction_env(
                 force=eviction.force,
                 delete_empty_dirs=eviction.delete_empty_dir_data,
-                device_class=site.spec.device_class,
+                device_class=inputs.spec.device_class,
             ),
             *literal_env(PROC_ROOT="/host/proc"),
             *manager.env,

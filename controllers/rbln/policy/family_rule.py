@@ -31,7 +31,7 @@ DEFINITIONS = {
 
 async def keep(objects: Objects) -> tuple[ComponentStatus, bool]:
     """The component's status, and whether to try again because no watch would tell us to."""
-    ctx, namespace = objects.ctx, objects.site.namespace
+    ctx, namespace = objects.ctx, objects.inputs.namespace
     served, problems, again = 0, [], False
     for group, view in RULES.items():
         error = ctx.cache.error(view)

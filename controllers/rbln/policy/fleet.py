@@ -39,7 +39,7 @@ class Group:
 
 
 @frozen(kw_only=True)
-class Fleet:
+class NpuNodes:
     discovered: bool
     """Whether NFD shows a card on any node."""
     groups: Mapping[str, Group]
@@ -82,7 +82,7 @@ def is_discovered(cache: Cache) -> bool:
     return cache.count(FACTS, "discovered") > 0
 
 
-def observe(cache: Cache, default: str) -> Fleet:
+def observe(cache: Cache, default: str) -> NpuNodes:
     def filed(fact: str) -> Some:
         first = cache.first(FACTS, fact, _NAMED)
         return Some(cache.count(FACTS, fact), tuple(node.name for node in first))
@@ -95,7 +95,7 @@ def observe(cache: Cache, default: str) -> Fleet:
         )
 
     in_use = (ours for name, ours in _RUNTIMES.items() if cache.count(FACTS, f"runtime/{name}"))
-    return Fleet(
+    return NpuNodes(
         discovered=is_discovered(cache),
         groups={workload: group(f"{default}/{workload}") for workload in WORKLOADS},
         runtime=next(in_use, "containerd"),

@@ -11,7 +11,7 @@ from rbln_operator.kube import Manifest, metadata_of
 from rbln_operator.runtime import Dependents
 
 from ..api import RBLNClusterPolicy
-from ..operands import Operand, Site
+from ..operands import Operand, OperandInputs
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 _KINDS = {
@@ -72,29 +72,31 @@ class Objects:
 
     ctx: Context
     policy: Resource
-    site: Site
+    inputs: OperandInputs
 
     async def prune(self, operand: Operand) -> None:
         """Remove what the operand could have but should not. Only what is cached is deleted."""
-        site, daemon_set = self.site, Name("DaemonSet", operand.name)
-        possible = [daemon_set, *map(Name.of, operand.support(evolve(site, openshift=True)))]
+        inputs, daemon_set = self.inputs, Name("DaemonSet", operand.name)
+        possible = [daemon_set, *map(Name.of, operand.support(evolve(inputs, openshift=True)))]
         if any(name.kind == OPTIONAL_KIND for name in possible):
             # Their names come from the spec, which may have said otherwise before.
             classes = self.ctx.cache.all(self._optional_view)
             possible += (Name(OPTIONAL_KIND, each.name) for each in classes)
-        wanted = {daemon_set, *map(Name.of, operand.support(site))}
-        await self.remove(n for n in possible if n not in wanted or not operand.enabled(site.spec))
+        wanted = {daemon_set, *map(Name.of, operand.support(inputs))}
+        await self.remove(
+            n for n in possible if n not in wanted or not operand.enabled(inputs.spec)
+        )
 
     async def remove(self, names: Iterable[Name]) -> None:
         for kind, name in names:
-            await _dependents(self.site.namespace).remove(self.ctx, self.policy, kind, name)
+            await _dependents(self.inputs.namespace).remove(self.ctx, self.policy, kind, name)
 
     async def apply_all(self, manifests: Sequence[Manifest]) -> None:
         for each in manifests:
             if each["kind"] == OPTIONAL_KIND and (why := self.ctx.cache.error(self._optional_view)):
                 raise ValueError(f"DRA needs Kubernetes 1.34 or later, and its API: {why}")
-            await _dependents(self.site.namespace).apply(self.ctx, self.policy, each)
+            await _dependents(self.inputs.namespace).apply(self.ctx, self.policy, each)
 
     @property
     def _optional_view(self) -> View[Resource]:
-        return views(self.site.namespace)[OPTIONAL_KIND]
+        return views(self.inputs.namespace)[OPTIONAL_KIND]

@@ -14,11 +14,11 @@ from rbln_operator.runtime import Backoff, Cache, Change, Pace, changed, content
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
-from ..operands import OPERANDS, Operand, Site
+from ..operands import OPERANDS, Operand, OperandInputs
 from ..stored import StoredPolicy, active_policy
 from . import bridge, family_rule, fleet, status
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
-from .status import Verdict
+from .status import Outcome
 
 _LONGEST_FAILURE = 1000
 _DAEMON_SETS = {operand.name for operand in OPERANDS}
@@ -80,25 +80,27 @@ async def _reconcile(
         return None
     if chosen.uid != policy.uid:
         message = f"only the oldest policy, {chosen.name}, is active; edit that one, or delete it"
-        verdict = Verdict(status.IGNORED, message)
+        outcome = Outcome(status.IGNORED, message)
     elif policy.spec is None:
-        verdict = Verdict("InvalidSpec", policy.problem[:_LONGEST_FAILURE])
+        outcome = Outcome("InvalidSpec", policy.problem[:_LONGEST_FAILURE])
     else:
-        verdict, again = await _serve(installation, policy, policy.spec, ctx)
-    await _report(policy, verdict, installation.namespace, ctx)
+        outcome, again = await _serve(installation, policy, policy.spec, ctx)
+    await _report(policy, outcome, installation.namespace, ctx)
     return Requeue() if again else None
 
 
 async def _serve(
     installation: Installation, policy: StoredPolicy, spec: PolicySpec, ctx: Context
-) -> tuple[Verdict, bool]:
-    """Bring the operands into line. Returns the verdict, and whether to try again."""
+) -> tuple[Outcome, bool]:
+    """Bring the operands into line. Returns the outcome, and whether to try again."""
     nodes, namespace = fleet.observe(ctx.cache, spec.workload_type), installation.namespace
-    if verdict := status.nothing_to_serve(nodes):
-        return verdict, False
+    if outcome := status.nothing_to_serve(nodes):
+        return outcome, False
     runtime = "crio" if installation.openshift else nodes.runtime
-    site = Site(spec=spec, namespace=namespace, openshift=installation.openshift, runtime=runtime)
-    objects = Objects(ctx, policy, site)
+    inputs = OperandInputs(
+        spec=spec, namespace=namespace, openshift=installation.openshift, runtime=runtime
+    )
+    objects = Objects(ctx, policy, inputs)
     family, again = await family_rule.keep(objects)
     failures = await _apply_operands(objects)
 
@@ -108,8 +110,8 @@ async def _serve(
             daemon_set = ctx.cache.get(installation.daemon_sets, Key(namespace, operand.name))
             failure = failures.get(operand.name, "")
             components.append(status.of_operand(operand, daemon_set, nodes, namespace, failure))
-    verdict = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
-    return evolve(verdict, caveat=bridge.caveat(ctx.cache, spec)), again or bool(failures)
+    outcome = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
+    return evolve(outcome, caveat=bridge.caveat(ctx.cache, spec)), again or bool(failures)
 
 
 async def _apply_operands(objects: Objects) -> dict[str, str]:
@@ -126,7 +128,7 @@ async def _apply_operands(objects: Objects) -> dict[str, str]:
             failures.setdefault(component, str(error)[:_LONGEST_FAILURE])
 
     async def apply(operand: Operand) -> None:
-        await objects.apply_all(operand.objects(objects.site))
+        await objects.apply_all(operand.objects(objects.inputs))
 
     # Removal comes first, so that a plugin is on its way out before its replacement starts.
     await attempt("obsolete objects", objects.remove(OBSOLETE))
@@ -137,19 +139,19 @@ async def _apply_operands(objects: Objects) -> dict[str, str]:
     return failures
 
 
-async def _report(policy: StoredPolicy, verdict: Verdict, namespace: str, ctx: Context) -> None:
+async def _report(policy: StoredPolicy, outcome: Outcome, namespace: str, ctx: Context) -> None:
     # The upgrade reconciler may have written its part of the status meanwhile.
     fresh = ctx.cache.get(StoredPolicy, policy.key)
     if fresh is None or (fresh.uid, fresh.generation) != (policy.uid, policy.generation):
         return
-    await ctx.set_status(fresh, verdict.written_over(fresh.status, policy.generation, namespace))
-    if verdict.caveat and not find_condition(fresh.status.conditions, status.UNSERVED):
-        ctx.events.warning(fresh, status.UNSERVED, verdict.caveat)
+    await ctx.set_status(fresh, outcome.written_over(fresh.status, policy.generation, namespace))
+    if outcome.caveat and not find_condition(fresh.status.conditions, status.UNSERVED):
+        ctx.events.warning(fresh, status.UNSERVED, outcome.caveat)
     before = find_condition(fresh.status.conditions, "Ready")
-    if before and before.reason == verdict.reason:
+    if before and before.reason == outcome.reason:
         return
-    ctx.log.info("Policy changed state", state=verdict.state, reason=verdict.reason)
-    if verdict.reason == status.APPLY_FAILED:
-        ctx.events.warning(fresh, verdict.reason, verdict.message)
-    elif verdict.state != "notReady":
-        ctx.events.normal(fresh, verdict.reason, verdict.message)
+    ctx.log.info("Policy changed state", state=outcome.state, reason=outcome.reason)
+    if outcome.reason == status.APPLY_FAILED:
+        ctx.events.warning(fresh, outcome.reason, outcome.message)
+    elif outcome.state != "notReady":
+        ctx.events.normal(fresh, outcome.reason, outcome.message)

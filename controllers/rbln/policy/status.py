@@ -11,7 +11,7 @@ from .. import names
 from ..api.common import State
 from ..api.policy import ComponentStatus, PolicyStatus, WorkloadStatus
 from ..operands import ALL_WORKLOADS, Operand
-from .fleet import Fleet, Group
+from .fleet import Group, NpuNodes
 
 READY, IGNORED, APPLY_FAILED = "AllActiveWorkloadsReady", "PolicyIgnored", "ComponentApplyFailed"
 UNSERVED, GATE_OFF = "ExtendedResourceUnserved", "FeatureGateOff"
@@ -19,7 +19,7 @@ _STATES: Mapping[str, State] = {READY: "ready", IGNORED: "ignored"}
 
 
 @frozen
-class Verdict:
+class Outcome:
     """The Ready condition's reason and message, and the details if operands were looked at."""
 
     reason: str
@@ -55,15 +55,15 @@ class Verdict:
         )
 
 
-def nothing_to_serve(fleet: Fleet) -> Verdict | None:
+def nothing_to_serve(fleet: NpuNodes) -> Outcome | None:
     if not fleet.discovered:
-        return Verdict(
+        return Outcome(
             "NodeFeatureDiscoveryNotFound",
             f"no node has the label {' or '.join(names.PCI_LABELS)}; "
             "install Node Feature Discovery, and check that it runs on the NPU nodes",
         )
     if not fleet.count:
-        return Verdict(
+        return Outcome(
             "NoRBLNNodesDiscovered",
             f"no NPU was found to serve: every NPU node is labelled {names.DEPLOY_SKIP}=true",
         )
@@ -71,7 +71,11 @@ def nothing_to_serve(fleet: Fleet) -> Verdict | None:
 
 
 def of_operand(
-    operand: Operand, daemon_set: DaemonSet | None, fleet: Fleet, namespace: str, failure: str = ""
+    operand: Operand,
+    daemon_set: DaemonSet | None,
+    fleet: NpuNodes,
+    namespace: str,
+    failure: str = "",
 ) -> ComponentStatus:
     nodes = (
         fleet.count if operand.workload == ALL_WORKLOADS else fleet.groups[operand.workload].count
@@ -142,8 +146,8 @@ def of_workload(name: str, nodes: Group, components: Sequence[ComponentStatus]) 
 
 
 def judge(
-    fleet: Fleet, components: Sequence[ComponentStatus], failures: Mapping[str, str]
-) -> Verdict:
+    fleet: NpuNodes, components: Sequence[ComponentStatus], failures: Mapping[str, str]
+) -> Outcome:
     """`failures` says, by component, why applying or removing it failed."""
     workloads = tuple(of_workload(name, nodes, components) for name, nodes in fleet.groups.items())
     for reason, problems in (
@@ -153,5 +157,5 @@ def judge(
     ):
         if problems:
             message = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
-            return Verdict(reason, message, tuple(components), workloads)
-    return Verdict(READY, "every workload that has nodes is ready", tuple(components), workloads)
+            return Outcome(reason, message, tuple(components), workloads)
+    return Outcome(READY, "every workload that has nodes is ready", tuple(components), workloads)

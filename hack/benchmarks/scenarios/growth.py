@@ -8,7 +8,7 @@ from rbln_operator import View
 from rbln_operator.kube import metadata_of
 from rbln_operator.testing import FaultProxy
 
-from ..fleet import Site, new_site
+from ..fleet import BenchCluster, new_cluster
 from ..measuring import Figures, for_each, limited, resident_mib
 from ..running import USER, Operator, relist
 from . import rollout
@@ -19,10 +19,10 @@ _LEASES = View(metadata_of("coordination.k8s.io/v1", "Lease"), fields=f"metadata
 
 
 async def measure() -> Figures:
-    async with new_site(thinned=True) as site:
+    async with new_cluster(thinned=True) as site:
         operator = await rollout.installed(site, rollout.NODES, rollout.BYSTANDERS)
         small = await rollout.roll_out(site, operator, "3.1.0")
-    async with new_site(thinned=True) as site:
+    async with new_cluster(thinned=True) as site:
         operator = await rollout.installed(site, NODES, BYSTANDERS)
         async for figure in operator.blocked("first install"):
             yield figure
@@ -45,7 +45,7 @@ async def measure() -> Figures:
             yield figure
 
 
-async def _churn(site: Site, operator: Operator) -> int:
+async def _churn(site: BenchCluster, operator: Operator) -> int:
     before = await operator.reconciles()
     await for_each(site.nodes, site.heartbeat)
     pods = await site.add_bystanders(range(BYSTANDERS, BYSTANDERS + CHURNED_PODS))
@@ -54,7 +54,7 @@ async def _churn(site: Site, operator: Operator) -> int:
     return await operator.reconciles() - before
 
 
-async def _restart(site: Site) -> Figures:
+async def _restart(site: BenchCluster) -> Figures:
     """Through the fault proxy, which can make the operator list again."""
     async with FaultProxy(site.plane, USER) as proxy, site.cluster.mirror(_LEASES) as seen:
         started, operator = time.perf_counter(), Operator(site, proxy.kubeconfig)

@@ -16,7 +16,7 @@ from rbln_operator.kube import Manifest
 from rbln_operator.testing import FaultProxy, SeenRequest
 from rbln_operator.testing._faults import expired_watch
 
-from ..fleet import BYSTANDERS, NAMESPACE, Site, new_site
+from ..fleet import BYSTANDERS, NAMESPACE, BenchCluster, new_cluster
 from ..measuring import Figures, resident_mib
 from ..objects import app_of, digest
 from ..running import USER, Operator, relist
@@ -86,7 +86,7 @@ class Copies:
 
 
 async def measure() -> Figures:
-    async with new_site() as site, FaultProxy(site.plane, USER) as proxy:
+    async with new_cluster() as site, FaultProxy(site.plane, USER) as proxy:
         await (await rollout.installed(site, 1, 1)).stop()
         operands = await _originals(site, "pods", f"--namespace={NAMESPACE}")
         [job] = await _originals(site, "pods", "--namespace=default")
@@ -131,7 +131,7 @@ async def measure() -> Figures:
         await operator.stop()
 
 
-async def _originals(site: Site, *which: str) -> Sequence[Manifest]:
+async def _originals(site: BenchCluster, *which: str) -> Sequence[Manifest]:
     listed = await site.cluster.kubectl("get", *which, "--show-managed-fields", "--output=json")
     return orjson.loads(listed)["items"]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rbln_controllers.rbln import names
 
-from ..fleet import Site, new_site
+from ..fleet import BenchCluster, new_cluster
 from ..measuring import Figures, for_each, resident_mib
 from ..running import Operator
 
@@ -22,7 +22,7 @@ class Cost(NamedTuple):
 
 
 async def measure() -> Figures:
-    async with new_site() as site:
+    async with new_cluster() as site:
         operator = await installed(site, NODES, BYSTANDERS, probed=False)
         cost = await roll_out(site, operator, "3.1.0")
         yield "time, s", cost.seconds
@@ -44,7 +44,9 @@ async def measure() -> Figures:
         yield "time over floor", cost.seconds / floor
 
 
-async def installed(site: Site, nodes: int, bystanders: int, *, probed: bool = True) -> Operator:
+async def installed(
+    site: BenchCluster, nodes: int, bystanders: int, *, probed: bool = True
+) -> Operator:
     await site.add_nodes(nodes)
     await site.add_bystanders(range(bystanders))
     operator = Operator(site, probed=probed)
@@ -54,7 +56,7 @@ async def installed(site: Site, nodes: int, bystanders: int, *, probed: bool = T
     return operator
 
 
-async def roll_out(site: Site, operator: Operator, version: str) -> Cost:
+async def roll_out(site: BenchCluster, operator: Operator, version: str) -> Cost:
     """The time ends with the last node's uncordon. CPU and requests include what follows."""
     mark, cpu, started = site.plane.audit.mark(), operator.cpu_seconds, time.perf_counter()
     await site.set_version(version)
@@ -65,7 +67,7 @@ async def roll_out(site: Site, operator: Operator, version: str) -> Cost:
     return Cost(seconds, operator.cpu_seconds - cpu, operator.requests(mark))
 
 
-async def _bare_calls(site: Site, name: str) -> None:
+async def _bare_calls(site: BenchCluster, name: str) -> None:
     """It waits on the kubelets' own cache, and so does not even pay for a watch."""
     client, kubelets = site.cluster, site.kubelets
 

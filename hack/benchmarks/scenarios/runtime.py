@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rbln_operator import Resource
 from rbln_operator.testing import Cluster
 
-from ..fleet import new_site
+from ..fleet import new_cluster
 from ..measuring import SUBJECTS, Figures, for_each, printed, resident_mib
 
 PODS, CHANGES, ROUNDS = 10_000, 4_000, 3
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 
 async def measure() -> Figures:
-    async with new_site() as site:
+    async with new_cluster() as site:
         await site.add_nodes(PODS // 100, jobs=False)
         pods = await site.add_bystanders(range(PODS))
         await site.kubelets.__aexit__()  # their work is done, and their watch would compete

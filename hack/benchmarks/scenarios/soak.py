@@ -7,13 +7,13 @@ from random import Random
 from statistics import median
 from typing import NamedTuple
 
-from rbln_controllers.rbln.witness import judge
+from rbln_controllers.rbln.promises import check_rollout
 from rbln_operator import Key
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import metadata_of
 from rbln_operator.testing import FaultProxy
 
-from ..fleet import NAMESPACE, Site, new_site
+from ..fleet import NAMESPACE, BenchCluster, new_cluster
 from ..measuring import Figures, for_each, resident_mib, sockets
 from ..objects import REPLICAS
 from ..running import USER, Operator
@@ -37,7 +37,7 @@ async def measure() -> Figures:
     random, numbers = Random(1), count(0, REPLICAS)
     samples, violations, expiries, most_out = [], [], [], 0
     faults = Counter[str]()
-    async with new_site() as site, FaultProxy(site.plane, USER) as proxy:
+    async with new_cluster() as site, FaultProxy(site.plane, USER) as proxy:
         await site.add_nodes(NODES)
         await site.add_bystanders(range(BYSTANDERS))
         operator = Operator(site, proxy.kubeconfig)
@@ -57,7 +57,7 @@ async def measure() -> Figures:
                 await site.until_settled()
                 happenings = await history.so_far()
             judged = (h for h in happenings if h.object["metadata"].get("namespace") != _CHURN)
-            verdict = judge(judged, limit=AT_ONCE, namespace=NAMESPACE)
+            verdict = check_rollout(judged, limit=AT_ONCE, namespace=NAMESPACE)
             violations += verdict.violations
             most_out = max(most_out, verdict.most_out)
             samples.append(await _sample(operator))
@@ -97,7 +97,7 @@ async def _misbehave(
         faults["watches dropped"] += proxy.cut_watches(next(kinds))
 
 
-async def _churn_pods(site: Site, numbers: "count[int]", done: asyncio.Event) -> None:
+async def _churn_pods(site: BenchCluster, numbers: "count[int]", done: asyncio.Event) -> None:
     while not done.is_set():
         first = next(numbers)
         pods = await site.add_bystanders(range(first, first + REPLICAS), _CHURN)
@@ -105,7 +105,7 @@ async def _churn_pods(site: Site, numbers: "count[int]", done: asyncio.Event) ->
         await asyncio.sleep(_FAULT_SECONDS)
 
 
-async def _replace_node(site: Site, name: str) -> None:
+async def _replace_node(site: BenchCluster, name: str) -> None:
     """It goes in whatever state it is, and a node with a new name joins."""
     site.nodes.remove(name)
     await site.cluster.delete(Node(Key("", name)))

@@ -9,7 +9,7 @@ from attrs import evolve
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.api import RBLNDriver
 from rbln_controllers.rbln.api.driver import PoolStatus, SmdStatus
-from rbln_controllers.rbln.driver.revision import stamps_of
+from rbln_controllers.rbln.driver.revision import revision_of
 from rbln_controllers.rbln.driver.status import ready_condition
 from rbln_controllers.rbln.simulation import driver_manifest, publish_driver
 from rbln_operator import Key
@@ -207,7 +207,7 @@ async def test_an_unusable_driver_keeps_what_it_runs_and_takes_nothing(scene):
         assert find_condition(status.conditions, "Error").status == "False"
         await scene.until(lambda: scene.events(driver).count("DriverReady") == 2)
     assert scene.events(driver)[1:-1] == ["InvalidSpec", "DriverInstallFailed", "InvalidSpec"]
-    assert (scene.pod("a").uid, stamps_of(scene.daemon_set())) == (pod.uid, stamps_of(before))
+    assert (scene.pod("a").uid, revision_of(scene.daemon_set())) == (pod.uid, revision_of(before))
 
 
 async def test_names_of_others_are_never_adopted_and_the_legacy_daemon_goes(scene):

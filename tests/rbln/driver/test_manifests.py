@@ -11,7 +11,12 @@ from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.driver import manifests
 from rbln_controllers.rbln.driver.instance import Instance
 from rbln_controllers.rbln.driver.pools import Platform, pool_for
-from rbln_controllers.rbln.driver.revision import Revision, read_aliases, stamps_of, write_aliases
+from rbln_controllers.rbln.driver.revision import (
+    PodInputs,
+    read_aliases,
+    revision_of,
+    write_aliases,
+)
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import policy_manifest
 from rbln_operator import Key
@@ -44,7 +49,7 @@ def driver(**spec):
 
 
 def revision(rds=False, **spec):
-    return Revision.of(driver(**spec).spec, policy(), pool_for(UBUNTU, rds, []))
+    return PodInputs.of(driver(**spec).spec, policy(), pool_for(UBUNTU, rds, []))
 
 
 def rendered(platform=UBUNTU, rds=False, openshift=False, aliases=None, **spec):
@@ -52,7 +57,7 @@ def rendered(platform=UBUNTU, rds=False, openshift=False, aliases=None, **spec):
         pool_for(platform, rds, []),
         Installation(namespace="ns", openshift=openshift),
     )
-    inputs = Revision.of(driver(**spec).spec, policy(), pool)
+    inputs = PodInputs.of(driver(**spec).spec, policy(), pool)
     return encode(manifests.daemon_set(driver(**spec), pool, inputs, aliases or {}, installation))
 
 
@@ -62,8 +67,8 @@ def pod_of(daemon_set):
 
 def test_the_driver_daemon_set_is_the_vendors_but_for_selector_wrapper_and_probe_name():
     expected = copy.deepcopy(vendor.driver_daemon_set(driver(), policy(), UBUNTU.labels, "ns"))
-    theirs = stamps_of(DaemonSet.from_manifest(expected))
-    ours = rendered(aliases=dict(zip(revision().stamps(), theirs, strict=True)))
+    theirs = revision_of(DaemonSet.from_manifest(expected))
+    ours = rendered(aliases=dict(zip(revision().revision(), theirs, strict=True)))
 
     pod = pod_of(expected)
     pod["nodeSelector"] = {
@@ -160,7 +165,7 @@ def test_red_hat_hosts_lend_their_entitlements(where, expected):
 
 
 def test_the_managers_settings_reach_it():
-    inputs = Revision.of(
+    inputs = PodInputs.of(
         driver(manager={"version": "sha256:ab", "imagePullSecrets": ["hub", "login"]}).spec,
         policy(podDeletion={"force": True, "deleteEmptyDirData": True}),
         pool := pool_for(UBUNTU, False, []),
@@ -177,11 +182,11 @@ def test_the_managers_settings_reach_it():
 
 def test_no_release_changes_the_hashes_of_a_spec():
     """If this fails, the change would upgrade every node of every user. Undo it."""
-    assert revision().stamps() == (
+    assert revision().revision() == (
         "5e16542a9424fee333718b2324320a292b7e9e54f97b9c1fb397296a1e6f6c37",
         "2b962fd6dce474c31bf2077fa2fe42c1e26c12a8f6acfc11f3acab5468b8d8c8",
     )
-    assert revision(env=[], resources=None, tolerations=[], imagePullSecrets=[]).stamps() == (
+    assert revision(env=[], resources=None, tolerations=[], imagePullSecrets=[]).revision() == (
         "022753e294e393d82d2705bfe08c21c5161cbe6896d225e65d6cde1db2107aee",
         "ce2bc6311a2106e3feb6f8e8f71839c4dafad53137ba30baa18de3ee86809d9e",
     )
@@ -207,12 +212,14 @@ def test_no_release_changes_the_hashes_of_a_spec():
     ],
 )
 def test_only_what_the_driver_loads_changes_the_digest(edit, changes):
-    differs = [a != b for a, b in zip(revision().stamps(), revision(**edit).stamps(), strict=True)]
+    differs = [
+        a != b for a, b in zip(revision().revision(), revision(**edit).revision(), strict=True)
+    ]
     assert differs == [changes == "both", changes != "neither"]
 
 
 def test_a_revision_survives_being_stored():
-    assert decode(encode(revision()), Revision) == revision()
+    assert decode(encode(revision()), PodInputs) == revision()
 
 
 def test_only_the_latest_aliases_are_kept():

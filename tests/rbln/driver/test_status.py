@@ -10,8 +10,8 @@ from rbln_controllers.rbln.driver.instance import Instance, Problem
 from rbln_controllers.rbln.driver.status import (
     Nodes,
     PoolReport,
+    Readiness,
     Snapshot,
-    Verdict,
     judge,
     may_wait,
     news,
@@ -59,7 +59,7 @@ def test_ready_pods_are_not_enough_until_everything_reflects_the_spec():
         {"daemon_sets": {"d-pool": DRIVERS.replace(generation=2, observed_generation=1)}},
         {"smd": SMD.replace(annotations={names.VERSION: "1"})},
         {"smd": SMD.replace(generation=2, observed_generation=1)},
-        {"instance": INSTANCE.replace(status=None)},
+        {"instance": INSTANCE.replace(status=DriverStatus())},
         {"unrouted": "n"},
     ):
         verdict = judge(evolve(WELL, **lag))
@@ -74,11 +74,11 @@ def test_ready_pods_are_not_enough_until_everything_reflects_the_spec():
 
 
 def test_a_restart_does_not_forget_a_missing_image_while_it_asks_again():
-    stored = next_status(WELL, Verdict("DriverImageNotFound"), "ns")
+    stored = next_status(WELL, Readiness("DriverImageNotFound"), "ns")
     asking = evolve(POOL, checking=True, waiting="the registry is being asked")
     seen = evolve(WELL, instance=INSTANCE.replace(status=stored), pools=[asking], daemon_sets={})
     assert may_wait(seen, judge(seen))
-    assert not may_wait(seen, Verdict("Error"))
+    assert not may_wait(seen, Readiness("Error"))
 
 
 def test_messages_stay_short_on_any_fleet():
@@ -104,7 +104,7 @@ def test_each_event_follows_its_rule_through_any_history():
             instance = instance.replace(generation=instance.generation + (random.random() < 0.15))
             reason = random.choice([*TROUBLES, "AllDriverPoolsReady"])
             now = reason, instance.generation
-            new = next_status(evolve(WELL, instance=instance), Verdict(reason, f"{step}"), "ns")
+            new = next_status(evolve(WELL, instance=instance), Readiness(reason, f"{step}"), "ns")
 
             expected = None
             if reason in warnings and now not in history:

@@ -4,7 +4,7 @@ import pytest
 
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.driver import manifests, takeover
-from rbln_controllers.rbln.driver.revision import stamps_of
+from rbln_controllers.rbln.driver.revision import revision_of
 from rbln_operator.kinds import Node
 from rbln_operator.kube import load_connection
 from tests.rbln.driver.scene import DRIVERS, POOL, READY, SMD
@@ -50,14 +50,14 @@ async def test_a_takeover_restarts_nothing_and_a_revert_finds_the_vendors_hashes
     await scene.edit(manager={"imagePullSecrets": ["unused-by-the-vendor"]})
     await vendor.serve(["a", "b"])
     pods, pools = await running_pods(scene, "a", "b"), (DRIVERS, f"{DRIVERS}-rds")
-    theirs = [stamps_of(scene.daemon_set(name)) for name in pools]
+    theirs = [revision_of(scene.daemon_set(name)) for name in pools]
 
     mark = scene.cluster.control_plane.audit.mark()
     async with scene.operator():
         await scene.reason(READY, saying="2 of 2")
         writes = scene.cluster.control_plane.audit.requests(user="operator", since=mark)
         assert not [r for r in writes if r.verb == "delete"]
-        assert [stamps_of(scene.daemon_set(name)) for name in pools] == theirs
+        assert [revision_of(scene.daemon_set(name)) for name in pools] == theirs
         pod = (await scene.whole("DaemonSet", DRIVERS, "apps/v1"))["spec"]["template"]["spec"]
         assert pod["nodeSelector"] == manifests.node_selector("rbln-driver", POOL)
         assert "affinity" not in pod
@@ -67,11 +67,11 @@ async def test_a_takeover_restarts_nothing_and_a_revert_finds_the_vendors_hashes
         await scene.edit(env=[], annotations=None)
         await scene.until(lambda: "team" not in scene.daemon_set().annotations)
         await scene.until(lambda: "MODE" not in scene.daemon_set().containers[0].env)
-        assert set(stamps_of(scene.daemon_set())).isdisjoint(theirs[0])
+        assert set(revision_of(scene.daemon_set())).isdisjoint(theirs[0])
 
     async with scene.operator():
         await scene.edit(env=SPEC["env"])
-        await scene.until(lambda: [stamps_of(scene.daemon_set(name)) for name in pools] == theirs)
+        await scene.until(lambda: [revision_of(scene.daemon_set(name)) for name in pools] == theirs)
         await scene.reason(READY)
     assert await running_pods(scene, "a", "b") == pods
     assert scene.events(scene.seen.get(Node, "a")) == []
@@ -82,15 +82,15 @@ async def test_a_spec_edited_between_the_operators_is_a_new_revision(scene, vend
     await scene.add_policy()
     await scene.add_driver(**SPEC)
     await vendor.serve(["a"])
-    pods, theirs = await running_pods(scene, "a"), stamps_of(scene.daemon_set())
+    pods, theirs = await running_pods(scene, "a"), revision_of(scene.daemon_set())
     await scene.edit(resources={"limits": {"cpu": 3}})
     async with scene.operator():
         await scene.reason(READY, saying="older driver still runs on 1 node")
-        assert set(stamps_of(scene.daemon_set())).isdisjoint(theirs)
+        assert set(revision_of(scene.daemon_set())).isdisjoint(theirs)
 
         await scene.edit(resources={"limits": {"cpu": 2}}, tolerations=[])
-        await scene.until(lambda: stamps_of(scene.daemon_set()).digest == theirs.digest)
-        assert stamps_of(scene.daemon_set()).template_hash != theirs.template_hash
+        await scene.until(lambda: revision_of(scene.daemon_set()).digest == theirs.digest)
+        assert revision_of(scene.daemon_set()).template != theirs.template
     assert await running_pods(scene, "a") == pods
 
 
@@ -125,5 +125,5 @@ async def test_a_release_with_another_template_leaves_every_pod_current(scene, m
     async with scene.operator():
         await scene.until(lambda: scene.daemon_set().observed_generation > before.generation)
     assert "since-removed" not in str(await scene.whole("DaemonSet", DRIVERS, "apps/v1"))
-    assert stamps_of(scene.daemon_set()) == stamps_of(before)
+    assert revision_of(scene.daemon_set()) == revision_of(before)
     assert await running_pods(scene, "a") == pods

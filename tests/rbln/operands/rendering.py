@@ -1,7 +1,7 @@
 """An operand's objects, and a short notation to compare them in."""
 
 from rbln_controllers.rbln.api.policy import PolicySpec
-from rbln_controllers.rbln.operands import OPERANDS, Site
+from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
 from rbln_operator.kube import decode, encode
 
 _REQUIRED = (
@@ -25,7 +25,7 @@ _SHORT = {
 def objects(component, *, openshift=False, runtime="containerd", **spec):
     """By `Kind/name`. Every operand is on."""
     whole = {name: {} for name in _REQUIRED} | {"draKubeletPlugin": {"enabled": True}} | spec
-    site = Site(
+    site = OperandInputs(
         spec=decode(whole, PolicySpec), namespace="ns", openshift=openshift, runtime=runtime
     )
     [operand] = [each for each in OPERANDS if each.id == component]

@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from rbln_controllers.rbln.api import RBLNClusterPolicy
-from rbln_controllers.rbln.operands import OPERANDS, Site
+from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
 from rbln_controllers.rbln.policy import controllers
 from rbln_controllers.rbln.simulation import add_npu_node
 from rbln_operator import Client, View
@@ -201,7 +201,7 @@ async def test_what_the_vendors_operator_left_is_adopted_or_pruned(
     theirs = await cluster.get(RBLNClusterPolicy, "the-vendors-choice")
     traced = {"enabled": True, "otlpEndpoint": "collector:4317", "labels": {"old": "label"}}
     earlier = policy(registry, devicePlugin=traced, npuFeatureDiscovery=ON, metricsExporter=ON)
-    site = Site(spec=RBLNClusterPolicy.from_manifest(earlier).spec, namespace=NAMESPACE)
+    site = OperandInputs(spec=RBLNClusterPolicy.from_manifest(earlier).spec, namespace=NAMESPACE)
     async with Client(cluster.connection, field_manager="npu-operator") as vendor:
         for operand in OPERANDS:
             for manifest in map(encode, operand.objects(site)):

@@ -4,8 +4,8 @@ import pytest
 
 from rbln_controllers.rbln.api.policy import ComponentStatus, PolicyStatus
 from rbln_controllers.rbln.operands import device_plugin, dra_plugin, vfio_manager
-from rbln_controllers.rbln.policy.fleet import Fleet, Group, Some, facts_changed
-from rbln_controllers.rbln.policy.status import Verdict, judge, of_operand
+from rbln_controllers.rbln.policy.fleet import Group, NpuNodes, Some, facts_changed
+from rbln_controllers.rbln.policy.status import Outcome, judge, of_operand
 from rbln_operator import Key
 from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.runtime import Change
@@ -17,7 +17,7 @@ HEALTHY = DaemonSet(
 
 def fleet(container=3, vm=0, **more):
     groups = {"container": Group(count=container, **more), "vm-passthrough": Group(count=vm)}
-    return Fleet(discovered=True, groups=groups)
+    return NpuNodes(discovered=True, groups=groups)
 
 
 def part(workload, state="ready"):
@@ -92,7 +92,7 @@ def test_a_progressing_workload_names_components_and_then_paused_nodes():
 
 def test_details_stay_when_the_operands_were_not_looked_at():
     before = judge(fleet(), [part("container")], {}).written_over(PolicyStatus(), 1, "ns")
-    now = Verdict("InvalidSpec", "why").written_over(before, 2, "elsewhere")
+    now = Outcome("InvalidSpec", "why").written_over(before, 2, "elsewhere")
     assert (now.state, now.observed_generation, now.namespace) == ("notReady", 2, "ns")
     assert (now.components, now.workloads) == (before.components, before.workloads)
     assert [(c.status, c.reason, c.observed_generation) for c in now.conditions] == [

@@ -82,13 +82,13 @@ async def test_one_blocked_pod_saves_all_and_the_reason_names_each_remedy(fleet,
     [event] = await fleet.until(lambda: fleet.events("n01", "DriverUpgradeSkipped"))
     assert (event.type, event.message) == ("Warning", f"Skipped in pod-deletion-required: {reason}")
 
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_policy(podDeletion={"force": True, "deleteEmptyDirData": True})
     await fleet.request("n02")
     await fleet.until(
         lambda: sum(e.count for e in fleet.events("n02", "DriverUpgradeCompleted")) > 1
     )
-    assert "n01" not in (await fleet.verdict(limit=1)).states, "a laxer policy is no retry"
+    assert "n01" not in (await fleet.findings(limit=1)).states, "a laxer policy is no retry"
 
     await fleet.request("n01")
     await fleet.until_on(NEW, "n01")
@@ -130,7 +130,7 @@ async def test_a_foreign_daemon_set_blocks_and_our_own_pods_do_not(fleet, cluste
 async def test_a_budget_is_never_bypassed_and_the_skip_names_it(fleet, cluster):
     await fleet.install(2, podDeletion={"force": True})
     budget, job = await fleet.guard("job-n01"), fleet.job("n01")
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_version(NEW)
     protected = f"{job.key} is protected by PodDisruptionBudget default/keep-job-n01"
     await fleet.until_waiting(protected)
@@ -146,7 +146,7 @@ async def test_a_budget_is_never_bypassed_and_the_skip_names_it(fleet, cluster):
     await cluster.delete(budget)
     await fleet.set_version(NEWER)
     await fleet.until_on(NEWER)
-    await fleet.verdict(limit=1)
+    await fleet.findings(limit=1)
 
 
 async def test_a_cordon_put_on_a_skipped_node_is_not_lifted(fleet, cluster):

@@ -21,7 +21,7 @@ async def test_a_stuck_pod_is_reported_then_fails_its_node_and_heals_through_val
     fleet, kubelets
 ):
     await fleet.install(2, jobs=False)
-    await fleet.call_witness()
+    await fleet.start_recording()
     with kubelets.fail_pull(image=NEW_DRIVER):
         await fleet.set_version(NEW)
         [stuck] = await fleet.until(lambda: fleet.events("n01", "DriverUpgradePodStuck"))
@@ -39,7 +39,7 @@ async def test_a_stuck_pod_is_reported_then_fails_its_node_and_heals_through_val
         assert (fleet.progress.state, fleet.state("n02")) == ("Degraded", "upgrade-required")
 
     await fleet.until_on(NEW)
-    assert (await fleet.verdict(limit=1)).states["n01"][-4:] == [
+    assert (await fleet.findings(limit=1)).states["n01"][-4:] == [
         "upgrade-failed",
         "validation-required",
         "uncordon-required",
@@ -66,7 +66,7 @@ async def test_ten_restarts_are_borne_and_eleven_are_not(fleet, kubelets):
 async def test_a_revert_revives_failed_nodes_that_fill_every_slot(fleet, kubelets):
     await fleet.install(4, maxParallelUpgrades=2)
     kubelets.crash_loop(11, image=NEW_DRIVER)
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_version(NEW)
     await fleet.until(lambda: fleet.progress.failed == 2)
     await fleet.set_policy(maxParallelUpgrades=1)
@@ -74,7 +74,7 @@ async def test_a_revert_revives_failed_nodes_that_fill_every_slot(fleet, kubelet
     await fleet.set_version(OLD)
     await fleet.until_on(OLD)
 
-    verdict = await fleet.verdict(limit=2)
+    verdict = await fleet.findings(limit=2)
     assert verdict.driver_deletions == {"n01": 2, "n02": 2}
     assert verdict.states["n03"] == verdict.states["n04"] == ["upgrade-required", "upgrade-done"]
     assert not any(fleet.node(name).unschedulable for name in fleet.names)
@@ -83,7 +83,7 @@ async def test_a_revert_revives_failed_nodes_that_fill_every_slot(fleet, kubelet
 @pytest.mark.parametrize("trigger", ["request", "template"])
 async def test_a_retry_gives_a_crash_looping_node_a_new_pod(fleet, kubelets, trigger):
     await fleet.install(2, jobs=False)
-    await fleet.call_witness()
+    await fleet.start_recording()
     with kubelets.crash_loop(11, image=NEW_DRIVER, node="n01"):
         await fleet.set_version(NEW)
         await fleet.until_state("n01", "upgrade-failed")
@@ -97,7 +97,7 @@ async def test_a_retry_gives_a_crash_looping_node_a_new_pod(fleet, kubelets, tri
         await fleet.until(lambda: (p := fleet.operand("n01", names.DRIVER)) and p.uid != broken.uid)
 
     await fleet.until_on(NEW)
-    assert (await fleet.verdict(limit=1)).driver_deletions["n01"] == 2
+    assert (await fleet.findings(limit=1)).driver_deletions["n01"] == 2
 
 
 @pytest.mark.parametrize("trigger", ["request", "version"])
@@ -114,7 +114,7 @@ async def test_a_node_that_failed_validation_heals_only_when_asked(fleet, kubele
     )
 
     await fleet.until_on(NEW, "n01", state="upgrade-failed")
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_driver(tolerations=[{"key": "new", "operator": "Exists"}])
     # Once the other node has been through with the new template, this one has seen it too.
     old_pod = fleet.operand("n02", names.DRIVER)
@@ -122,7 +122,7 @@ async def test_a_node_that_failed_validation_heals_only_when_asked(fleet, kubele
     await fleet.request("n02")
     await fleet.until(lambda: not fleet.is_alive(old_pod))
     await fleet.until_on(NEW, "n02")
-    assert "n01" not in (await fleet.verdict(limit=2)).states
+    assert "n01" not in (await fleet.findings(limit=2)).states
 
     await (fleet.request("n01") if trigger == "request" else fleet.set_version(NEWER))
     await fleet.until_on(NEW if trigger == "request" else NEWER, "n01")

@@ -24,13 +24,13 @@ async def test_the_last_check_finds_a_pod_that_the_cache_has_not_heard_of(
         proxy.reject(504, retry_after=1, status=status, query=is_from_its_cache)
     async with operating(connection=load_connection(proxy.kubeconfig)):
         await fleet.install(1, jobs=False)
-        await fleet.call_witness()
+        await fleet.start_recording()
         with proxy.hold_watches("/api/v1/pods"):
             unseen = await fleet.add_pod("unseen", "n01")
             await fleet.set_version(NEW)
             await fleet.until_on(NEW)
 
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert verdict.evicted == [unseen.name]
     assert verdict.states["n01"][3:7] == ["pod-deletion-required", "pod-restart-required"] * 2
     of_the_node = [r for r in proxy.requests if "nodeName=n01" in r.query.get("fieldSelector", "")]
@@ -52,12 +52,12 @@ async def test_the_last_check_finds_an_uncordon_that_the_cache_has_not_heard_of(
         with proxy.hold_watches("/api/v1/nodes"):
             await fleet.edit("n01", cordon=False)
             assert fleet.is_alive(driver)
-            await fleet.call_witness()
+            await fleet.start_recording()
             refusal.remove()
             await fleet.until(lambda: not fleet.is_alive(driver))
         await fleet.until_on(NEW)
 
-    assert (await fleet.verdict(limit=1)).states["n01"][0] == "pod-deletion-required"
+    assert (await fleet.findings(limit=1)).states["n01"][0] == "pod-deletion-required"
 
 
 async def test_one_node_that_cannot_be_written_stops_no_other(fleet, operating, proxy):
@@ -99,7 +99,7 @@ async def test_a_pull_pod_that_cannot_be_made_is_named_and_timed(fleet, operatin
 async def test_writes_whose_answers_are_lost_overspend_and_repeat_nothing(fleet, operating, proxy):
     async with operating(connection=load_connection(proxy.kubeconfig)):
         await fleet.install(4, maxParallelUpgrades=2)
-        await fleet.call_witness()
+        await fleet.start_recording()
         lost = [
             proxy.cut(after=True, method="PATCH", path="/nodes/", times=12),
             proxy.cut(after=True, method="PUT", path="rbln-operator-slots", times=2),
@@ -111,7 +111,7 @@ async def test_writes_whose_answers_are_lost_overspend_and_repeat_nothing(fleet,
         await fleet.until_on(NEW)
 
     assert all(fault.hits for fault in lost)
-    assert (await fleet.verdict(limit=2)).driver_deletions == dict.fromkeys(fleet.names, 1)
+    assert (await fleet.findings(limit=2)).driver_deletions == dict.fromkeys(fleet.names, 1)
 
 
 async def test_a_restart_starts_no_clock_over_and_repeats_no_event(fleet, operating):
@@ -138,14 +138,14 @@ async def test_nodes_left_in_flight_by_an_operator_without_claims_count_and_fini
     await fleet.set_version(NEW)
     await fleet.edit("n02", cordon=True, labels={KEYS.state: "pod-deletion-required"})
     await fleet.edit("n03", cordon=True, labels={KEYS.state: "drain-required"})
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     async with operating():
         await fleet.until_on(NEW, "n02")
         await fleet.until_on(NEW)
 
     assert [fleet.node(name).unschedulable for name in fleet.names] == [False, False, True]
-    await fleet.verdict(limit=2)
+    await fleet.findings(limit=2)
 
 
 @pytest.mark.parametrize("in_mid_swap", [False, True])

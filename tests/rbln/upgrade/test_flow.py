@@ -36,12 +36,12 @@ async def operator(fleet, operating):
 async def test_every_node_takes_every_step_within_the_limit(fleet, cluster):
     await fleet.install(5, maxParallelUpgrades=2)
     before = {name: fleet.node(name).annotations for name in fleet.names}
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.set_version(NEW)
     await fleet.until_on(NEW)
 
-    verdict = await fleet.verdict(limit=2)
+    verdict = await fleet.findings(limit=2)
     assert verdict.most_out == 2
     assert verdict.states == dict.fromkeys(fleet.names, ALL_STEPS)
     assert verdict.driver_deletions == dict.fromkeys(fleet.names, 1)
@@ -100,7 +100,7 @@ async def test_a_node_waits_for_its_job_until_it_ends_or_the_time_is_up(fleet, k
 async def test_a_change_to_the_template_alone_starts_nothing_until_it_is_requested(fleet):
     await fleet.install(2, jobs=False)
     pods = [fleet.operand(name, names.DRIVER) for name in fleet.names]
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.set_driver(tolerations=[{"key": "new", "operator": "Exists"}])
     await fleet.until(lambda: fleet.driver.status.conditions[0].observed_generation == 2)
@@ -108,7 +108,7 @@ async def test_a_change_to_the_template_alone_starts_nothing_until_it_is_request
     await fleet.until(lambda: not fleet.is_alive(pods[0]))
     await fleet.until_on(OLD)
 
-    assert (await fleet.verdict(limit=1)).states == {"n01": ALL_STEPS}
+    assert (await fleet.findings(limit=1)).states == {"n01": ALL_STEPS}
     assert fleet.is_alive(pods[1])
 
 
@@ -126,7 +126,7 @@ async def test_a_request_on_a_current_node_empties_it_and_keeps_the_driver(fleet
 
 async def test_a_revert_leaves_untouched_nodes_untouched(fleet):
     await fleet.install(3, waitForCompletion=WAIT_FOR_JOBS)
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_version(NEW)
     await fleet.until_waiting("slots are taken): n02, n03")
     await fleet.request("n03")
@@ -136,7 +136,7 @@ async def test_a_revert_leaves_untouched_nodes_untouched(fleet):
     await fleet.set_policy(waitForCompletion=None)
     await fleet.until_on(OLD)
 
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert verdict.states["n02"] == ["upgrade-required", "upgrade-done"]
     assert verdict.states["n03"] == ALL_STEPS, "it was asked for, and not only outdated"
     assert not verdict.driver_deletions
@@ -145,7 +145,7 @@ async def test_a_revert_leaves_untouched_nodes_untouched(fleet):
 async def test_an_administrators_cordon_outlasts_the_upgrade(fleet):
     await fleet.install(1, waitForCompletion=WAIT_FOR_JOBS)
     await fleet.edit("n01", cordon=True)
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.set_version(NEW)
     await fleet.until_state("n01", "wait-for-jobs-required")
     assert (fleet.note("n01", FOUND_CORDONED), fleet.note("n01", CLAIM)) == ("true", None)
@@ -153,7 +153,7 @@ async def test_an_administrators_cordon_outlasts_the_upgrade(fleet):
     await fleet.set_policy(waitForCompletion=None)
     await fleet.until_on(NEW)
 
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert len(verdict.evicted) == 1, "cordoned is not empty"
     assert "uncordon-required" not in verdict.states["n01"]
     assert fleet.node("n01").unschedulable
@@ -200,13 +200,13 @@ async def test_in_requestor_mode_somebody_else_uncordons(fleet):
 
 async def test_the_safe_load_annotation_asks_for_an_upgrade_and_is_then_removed(fleet):
     await fleet.install(1)
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.edit("n01", annotations={KEYS.safe_load: "yes"})
     await fleet.until(lambda: fleet.events("n01", "DriverUpgradeCompleted"))
     await fleet.until_on(OLD)
 
-    assert (await fleet.verdict(limit=1)).states["n01"] == ALL_STEPS
+    assert (await fleet.findings(limit=1)).states["n01"] == ALL_STEPS
     assert fleet.note("n01", KEYS.safe_load) is None
 
 
@@ -288,7 +288,7 @@ async def test_a_malformed_selector_is_reported_and_no_node_stays_cordoned(fleet
     await fleet.install(2, waitForCompletion=WAIT_FOR_JOBS)
     await fleet.set_version(NEW)
     await fleet.until_state("n01", "wait-for-jobs-required")
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.set_policy(waitForCompletion={"podSelector": "app in (a"})
 
@@ -296,7 +296,7 @@ async def test_a_malformed_selector_is_reported_and_no_node_stays_cordoned(fleet
     assert "waitForCompletion.podSelector" in condition.message
     await fleet.until_waiting("the policy to be corrected: n01, n02")
     assert not any(fleet.node(name).unschedulable for name in fleet.names)
-    assert (await fleet.verdict(limit=1)).evicted == []
+    assert (await fleet.findings(limit=1)).evicted == []
 
     await fleet.set_policy(waitForCompletion=None)
     await fleet.until_on(NEW)
@@ -379,14 +379,14 @@ async def test_a_rollout_with_no_transition_for_half_an_hour_is_stalled(fleet, c
 )
 async def test_a_near_miss_does_not_act_and_is_pointed_out_once(fleet, edit, fix):
     await fleet.install(1, jobs=False)
-    await fleet.call_witness()
+    await fleet.start_recording()
     await fleet.edit("n01", **edit)
     await fleet.until(lambda: fleet.events("n01", "IgnoredSetting"))
 
     await fleet.set_version(NEW)
     await fleet.until_on(NEW)
 
-    assert (await fleet.verdict(limit=1)).states["n01"] == ALL_STEPS
+    assert (await fleet.findings(limit=1)).states["n01"] == ALL_STEPS
     [event] = fleet.events("n01", "IgnoredSetting")
     assert (event.type, event.count) == ("Warning", 1)
     assert fix in event.message
@@ -395,9 +395,7 @@ async def test_a_near_miss_does_not_act_and_is_pointed_out_once(fleet, edit, fix
 async def test_a_near_miss_on_the_policy_or_a_driver_is_pointed_out(fleet, cluster):
     await fleet.install(1, jobs=False)
     driver = await fleet.until(lambda: fleet.driver)
-    await cluster.patch(
-        fleet.policy, {"metadata": {"annotations": {names.PAUSE_ANNOTATION: "True"}}}
-    )
+    await cluster.patch(fleet.policy, {"metadata": {"annotations": {KEYS.paused: "True"}}})
     await cluster.patch(driver, {"metadata": {"labels": {KEYS.requested: "true"}}})
 
     def warnings():
@@ -405,7 +403,7 @@ async def test_a_near_miss_on_the_policy_or_a_driver_is_pointed_out(fleet, clust
 
     await fleet.until(lambda: len(warnings()) == 2)
     pause, retry = sorted(warnings())
-    assert f"annotate rblnclusterpolicy rbln-cluster-policy {names.PAUSE_ANNOTATION}=true" in pause
+    assert f"annotate rblnclusterpolicy rbln-cluster-policy {KEYS.paused}=true" in pause
     assert f"annotate rblndriver rbln-driver {KEYS.requested}=true" in retry
 
 
@@ -413,12 +411,12 @@ async def test_a_busy_node_moves_to_another_driver_only_once_it_is_empty(fleet, 
     await fleet.install(3)
     selector = {"env": "canary"}
     await cluster.create(simulation.driver_manifest(registry, NEW, "canary", nodeSelector=selector))
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await asyncio.gather(*(fleet.edit(name, labels=selector) for name in ("n01", "n02")))
     await fleet.until_on(NEW, "n01", "n02")
 
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert verdict.states == {"n01": ALL_STEPS, "n02": ALL_STEPS}
     assert fleet.node("n01").labels[names.OWNER] == "canary"
     await fleet.until(
@@ -428,13 +426,13 @@ async def test_a_busy_node_moves_to_another_driver_only_once_it_is_empty(fleet, 
 
 async def test_a_node_that_no_driver_wants_any_more_is_emptied_and_then_released(fleet):
     await fleet.install(2)
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.set_driver(nodeSelector={"kubernetes.io/hostname": "n02"})
 
     await fleet.until(lambda: not fleet.operand("n01", names.DRIVER) and not fleet.state("n01"))
     assert not fleet.node("n01").unschedulable
-    assert (await fleet.verdict(limit=1)).driver_deletions == {"n01": 1}
+    assert (await fleet.findings(limit=1)).driver_deletions == {"n01": 1}
 
 
 async def test_no_node_starts_for_a_version_whose_image_is_missing(fleet):

@@ -5,10 +5,9 @@ from prometheus_client import generate_latest
 
 from rbln_controllers.rbln import names, simulation
 from rbln_controllers.rbln.driver import takeover
-from rbln_controllers.rbln.driver.rollback import revisions_of
 from rbln_controllers.rbln.driver.status import ready_condition
 from rbln_controllers.rbln.keys import KEYS
-from rbln_controllers.rbln.witness import judge_rollback
+from rbln_controllers.rbln.promises import check_rollback
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import load_connection
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD, Event
@@ -63,11 +62,13 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
                 ready = await until_driver_says(fleet, "RolledBack")
                 await fleet.until_on(OLD)
                 record = await history.so_far()
-        verdict = judge_rollback(record, cost=1, namespace=NAMESPACE, good=OLD, bad=NEW)
+        verdict = check_rollback(record, cost=1, namespace=NAMESPACE, good=OLD, bad=NEW)
         assert verdict.violations == []
         assert ready.status == "False"
         assert ready.message.startswith(f"Version {NEW} failed on node n01: driver pod crash-loop")
-        assert gauge(manager) == {("rbln-driver", "pod-restart-required", NEW): 1}
+        assert gauge(manager) == {
+            ("upgrade-controller", "rbln-driver", "pod-restart-required", NEW): 1
+        }
         smd = await fleet.until(lambda: fleet.operand("n01", names.SMD))
         assert smd.containers[0].image.endswith(OLD)
 
@@ -83,9 +84,9 @@ async def test_a_bad_version_costs_one_node_and_stays_away_until_it_is_retried(
         generation = await request_retry(fleet)
         await fleet.until_on(NEW, "n01", "n02", "late")
         await until_driver_says(fleet, "AllDriverPoolsReady")
-        await fleet.until(lambda: revisions_of(fleet.driver).last_good.version == NEW)
+        await fleet.until(lambda: fleet.driver.status.revisions.last_good.version == NEW)
         assert fleet.driver.generation == generation
-        assert gauge(manager) == {("rbln-driver", "", ""): 0}
+        assert gauge(manager) == {("upgrade-controller", "rbln-driver", "", ""): 0}
 
 
 async def test_a_failed_soak_returns_to_the_vendors_digest_with_no_canary(

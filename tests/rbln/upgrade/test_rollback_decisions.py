@@ -6,21 +6,24 @@ import pytest
 from attrs import evolve
 
 from rbln_controllers.rbln.api.driver import (
+    DriverRevisions,
     DriverSpec,
     DriverStatus,
-    Failure,
     ManagerSpec,
     RBLNDriver,
-    Revisions,
 )
-from rbln_controllers.rbln.driver import rollback
-from rbln_controllers.rbln.driver.rollback import Evidence
-from rbln_controllers.rbln.witness import judge_rollback
+from rbln_controllers.rbln.driver.kind import RblnDrivers
+from rbln_controllers.rbln.installation import Installation
+from rbln_controllers.rbln.promises import check_rollback
 from rbln_operator import Key
 from rbln_operator.kinds import EnvVar, Toleration
 from rbln_operator.kube import decode, encode
+from rbln_operator.rollout import Failure, Revisions
+from rbln_operator.rollout._fleet.revisions import Evidence, next_revisions
 from rbln_operator.testing import Happening
-from tests.rbln.test_witness import node
+from tests.rbln.test_promise_checks import node
+
+KIND = RblnDrivers(Installation(namespace=""))
 
 
 class World:
@@ -36,21 +39,30 @@ class World:
 
     @property
     def stored(self):
-        return rollback.revisions_of(self.driver)
+        return self.driver.status.revisions if self.driver.status else Revisions()
 
     def evidence(self, inputs):
+        driver = KIND.with_inputs(self.driver, inputs)
+        inputs = driver.spec
         failed = [name for name, version in self.failed.items() if version == inputs.version]
         serving = list(self.running.values()).count(inputs.version)
         failure = Failure(node=failed[0], step="soak", reason="it broke") if failed else None
-        return Evidence(failure, serving > 0, serving == len(self.running))
+        return Evidence(
+            KIND.fingerprint(driver), failure, serving > 0, serving == len(self.running)
+        )
 
     def decision(self):
-        return rollback.decide(
-            self.driver, self.evidence, rolls_back=self.rolls_back, retry_requested=self.requested
+        return next_revisions(
+            self.stored,
+            KIND.inputs_of(self.driver),
+            self.driver.spec.version,
+            self.evidence,
+            rolls_back=self.rolls_back,
+            retry_requested=self.requested,
         )
 
     def store(self):
-        status = DriverStatus(revisions=decode(encode(self.decision()), Revisions))
+        status = DriverStatus(revisions=decode(encode(self.decision()), DriverRevisions))
         self.driver = self.driver.replace(status=status)
 
     def settle(self, requests=3):
@@ -59,7 +71,7 @@ class World:
         if requests > 1:
             self.requested = False
         if requests > 2:
-            self.template = rollback.in_force(self.driver).version
+            self.template = KIND.in_force(self.driver).spec.version
 
     def edit(self, **spec):
         self.driver = self.driver.replace(spec=evolve(self.driver.spec, **spec))
@@ -99,10 +111,10 @@ def test_it_never_flips_back_and_forth_and_returns_only_to_what_has_served(seed)
                 world.upgrade(name, fails=(world.template, name) in broken)
                 has_served |= set(world.running.values())
             case "pass":
-                spec, was_rejected = world.driver.spec, rollback.rejection(world.driver)
+                spec, was_rejected = world.driver.spec, KIND.rejection(world.driver)
                 was_requested = world.requested
                 world.settle(requests := random.randint(1, 3))
-                now, rejected = world.stored, rollback.rejection(world.driver)
+                now, rejected = world.stored, KIND.rejection(world.driver)
                 good, failure = now.last_good.version, world.evidence(spec).failure
 
                 assert good in has_served
@@ -188,12 +200,12 @@ def test_only_an_edit_of_what_the_driver_loads_ends_a_rejection():
 
     world.edit(tolerations=(Toleration(key="npu"),))
     world.settle()
-    spec = rollback.in_force(world.driver)
+    spec = KIND.in_force(world.driver).spec
     assert (spec.version, spec.manager) == ("1", ManagerSpec())
     assert (spec.tolerations[0].key, spec.image_pull_secrets) == ("npu", ("old", "new"))
 
     world.edit(env=(EnvVar("FIX", "1"),))
-    assert rollback.in_force(world.driver) == world.driver.spec
+    assert KIND.in_force(world.driver) == world.driver
 
 
 def record(**versions):
@@ -227,6 +239,6 @@ def record(**versions):
         ),
     ],
 )
-def test_the_witness_convicts_a_rollback_that_went_wrong(happenings, complaint):
-    [violation] = judge_rollback(happenings, cost=1, namespace="ns", good="1", bad="2").violations
+def test_the_check_catches_a_rollback_that_went_wrong(happenings, complaint):
+    [violation] = check_rollback(happenings, cost=1, namespace="ns", good="1", bad="2").violations
     assert complaint in violation

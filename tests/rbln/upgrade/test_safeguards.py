@@ -6,10 +6,9 @@ import pytest
 
 from rbln_controllers.rbln import names, simulation
 from rbln_controllers.rbln.keys import KEYS
-from rbln_controllers.rbln.names import PAUSE_ANNOTATION
 from rbln_operator.kinds import Pod
 from rbln_operator.kube import Invalid
-from rbln_operator.rollout._canary import Mark
+from rbln_operator.rollout._stages.canary import CanaryRecord
 from tests.rbln.fleet import NEW, NEWER, OLD
 
 NEW_DRIVER = f"rbln-driver:{NEW}"
@@ -23,7 +22,7 @@ async def operator(fleet, operating):
 
 
 def mark(fleet, name):
-    return Mark.read(fleet.node(name), KEYS.canary) or Mark(devices=0)
+    return CanaryRecord.read(fleet.node(name), KEYS.canary) or CanaryRecord(devices=0)
 
 
 async def advertise(fleet, name, npus):
@@ -37,7 +36,7 @@ async def test_a_pause_lets_the_node_in_flight_finish_and_starts_no_other(fleet,
         if by == "spec":
             await fleet.set_policy(paused=on)
         else:
-            note = {PAUSE_ANNOTATION: "true" if on else None}
+            note = {"rebellions.ai/npu-driver-upgrade-paused": "true" if on else None}
             await cluster.patch(fleet.policy, {"metadata": {"annotations": note}})
 
     await fleet.install(2, waitForCompletion={"podSelector": "app=job-n01"})
@@ -60,12 +59,12 @@ async def test_zones_take_turns_and_within_one_the_idlest_node_goes_first(fleet)
         await fleet.edit(name, labels={ZONE: zone})
         for number in range(pods):
             await fleet.add_pod(f"{name}-{number}", name)
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.set_version(NEW)
     await fleet.until_on(NEW)
 
-    assert list((await fleet.verdict(limit=1)).driver_deletions) == [
+    assert list((await fleet.findings(limit=1)).driver_deletions) == [
         "n04",
         "n03",
         "n02",
@@ -219,13 +218,13 @@ async def test_a_failure_halts_its_own_driver_and_no_other(fleet, cluster, kubel
 )
 async def test_an_image_that_cannot_be_pulled_costs_no_workload(fleet, kubelets, trouble, why):
     await fleet.install(2, prePullImage=True)
-    await fleet.call_witness()
+    await fleet.start_recording()
     getattr(kubelets, trouble)(image=NEW_DRIVER, node="n01")
 
     await fleet.set_version(NEW)
 
     await fleet.until_on(NEW, "n02")
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert verdict.states["n01"] == ["upgrade-required", "cordon-required", "upgrade-skipped"]
     assert [name[:7] for name in verdict.evicted] == ["job-n02"]
     assert fleet.note("n01", KEYS.skip_reason).startswith(f"image pre-pull failed: {why}")
@@ -240,13 +239,13 @@ async def test_a_budget_is_weighed_against_all_its_pods_before_the_node_is_touch
     await cluster.kubectl(
         "wait", "pdb/keep-shards", "--for=jsonpath={.status.disruptionsAllowed}=1"
     )
-    await fleet.call_witness()
+    await fleet.start_recording()
 
     await fleet.set_version(NEW)
 
     await fleet.until_on(NEW, "n02")
     await fleet.until_state("n01", "upgrade-skipped")
-    verdict = await fleet.verdict(limit=1)
+    verdict = await fleet.findings(limit=1)
     assert verdict.states["n01"] == ["upgrade-required", "cordon-required", "upgrade-skipped"]
     assert sorted(name[:7] for name in verdict.evicted) == ["job-n02", "three"]
     reason = fleet.note("n01", KEYS.skip_reason)

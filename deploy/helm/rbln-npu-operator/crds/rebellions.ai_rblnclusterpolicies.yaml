@@ -4282,55 +4282,6 @@ spec:
                         description: Start no node that would put more than this many out of service,
                           also counting nodes that are NotReady or cordoned by anyone. A percentage is
                           of the managed nodes, rounded up.
-                      podRestartTimeoutSeconds:
-                        type: integer
-                        minimum: 0
-                        maximum: 2147483647
-                        description: 'A node whose new driver is not Ready after this long has failed.
-                          0: no limit.'
-                        default: 1800
-                      preventScaleDown:
-                        type: boolean
-                        description: Keep the cluster autoscaler from removing a node while it is emptied
-                          for an upgrade.
-                        default: false
-                      waitForCompletion:
-                        type: object
-                        description: Jobs to wait for on a cordoned node, before anything is evicted.
-                        properties:
-                          podSelector:
-                            type: string
-                            description: 'A label selector, such as `app=training`, for pods in any namespace.
-                              Empty: no wait.'
-                          timeoutSeconds:
-                            type: integer
-                            minimum: 0
-                            maximum: 2147483647
-                            description: 'After this long the upgrade goes on. 0: wait for ever.'
-                            default: 0
-                      podDeletion:
-                        type: object
-                        description: How the pods that use an accelerator are evicted. PodDisruptionBudgets
-                          always hold.
-                        properties:
-                          force:
-                            type: boolean
-                            description: Also evict pods that no controller would bring back.
-                            default: false
-                          deleteEmptyDirData:
-                            type: boolean
-                            description: Also evict pods with an emptyDir volume, whose data is then lost.
-                            default: false
-                          timeoutSeconds:
-                            type: integer
-                            minimum: 0
-                            maximum: 2147483647
-                            description: 'A node that is not empty after this long is skipped. 0: no limit.'
-                            default: 300
-                          podSelector:
-                            type: string
-                            description: 'A label selector for further pods to evict: those that open
-                              a device without asking.'
                       paused:
                         type: boolean
                         description: Start no further node. Those in flight finish.
@@ -4407,6 +4358,55 @@ spec:
                         maxLength: 317
                         description: A node label, such as `topology.kubernetes.io/zone`. Its values take
                           turns.
+                      podRestartTimeoutSeconds:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        description: 'A node whose new driver is not Ready after this long has failed.
+                          0: no limit.'
+                        default: 1800
+                      preventScaleDown:
+                        type: boolean
+                        description: Keep the cluster autoscaler from removing a node while it is emptied
+                          for an upgrade.
+                        default: false
+                      waitForCompletion:
+                        type: object
+                        description: Jobs to wait for on a cordoned node, before anything is evicted.
+                        properties:
+                          podSelector:
+                            type: string
+                            description: 'A label selector, such as `app=training`, for pods in any namespace.
+                              Empty: no wait.'
+                          timeoutSeconds:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            description: 'After this long the upgrade goes on. 0: wait for ever.'
+                            default: 0
+                      podDeletion:
+                        type: object
+                        description: How the pods that use an accelerator are evicted. PodDisruptionBudgets
+                          always hold.
+                        properties:
+                          force:
+                            type: boolean
+                            description: Also evict pods that no controller would bring back.
+                            default: false
+                          deleteEmptyDirData:
+                            type: boolean
+                            description: Also evict pods with an emptyDir volume, whose data is then lost.
+                            default: false
+                          timeoutSeconds:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            description: 'A node that is not empty after this long is skipped. 0: no limit.'
+                            default: 300
+                          podSelector:
+                            type: string
+                            description: 'A label selector for further pods to evict: those that open
+                              a device without asking.'
                       prePullImage:
                         type: boolean
                         description: Pull the new image before cordoning a node, and skip the node if
@@ -4659,7 +4659,20 @@ spec:
                   lastTransitionTime:
                     type: string
                     format: date-time
-                    description: When a count last changed.
+                    description: When one of the counts above last changed.
+                  reasons:
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      format: int32
+                    description: By the code of their reason, the nodes that were skipped, or failed an
+                      upgrade or a soak.
+                  waiting:
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      format: int32
+                    description: By the code of what they wait for, the nodes that wait.
               conditions:
                 type: array
                 items:

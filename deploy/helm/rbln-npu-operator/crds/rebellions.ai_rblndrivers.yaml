@@ -477,6 +477,7 @@ spec:
                 - type
                 description: Ready says what is awaited or wrong. Error holds the last failure until Ready
                   is True again, and SmdError is there for as long as RSMD's objects cannot be written.
+                  RolledBack is there while a rollback is in force, or is needed and impossible.
               warnedOf:
                 type: array
                 items:
@@ -487,6 +488,51 @@ spec:
                 description: 'What `onFailure: Rollback` goes by. It is kept under any policy, to be there
                   when needed.'
                 properties:
+                  rejected:
+                    type: object
+                    description: The spec's revision has failed, and the last good one is rendered in
+                      its place.
+                    required:
+                    - version
+                    - fingerprint
+                    - failure
+                    properties:
+                      version:
+                        type: string
+                        description: The version that failed.
+                      fingerprint:
+                        type: string
+                        description: Of what that revision loads. A spec that loads anything else is tried.
+                      failure:
+                        type: object
+                        description: Where and how a revision failed.
+                        required:
+                        - node
+                        - step
+                        - reason
+                        properties:
+                          node:
+                            type: string
+                            description: The node's name.
+                          step:
+                            type: string
+                            description: The upgrade state that the node failed in, or `soak`.
+                          reason:
+                            type: string
+                            description: What was noted on the node.
+                          code:
+                            type: string
+                            description: The kind of that reason, such as `driver-crash-loop`.
+                      retrying:
+                        type: boolean
+                        description: The revision will be tried again as soon as no node bears the old
+                          failure.
+                        default: false
+                  failed:
+                    type: array
+                    items:
+                      type: string
+                    description: The fingerprints of the last 16 revisions that failed on a node.
                   lastGood:
                     type: object
                     description: What a rollback returns to.
@@ -1027,44 +1073,3 @@ spec:
                             description: The repository within the registry.
                             default: rebellions/rbln-smd
                         default: {}
-                  rejected:
-                    type: object
-                    description: The spec's revision has failed, and the last good one is rendered in
-                      its place.
-                    required:
-                    - version
-                    - fingerprint
-                    - failure
-                    properties:
-                      version:
-                        type: string
-                        description: The version that failed.
-                      fingerprint:
-                        type: string
-                        description: Of what that revision loads. A spec that loads anything else is tried.
-                      failure:
-                        type: object
-                        description: Where and how a revision failed.
-                        required:
-                        - node
-                        - step
-                        - reason
-                        properties:
-                          node:
-                            type: string
-                            description: The node's name.
-                          step:
-                            type: string
-                            description: The upgrade state that the node failed in, or `soak`.
-                          reason:
-                            type: string
-                            description: What was noted on the node.
-                      retrying:
-                        type: boolean
-                        description: It will be tried again as soon as no node bears the old failure.
-                        default: false
-                  failed:
-                    type: array
-                    items:
-                      type: string
-                    description: The fingerprints of the last 16 revisions that failed on a node.

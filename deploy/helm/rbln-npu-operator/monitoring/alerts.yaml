@@ -35,7 +35,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Version {{ $labels.version }} of RBLNDriver {{ $labels.driver }} failed, and is rolled back.
+          summary: Version {{ $labels.version }} of driver {{ $labels.driver }} failed, and is rolled back.
           runbook: docs/observability.md#rblndriverrolledback
 
       - alert: RBLNPolicyNotReady

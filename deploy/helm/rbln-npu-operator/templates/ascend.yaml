@@ -22,7 +22,8 @@ metadata:
 rules:
   - apiGroups: [npu.openfuyao.com]
     resources: [npuclusterpolicies]
-    verbs: [get, list, watch]
+    # Patched only to remove a request for a retry.
+    verbs: [get, list, watch, patch]
   - apiGroups: [npu.openfuyao.com]
     resources: [npuclusterpolicies/status]
     verbs: [patch]

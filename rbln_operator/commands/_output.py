@@ -1,0 +1,97 @@
+"""Printing for people and for programs. Every string reaches a terminal through `text`."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+import yaml
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ..kube import encode
+from ._flags import printable
+from ._lifecycle import RequestLine
+
+_UNWRAPPED = 10_000
+
+
+def console(file: TextIO | None = None) -> Console:
+    """Into a pipe it wraps no line, unless COLUMNS asks for that."""
+    file = file or sys.stdout
+    return Console(
+        file=file,
+        width=None if file.isatty() or os.environ.get("COLUMNS") else _UNWRAPPED,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        markup=False,
+        highlight=False,
+        emoji=False,
+    )
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text(printable(words), style, overflow="fold")
+
+
+def command(line: str) -> Text:
+    """Left for the terminal to wrap, so that it can be copied whole."""
+    return Text(f"  {printable(line)}", "cyan", overflow="ignore", no_wrap=True)
+
+
+def section(title: str, *body: RenderableType, style: str = "") -> Group:
+    indented = (Padding(each, (0, 0, 0, 2), expand=False) for each in body)
+    return Group(Text(), text(title, f"bold {style}"), *indented)
+
+
+def table(rows: Iterable[Sequence[str | Text]], *headings: str) -> Table:
+    """Nothing is cut off. The last column gets what the others leave, and they leave it room."""
+    widest = console().width // 3
+    cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    grid = Table(box=None, show_header=bool(headings), header_style="dim", pad_edge=False)
+    *fixed, _ = zip(*cells, *([list(map(text, headings))] if headings else []), strict=True)
+    for number, column in enumerate(fixed):
+        width = min(max(cell.cell_len for cell in column), widest)
+        grid.add_column(headings[number] if headings else "", width=width, overflow="fold")
+    grid.add_column(headings[-1] if headings else "", overflow="fold")
+    for row in cells:
+        grid.add_row(*row)
+    return grid
+
+
+def requests_table(requests: Iterable[RequestLine]) -> Table:
+    rows = ((r.node, r.name, r.requestor, f"{r.phase}: {r.message}".rstrip(": ")) for r in requests)
+    return table(rows, "NODE", "REQUEST", "BY", "PHASE")
+
+
+def show(picture: RenderableType) -> None:
+    screen = console()
+    with screen.capture() as drawn:
+        screen.print(picture, crop=False)
+    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", flush=True)
+
+
+def dump(document: object, form: str) -> None:
+    """Both forms escape all but plain ASCII, so they are as harmless on a terminal as `text`."""
+    if form == "json":
+        print(json.dumps(encode(document), indent=2), flush=True)
+    else:
+        print(yaml.safe_dump(encode(document), explicit_start=True, sort_keys=False), end="")
+        sys.stdout.flush()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def duration(seconds: float) -> str:
+    """Its two largest units, as kubectl gives ages."""
+    minutes, seconds = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    while len(parts) > 1 and not parts[0][0]:
+        del parts[0]
+    return "".join(f"{amount}{unit}" for amount, unit in parts[:2] if amount) or "0s"

@@ -1,0 +1,157 @@
+"""`retry`, `pause` and `resume`. Each only writes an annotation, and the operator does the rest."""
+
+import argparse
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from attrs import frozen
+
+from ..kinds import Node
+from ..kube import KubeError, Resource
+from ..nodes import State, some
+from ..rollout import UpgradePolicy
+from ..runtime import snapshot
+from ._command_line import CommandError, CommandLine
+from ._explain import no_such_node
+from ._flags import printable
+from ._output import dump
+from ._session import Rollout, Session, visit
+
+_WRITERS = 8
+
+
+@frozen(kw_only=True)
+class Result:
+    changed: Sequence[str]
+    """As `kind/name`."""
+    notes: Sequence[str]
+
+
+class _Writer:
+    """Writes annotations, and tells of them. An object that cannot be written stops no other."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.changed: set[str] = set()
+        self.errors: list[str] = []
+
+    async def annotate(
+        self,
+        objects: Sequence[Resource],
+        key: str,
+        value: str | None,
+        is_due: Callable[[Resource], bool] | None = None,
+    ) -> None:
+        """An object that is no longer due by the time of its write is left alone."""
+        client, remaining = self._session.client, iter(objects)
+        patch = {"metadata": {"annotations": {key: value}}}
+
+        async def write(obj: Resource) -> bool:
+            if is_due is None:
+                return bool(await client.patch(obj, patch))
+            stored = await client.modify(obj, lambda now: patch if is_due(now) else None)
+            return stored is not None and is_due(stored)
+
+        async def work() -> None:
+            for obj in remaining:
+                name = f"{obj.kind.lower()}/{obj.name}"
+                try:
+                    if await write(obj):
+                        self.changed.add(name)
+                except KubeError as error:
+                    self.errors.append(f"cannot write {name}: {error}")
+
+        await asyncio.gather(*(work() for _ in range(_WRITERS)))
+
+    def report(self, verb: str, notes: list[str], if_nothing: str) -> int:
+        changed, form = sorted(self.changed), self._session.flags.output
+        notes = [*(notes if changed or self.errors else [if_nothing]), *self._session.notes]
+        if form:
+            dump(Result(changed=changed, notes=notes), form)
+        for line in () if form else (*(f"{name} {verb}" for name in changed), *notes):
+            print(printable(line))
+        if self.errors:
+            raise CommandError(some(sorted(self.errors), 3, joint="; "))
+        return 0
+
+
+async def pause(program: CommandLine, flags: argparse.Namespace) -> int:
+    async with visit(program, flags) as session:
+        done = await _set_paused(session, session.rollouts, "true")
+    note = "No further node is started. Those in flight finish."
+    return done.report("paused", [note] if done.changed else [], "It was paused already.")
+
+
+async def resume(program: CommandLine, flags: argparse.Namespace) -> int:
+    async with visit(program, flags) as session:
+        by_spec = [each for each in session.rollouts if (await _spec_of(session, each)).paused]
+        done = await _set_paused(session, [r for r in session.rollouts if r not in by_spec], None)
+    done.errors += (
+        f"{it.policy.kind} {it.policy.name} is paused by its spec, which no command writes; turn "
+        "off upgradePolicy.paused where you keep it"
+        + (", and resume again" if it.keys.paused in it.policy.annotations else "")
+        for it in by_spec
+    )
+    return done.report("resumed", [], "It was not paused.")
+
+
+async def retry(program: CommandLine, flags: argparse.Namespace) -> int:
+    if bool(flags.nodes) == bool(flags.failed or flags.skipped):
+        flags.refuse("give either the names of nodes, or --failed, --skipped or both")
+
+    def is_due(it: Rollout, obj: Resource) -> bool:
+        if not isinstance(obj, Node):
+            return it.driver_kind is not None and it.driver_kind.rejection(obj) is not None
+        is_asked = flags.skipped if it.keys.state_of(obj) is State.SKIPPED else flags.failed
+        return it.keys.reason_of(obj) is not None and bool(flags.nodes or is_asked)
+
+    async with visit(program, flags) as session:
+        done, notes, nodes = _Writer(session), list[str](), await session.client.list(Node)
+        nodes = _named(session, nodes, is_due) if flags.nodes else nodes
+        for it in session.rollouts:
+            kind, is_its = it.driver_kind, partial(is_due, it)
+            drivers = await session.client.list(kind.view) if kind and flags.failed else []
+            if due := list(filter(is_its, [*drivers, *nodes])):
+                await done.annotate(due, it.keys.requested, "true", is_its)
+                notes += _why_not_yet(it, await _spec_of(session, it))
+    return done.report("will be retried", notes, "There is nothing to retry.")
+
+
+def _named(
+    session: Session, nodes: Sequence[Node], is_due: Callable[[Rollout, Node], bool]
+) -> list[Node]:
+    """All or none, since a request would have a healthy node emptied."""
+    known, rollouts = {node.name: node for node in nodes}, session.rollouts
+    for name in session.flags.nodes:
+        if (node := known.get(name)) is None:
+            raise no_such_node(name, list(known))
+        if not any(is_due(each, node) for each in rollouts):
+            it = next((each for each in rollouts if each.keys.has_state(node)), rollouts[0])
+            raise CommandError(
+                f"{name} is {it.keys.state_of(node)}, and neither failed nor skipped, so "
+                f"nothing was retried; see `{session.again(it, 'explain', name)}`"
+            )
+    return [known[name] for name in dict.fromkeys(session.flags.nodes)]
+
+
+async def _set_paused(session: Session, rollouts: Sequence[Rollout], value: str | None) -> _Writer:
+    done = _Writer(session)
+    for it in (each for each in rollouts if each.policy.annotations.get(each.keys.paused) != value):
+        await done.annotate([it.policy], it.keys.paused, value)
+    return done
+
+
+async def _spec_of(session: Session, it: Rollout) -> UpgradePolicy:
+    """The policy without a pause by annotation. One that cannot be used holds up no command."""
+    views = (it.accelerator.reports_on, *(each.view for each in it.accelerator.inputs))
+    settings = it.accelerator.settings(await snapshot(session.client, optional=views))
+    return settings.policy if settings else UpgradePolicy(auto_upgrade=True)
+
+
+def _why_not_yet(it: Rollout, policy: UpgradePolicy) -> list[str]:
+    if not policy.auto_upgrade:
+        return [f"{it.accelerator.upgrade_switch} is off, so nothing happens until it is on."]
+    if policy.paused or it.policy.annotations.get(it.keys.paused) == "true":
+        return ["The rollout is paused: only nodes that hold a slot start before it is resumed."]
+    return []

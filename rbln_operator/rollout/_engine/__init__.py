@@ -1,0 +1,1 @@
+"""The shell around the decisions: it watches, reads the cache, and makes the requests."""

@@ -1,0 +1,184 @@
+"""Carries out one node's decisions. Whatever is remembered here only saves requests."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from attrs import Factory, define, evolve
+
+from ...kinds import Node
+from ...kube import AlreadyExists, Conflict
+from ...nodes import (
+    WORKLOADS_BY_NODE,
+    Edit,
+    Evictor,
+    Reason,
+    ReasonCode,
+    State,
+    live_workloads,
+    reboot_pod,
+)
+from ...runtime import Context
+from .._accelerator import Settings
+from .._keys import Keys
+from .._stages.facts import Facts
+from .._stages.prepare import puller
+from .._stages.stage import Reads
+from .._stages.steps import Dismiss, Evict, Probe, Pull, Reboot, Replace, Rest, Step, Wait, Write
+from .._status.metrics import Telemetry
+from .._workflow import decide
+from .observe import Observer
+
+_REPEAT_STUCK_SECONDS = 60
+_STALE_CACHE_SECONDS = 2
+_PROBE_LASTS_SECONDS = 4
+_ABOUT_PODS = (
+    *(ReasonCode.UNEVICTABLE_POD, ReasonCode.OVERLAPPING_BUDGETS, ReasonCode.DISRUPTION_BUDGET),
+    *(ReasonCode.EVICTION_REFUSED, ReasonCode.POD_REMAINS),
+)
+
+
+@define
+class _Memo:
+    """Kept while a node is in the stages that read its pods."""
+
+    evictor: Evictor = Factory(Evictor)
+    claimed: dict[str, bool] = Factory(dict)
+    probed: dict[str, float] = Factory(dict)
+    cache_is_behind: bool = False
+    stuck_told: tuple[str, float] = ("", 0)
+
+
+class Actor:
+    def __init__(self, observer: Observer, clock: Callable[[], float]) -> None:
+        self._keys = observer.accelerator.keys
+        self._observer = observer
+        self._clock = clock
+        self.telemetry = Telemetry(self._keys, clock)
+        self._memos: dict[str, _Memo] = {}
+
+    def forget(self, node: str) -> None:
+        self._memos.pop(node, None)
+
+    async def advance(self, node: Node, settings: Settings, ctx: Context) -> Wait | None:
+        """Take the node's next step. Whatever that changes brings the node up again."""
+        if Reads.PODS in self._keys._stage_of(node).reads:
+            memo = self._memos.setdefault(node.name, _Memo())
+        else:
+            self.forget(node.name)
+            memo = _Memo()
+
+        live = memo.cache_is_behind
+        facts = await self._facts(node, settings, memo, ctx, live=live)
+        step = decide(facts) if facts else Rest()
+        if not live and isinstance(step, Replace | Reboot):
+            # The last check: no cache is trusted with a step that cannot be undone.
+            facts = await self._facts(node, settings, memo, ctx, live=True)
+            step = decide(facts) if facts else Rest()
+        if facts and facts.puller and self._keys.state_of(node) is not State.CORDON:
+            await ctx.client.delete(facts.puller)
+        wait = await self._take(step, facts, memo, ctx) if facts else None
+        if memo.cache_is_behind:
+            ctx.enqueue(node.key, after=_STALE_CACHE_SECONDS)
+        return wait
+
+    async def write(
+        self, node: Node, edit: Edit, ctx: Context, reason: Reason | None = None
+    ) -> None:
+        """Every change of state goes through here, to be timed and announced."""
+        why = reason.text if reason else ""
+        with self.telemetry.timing(node, edit, why) as edit:
+            _announce(node, await edit.write(ctx.client, node), why, self._keys, ctx)
+
+    async def _take(self, step: Step, facts: Facts, memo: _Memo, ctx: Context) -> Wait | None:
+        node = facts.node
+        match step:
+            case Write(edit, reason, event):
+                await self.write(node, edit, ctx, reason)
+                if event:
+                    ctx.events.normal(node, *event)
+                if reason and reason.code in _ABOUT_PODS:
+                    pods = sorted(str(pod.key) for pod in (*facts.occupants, *facts.suspects))
+                    ctx.log.info("Pods kept a node from its upgrade", node=node.name, pods=pods)
+            case Replace(pod, None) | Dismiss(pod):
+                if isinstance(step, Replace):
+                    ctx.log.info("Deleting the driver pod", node=node.name, pod=pod.name)
+                with suppress(Conflict):  # the name is a newer pod's
+                    await ctx.client.delete(pod)
+            case Replace(_, move):
+                assert move is not None
+                self._observer.accelerator.moved(node, await move.write(ctx.client, node), ctx)
+            case Evict(drain, wait):
+                await memo.evictor.drain(ctx, node.key, drain)
+                return wait
+            case Probe(pods):
+                await memo.evictor.rehearse(ctx.client, pods)
+                memo.probed |= {pod.uid: self._clock() for pod in pods}
+                ctx.enqueue(node.key)
+            case Pull(source):
+                if facts.puller:
+                    await ctx.client.delete(facts.puller)
+                else:
+                    await ctx.client.create(puller(facts, source))
+            case Reboot(boot_id, source):
+                ctx.log.info("Rebooting a node", node=node.name, bootID=boot_id)
+                pod_labels = {self._keys._reboot.required: "true"}
+                with suppress(AlreadyExists):  # the cache is behind
+                    await ctx.client.create(reboot_pod(node, boot_id, source, pod_labels))
+            case Wait() as wait:
+                self._tell_if_stuck(node, wait.stuck, memo, ctx)
+                return wait
+        return None
+
+    async def _facts(
+        self, node: Node, settings: Settings, memo: _Memo, ctx: Context, *, live: bool
+    ) -> Facts | None:
+        """None if the node is gone."""
+        workloads = None
+        if live:
+            # The node first: if it is cordoned, no pod can be scheduled behind the list's back.
+            if (fresh := await ctx.client.get(Node, node.key)) is None or fresh.uid != node.uid:
+                return None
+            node, workloads = fresh, await live_workloads(ctx, node.name)
+        facts = self._observer.facts(ctx.cache, node, settings, self._clock(), workloads)
+        if live:
+            cached = {pod.uid for pod in ctx.cache.find(WORKLOADS_BY_NODE, node.name)}
+            memo.cache_is_behind = any(pod.uid not in cached for pod in facts.pods)
+
+        refusals, lapsed = dict(memo.evictor.refusals), facts.now - _PROBE_LASTS_SECONDS
+        probed = {uid for uid, at in memo.probed.items() if uid not in refusals or at > lapsed}
+        if memo.claimed or refusals or probed:
+            facts = evolve(facts, claimed=dict(memo.claimed), refusals=refusals, probed=probed)
+        if (node.name in self._memos or facts.driver.cannot_prepare) and facts.suspects:
+            memo.claimed |= await settings.devices.claimed_by(ctx.client, facts.suspects)
+            facts = evolve(facts, claimed=dict(memo.claimed))
+        return facts
+
+    def _tell_if_stuck(self, node: Node, stuck: str, memo: _Memo, ctx: Context) -> None:
+        if not stuck:
+            return
+        told, told_at = memo.stuck_told
+        if stuck != told or self._clock() >= told_at + _REPEAT_STUCK_SECONDS:
+            ctx.events.warning(node, "DriverUpgradePodStuck", f"The driver is stuck: {stuck}")
+            memo.stuck_told = stuck, self._clock()
+        ctx.enqueue(node.key, after=memo.stuck_told[1] + _REPEAT_STUCK_SECONDS - self._clock())
+
+
+def _announce(before: Node, after: Node, reason: str, keys: Keys, ctx: Context) -> None:
+    """Log a change of state that has been written, and record its event."""
+    old, new = keys.state_of(before), keys.state_of(after)
+    if old is new:
+        if reason:
+            ctx.log.info("Canary failed its soak", node=after.name, reason=reason)
+            ctx.events.warning(after, "DriverCanaryFailed", f"The soak failed: {reason}")
+        return
+    why = reason or (after.annotations.get(keys.cause, "") if new is State.QUEUED else "")
+    details = {"reason": why} if why else {}
+    ctx.log.info("Node changed state", node=after.name, previousState=old, state=new, **details)
+    if new is State.CORDON:
+        ctx.events.normal(after, "DriverUpgradeStarted", "The driver upgrade has started")
+    elif new is State.DONE and (old.is_in_flight or old is State.FAILED):
+        ctx.events.normal(after, "DriverUpgradeCompleted", "The driver upgrade is complete")
+    elif new is State.SKIPPED:
+        ctx.events.warning(after, "DriverUpgradeSkipped", f"Skipped in {old}: {reason}")
+    elif new is State.FAILED:
+        ctx.events.warning(after, "DriverUpgradeFailed", f"Failed in {old}: {reason}")

@@ -1,0 +1,1 @@
+"""Decisions about the fleet as a whole: whose turn it is, and which revision to render."""

@@ -1,0 +1,180 @@
+"""All that one node's next step depends on, frozen at one moment."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from ...kinds import Node, Pod
+from ...kube import EMPTY, Selector
+from ...nodes import Budget, Cordon, Devices, NodeDrain, Refusal, State, Workload
+from .._policy import Limits, Procedure, RebootPolicy
+from .canary import CanaryRecord, Health
+from .driver import NodeDriver
+from .stage import Stage
+from .steps import Cause
+
+if TYPE_CHECKING:
+    from .._keys import Keys
+
+_LONGEST_CLOCK = 11
+_POLICY = "upgradePolicy"
+
+
+@frozen(kw_only=True, slots=False)
+class Facts:
+    keys: "Keys"
+    node: Node
+    now: float
+    """Unix seconds."""
+    limits: Limits
+    procedure: Procedure
+    devices: Devices
+    managed: bool = True
+    driver: NodeDriver = NodeDriver()
+    validators: tuple[Pod, ...] = ()
+    pods: tuple[Workload, ...] = ()
+    """The unfinished pods on the node, less the operator's own."""
+    claimed: Mapping[str, bool] = EMPTY
+    """By pod UID, whether its DRA claims are for an accelerator, where that is known."""
+    budgets: tuple[Budget, ...] = ()
+    refusals: Mapping[str, Refusal] = EMPTY
+    probed: Collection[str] = ()
+    """The UIDs of the pods whose eviction has been tried in a dry run."""
+    puller: Pod | None = None
+    health: Health = Health()
+    """Looked at only if the policy has canaries."""
+    pool_is_proven: bool = False
+    reboot: RebootPolicy = RebootPolicy()
+    rebooter: Pod | None = None
+
+    # What is noted on the node.
+
+    @cached_property
+    def stage(self) -> Stage:
+        return self.keys._stage_of(self.node)
+
+    @property
+    def state(self) -> State:
+        return self.stage.state
+
+    def note(self, key: str) -> str | None:
+        return self.node.annotations.get(key)
+
+    @property
+    def cause(self) -> str | None:
+        return self.note(self.keys.cause)
+
+    @property
+    def is_requested(self) -> bool:
+        return self.note(self.keys.requested) == "true"
+
+    @property
+    def canary(self) -> CanaryRecord | None:
+        return CanaryRecord.read(self.node, self.keys.canary)
+
+    @property
+    def is_past_cordon(self) -> bool:
+        return is_past_cordon(self.state)
+
+    @cached_property
+    def cordon(self) -> Cordon:
+        adopt = self.limits.auto_upgrade and self.managed
+        return Cordon.of(self.node, self.keys.claims, adopt=adopt, inherit=self.is_past_cordon)
+
+    # Clocks.
+
+    def time_of(self, clock: str) -> int | None:
+        text = self.note(clock) or ""
+        return int(text) if text.isdecimal() and len(text) <= _LONGEST_CLOCK else None
+
+    def deadline_of(self, clock: str, timeout: int) -> int | None:
+        """The first second in which the clock has run out."""
+        started = self.time_of(clock)
+        return None if started is None or not timeout else started + timeout + 1
+
+    @property
+    def deadline(self) -> int | None:
+        """Of the node's stage."""
+        clock = self.stage.clock
+        return self.deadline_of(clock(self.keys), self.stage.timeout(self)) if clock else None
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.deadline is not None and self.now >= self.deadline
+
+    # The pods in the way.
+
+    @property
+    def awaited_jobs(self) -> list[Workload]:
+        return self._selected(self.procedure.waiting.pod_selector)
+
+    @property
+    def occupants(self) -> list[Workload]:
+        """The pods that must be gone before the driver is."""
+        extra = {pod.uid for pod in self._selected(self.procedure.eviction.pod_selector)}
+        return [
+            pod
+            for pod in self.pods
+            if self.devices.requested_by(pod) or self.claimed.get(pod.uid) or pod.uid in extra
+        ]
+
+    @property
+    def suspects(self) -> list[Workload]:
+        """The pods that are occupants or not, depending on a claim that has not been read."""
+        unread = [pod for pod in self.pods if pod.claims and pod.uid not in self.claimed]
+        return [pod for pod in unread if pod not in self.occupants]
+
+    @property
+    def is_recovery(self) -> bool:
+        return self.cause == Cause.RECOVERY and not self.driver.unloaded
+
+    @property
+    def drains_all(self) -> bool:
+        return self.reboot.drain.enable or self.is_recovery
+
+    @property
+    def bystanders(self) -> list[Workload]:
+        """The further pods that must be gone before a reboot, if the workflow has one.
+
+        Even with the drain off, those under a budget must: a reboot would go around the budget.
+        """
+        if not self.keys.reboot:
+            return []
+        occupants = {pod.uid for pod in self.occupants}
+        return [
+            pod
+            for pod in self.pods
+            if not (pod.uid in occupants or pod.is_daemon or pod.is_mirror)
+            if self.drains_all or any(budget.covers(pod) for budget in self.budgets)
+        ]
+
+    @property
+    def leavers(self) -> list[Workload]:
+        """All the pods that the workflow evicts."""
+        return self.occupants + self.bystanders
+
+    def drain_of(self, pods: Sequence[Workload]) -> NodeDrain:
+        return NodeDrain(pods, self.budgets, self.refusals, self.suspects)
+
+    def why_blocked(self, but: Collection[Workload] = ()) -> str:
+        """Why no pod is to be evicted: some of the `leavers` may not be."""
+        rules, drain = self.procedure.eviction, self.reboot.drain
+        return NodeDrain([pod for pod in self.occupants if pod not in but]).blocked(
+            (f"{_POLICY}.podDeletion.force", rules.force),
+            (f"{_POLICY}.podDeletion.deleteEmptyDirData", rules.delete_empty_dir_data),
+        ) or NodeDrain([pod for pod in self.bystanders if pod not in but]).blocked(
+            (f"{_POLICY}.drainSpec.force", drain.force),
+            (f"{_POLICY}.drainSpec.deleteEmptyDir", drain.delete_empty_dir),
+        )
+
+    def _selected(self, selector: str) -> list[Workload]:
+        if not selector.strip() or self.procedure.selector_problem:
+            return []
+        return [pod for pod in self.pods if Selector.parse(selector).matches(pod.labels)]
+
+
+def is_past_cordon(state: State) -> bool:
+    """Whether a node in this state has been cordoned for its upgrade, and not given back."""
+    return state is State.FAILED or (state.is_in_flight and state is not State.CORDON)

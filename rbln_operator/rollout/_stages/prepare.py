@@ -1,0 +1,96 @@
+"""An admitted node, before its cordon. Bad news that is found here costs no workload."""
+
+from attrs import evolve
+
+from ...kinds import DaemonSet
+from ...kube import Manifest
+from ...nodes import Reason, ReasonCode, State, node_pod
+from .canary import CanaryRecord
+from .facts import Facts
+from .precheck import BLOCKED, precheck
+from .queue import is_no_longer_needed
+from .stage import Reads, Stage
+from .steps import Awaiting, Pull, Step, Wait
+from .transitions import advance, finish, give_back, noting, skip, starting
+
+_PULLING = ("", "ContainerCreating", "ErrImagePull", "RegistryUnavailable")
+_CANNOT_PULL = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
+_PULL, _IMAGE = "pull", "rbln-operator/image"
+_NOT_PULLED = Reason(ReasonCode.IMAGE_PULL, "image pre-pull failed: ")
+
+
+def _decide(facts: Facts) -> Step:
+    procedure = facts.procedure
+    if is_no_longer_needed(facts):
+        return finish(facts)
+    if procedure.selector_problem:
+        return give_back(facts)
+    # The jobs that we wait for will be gone by themselves, or checked again afterwards.
+    if procedure.precheck_eviction and (finding := precheck(facts, but=facts.awaited_jobs)):
+        blocked = Reason(ReasonCode.EVICTION_REFUSED, BLOCKED)
+        return _within(facts, procedure.eviction.timeout_seconds, finding, blocked)
+    if procedure.pre_pull_image and (pulling := _prepull(facts)):
+        return _within(facts, procedure.pod_restart_timeout_seconds, pulling, _NOT_PULLED)
+    record = None
+    if facts.limits.canary and not (facts.pool_is_proven or facts.driver.lineage.trusted):
+        record = str(facts.canary or CanaryRecord(devices=facts.health.devices))
+    return advance(facts, {facts.keys.canary: record})
+
+
+def _within(facts: Facts, timeout: int, finding: Reason | Step, failure: Reason) -> Step:
+    """Act on what a check has found. The clock starts only once there is something to wait for."""
+    if isinstance(finding, Reason):
+        return skip(facts, finding)
+    if not isinstance(finding, Wait | Pull) or not timeout:
+        return finding
+    clock = facts.keys.preparation_clock
+    if (deadline := facts.deadline_of(clock, timeout)) is None:
+        return noting(starting(facts, clock))
+    wait = finding if isinstance(finding, Wait) else Wait(Awaiting.IMAGE, "a pod to pull it with")
+    if facts.now >= deadline:
+        text = f"{failure.text}waited {timeout}s for {wait.what}"
+        return skip(facts, Reason(wait.code or failure.code, text))
+    return evolve(wait, until=min(deadline, wait.until or deadline)) if wait is finding else finding
+
+
+def _prepull(facts: Facts) -> Reason | Wait | Pull | None:
+    """None once the node has the new driver's image."""
+    source, pod = facts.driver.source, facts.puller
+    if source is None or facts.driver.current:
+        return None
+    image = source.containers[0].image
+    if pod is None:
+        return Pull(source)
+    # A webhook may have added containers, or pointed ours at a mirror.
+    container = next((each for each in pod.containers if each.name == _PULL), pod.containers[0])
+    if pod.annotations.get(_IMAGE, container.image) != image:
+        return Pull(source)
+    if container.waiting in _CANNOT_PULL:
+        return Reason(_NOT_PULLED.code, f"{_NOT_PULLED.text}{image} is in {container.waiting}")
+    if container.terminated or pod.phase == "Running" or container.waiting not in _PULLING:
+        return None
+    if pod.phase == "Failed":
+        return Reason(_NOT_PULLED.code, f"{_NOT_PULLED.text}the kubelet refused pod {pod.name}")
+    return Wait(Awaiting.IMAGE, f"{image} to be pulled")
+
+
+def puller(facts: Facts, source: DaemonSet) -> Manifest:
+    """A pod that makes the kubelet pull the driver's image, and does nothing with it."""
+    container = {
+        "name": _PULL,
+        "command": ["/bin/sh", "-c", "true"],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    labels, notes = {facts.keys.prepull: "true"}, {_IMAGE: source.containers[0].image}
+    metadata = {"name": f"prepull-{facts.node.uid}", "labels": labels, "annotations": notes}
+    return node_pod(facts.node, source, metadata, container, {"terminationGracePeriodSeconds": 0})
+
+
+PREPARE = Stage(
+    state=State.CORDON,
+    purpose="checks what can be checked, and cordons the node",
+    decide=_decide,
+    reads=Reads.PODS | Reads.BUDGETS,
+    clock=lambda keys: keys.preparation_clock,
+    starts_own_clock=True,
+)

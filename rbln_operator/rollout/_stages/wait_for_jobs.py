@@ -1,0 +1,33 @@
+"""A cordoned node whose jobs may finish."""
+
+from ...nodes import Reason, State, pod_names
+from .facts import Facts
+from .precheck import precheck
+from .stage import Reads, Stage
+from .steps import Awaiting, Probe, Step, Wait
+from .transitions import advance, give_back, skip
+
+
+def _decide(facts: Facts) -> Step:
+    procedure = facts.procedure
+    if procedure.selector_problem:
+        return give_back(facts)
+    if (jobs := facts.awaited_jobs) and not facts.is_overdue:
+        return Wait(Awaiting.JOBS, f"{pod_names(jobs)} to finish", facts.deadline)
+    if procedure.precheck_eviction and procedure.waiting.pod_selector:
+        match precheck(facts):
+            case Reason() as reason:
+                return skip(facts, reason)
+            case Probe() as probe:
+                return probe
+    return advance(facts)
+
+
+WAIT_FOR_JOBS = Stage(
+    state=State.WAIT_FOR_JOBS,
+    purpose="lets the jobs of waitForCompletion finish",
+    decide=_decide,
+    reads=Reads.PODS | Reads.BUDGETS,
+    clock=lambda keys: keys.wait_clock,
+    timeout=lambda facts: facts.procedure.waiting.timeout_seconds,
+)

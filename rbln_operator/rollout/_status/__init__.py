@@ -1,0 +1,1 @@
+"""What the engine tells of a rollout: statuses, metrics, and answers for the commands."""

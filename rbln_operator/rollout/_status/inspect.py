@@ -1,0 +1,215 @@
+"""What the engine would say of each node just now, for whoever has a cache and no operator."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from attrs import evolve, frozen
+
+from ...kinds import Node
+from ...kube import EMPTY, View
+from ...nodes import (
+    SLICES_BY_NODE,
+    WORKLOADS_BY_NODE,
+    Admission,
+    Ledger,
+    ReasonCode,
+    Slot,
+    State,
+    Workload,
+)
+from ...runtime import Cache, Index
+from .._accelerator import Accelerator, Settings
+from .._engine.observe import Observer
+from .._fleet.gates import Candidate
+from .._fleet.order import Waits, admit
+from .._stages.facts import Facts
+from .._stages.steps import AWAIT_SLOT, Awaiting, Evict, Rest, Wait, Write
+from .._workflow import decide
+from .conditions import Remark, Survey
+from .progress import Progress
+
+_OPERATOR = "the operator to take its next step"
+
+
+@frozen(kw_only=True)
+class Standing:
+    """Where one node is, and why."""
+
+    node: Node
+    state: State
+    """A node that the operator has yet to queue is `QUEUED` here already."""
+    driver: str
+    cause: str
+    """Why it was queued."""
+    reason: str
+    """Why it was skipped, or failed its upgrade or its soak."""
+    has_failed: bool
+    waits_for: str
+    """Empty if it is at rest."""
+    awaiting: Awaiting | None
+    """None if it is at rest, or if the next step is the operator's."""
+    admitted: datetime | None
+    """When it got its slot."""
+    since: datetime | None
+    """When its step began. Only a step with a timeout has a clock."""
+    deadline: datetime | None
+    """When its step times out, its soak ends or the next window opens."""
+    reason_code: ReasonCode | None = None
+    """Of `reason`; or without one, of why the pods that it waits for are still there."""
+    purpose: str = ""
+    """What its stage does to it, if it is in flight."""
+
+    @property
+    def is_due(self) -> bool:
+        """Whether a running operator would act on it at once."""
+        return bool(self.waits_for) and self.awaiting is None
+
+
+class Inspection(NamedTuple):
+    nodes: Sequence[Standing]
+    """Those that the engine manages, by name."""
+    progress: Progress
+    halts: Mapping[str, str]
+    """By driver, why none of its nodes is started."""
+
+
+class Inspector:
+    """Asks the engine's own decisions, and writes nothing.
+
+    Give it a cache that has `reads` and `optional_reads`. `claimed` is always what
+    `Devices.claimed_by` says of the `claimants`.
+    """
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self.accelerator = accelerator
+        self._keys = accelerator.keys
+        self._observer = observer = Observer(accelerator)
+        self._namespace = accelerator.daemon_sets.namespace
+        self.reads: Sequence[View[Any] | Index[Any]] = (
+            *observer.reads,
+            Ledger.view(self._namespace),
+            *(each.view for each in accelerator.inputs),
+        )
+        self.optional_reads: Sequence[Index[Any]] = (SLICES_BY_NODE,)
+
+    def settings(self, cache: Cache) -> Settings | None:
+        """As the engine has them: the accelerator's, with any pause by `Keys.paused`."""
+        return self._observer.settings(cache)
+
+    def driver_on(self, cache: Cache, node: Node) -> tuple[str, str]:
+        """The name of the node's driver, and the image of the driver pod that it has now."""
+        driver = self._observer.driver(cache, node)
+        owner = driver.pod and driver.pod.controller
+        sets = (s for s in cache.all(self.accelerator.daemon_sets) if owner and s.uid == owner.uid)
+        name = next(map(self.accelerator.driver_of, sets), driver.lineage.driver)
+        return name, driver.pod.containers[0].image if driver.pod else ""
+
+    def nodes(self, cache: Cache) -> list[Node]:
+        """Those that the engine manages or has yet to let go of, by name."""
+        keys, manages = self._keys, self.accelerator.manages
+        ours = (n for n in cache.all(Node) if keys.has_state(n) or manages(n))
+        return sorted(ours, key=lambda node: node.name)
+
+    def claimants(self, cache: Cache, nodes: Iterable[Node]) -> list[Workload]:
+        """The pods on these nodes that may hold an accelerator through DRA."""
+        return [p for node in nodes for p in cache.find(WORKLOADS_BY_NODE, node.name) if p.claims]
+
+    def _slots(self, cache: Cache) -> tuple[Slot, ...]:
+        return Ledger.read(cache, self._namespace).slots
+
+    def inspect(
+        self, cache: Cache, settings: Settings, now: float, claimed: Mapping[str, bool] = EMPTY
+    ) -> Inspection:
+        slots = self._slots(cache)
+        admitted = {slot.uid: slot.since for slot in slots if slot.holder == self._keys.holder}
+        nodes, candidates = {}, []
+        for node in self.nodes(cache):
+            facts = self._facts(cache, node, settings, now, claimed)
+            standing = self._standing(facts, admitted.get(node.uid))
+            if self._keys.has_state(node) or standing.is_due:
+                nodes[node.name] = standing
+            if standing.waits_for == AWAIT_SLOT.what:
+                candidates.append(self._observer.candidate(cache, node, settings))
+
+        admission, waits = self._admit(cache, slots, candidates, settings, now)
+        starting = {node.name for node in admission.starting}
+        for name in (name for each in candidates for name in each.nodes):
+            nodes[name] = _waiting(nodes[name], None if name in starting else waits.of(name))
+        standings = list(nodes.values())
+        return Inspection(standings, self._progress(standings, now), waits.halts)
+
+    def _facts(
+        self, cache: Cache, node: Node, settings: Settings, now: float, claimed: Mapping[str, bool]
+    ) -> Facts:
+        """Dry runs are requests of the operator's, so here they count as passed."""
+        facts = self._observer.facts(cache, node, settings, now)
+        return evolve(facts, claimed=claimed, probed={pod.uid for pod in facts.pods})
+
+    def _admit(
+        self,
+        cache: Cache,
+        slots: Sequence[Slot],
+        candidates: Iterable[Candidate],
+        settings: Settings,
+        now: float,
+    ) -> tuple[Admission, Waits]:
+        slots = [slot for slot in slots if slot.is_for(cache.get(Node, slot.node))]
+        fleet = self._observer.fleet(cache, settings, now)
+        return admit(slots, fleet, candidates, settings.policy, self._keys, _moment(int(now)))
+
+    def _standing(self, facts: Facts, admitted: datetime | None) -> Standing:
+        keys, node, stage, step = self._keys, facts.node, facts.stage, decide(facts)
+        after = step.edit.applied_to(node) if isinstance(step, Write) else node
+        if keys.state_of(after) is State.QUEUED and not keys.is_mid_upgrade(node):
+            node, stage = after, keys._stage_of(after)
+        state, record = stage.state, facts.canary
+        started = facts.time_of(stage.clock(keys)) if stage.clock else None
+        if state is State.DONE and record and record.phase in ("settling", "soaking"):
+            started = record.since
+        code, reason = keys.reason_of(node) or (None, "")
+        if code is ReasonCode.SOAK_FAILED:
+            reason = f"its soak failed: {reason}"
+        standing = Standing(
+            node=facts.node,
+            state=state,
+            driver=facts.driver.lineage.driver,
+            cause=node.annotations.get(keys.cause, ""),
+            reason=reason,
+            has_failed=bool(reason) and state is not State.SKIPPED,
+            waits_for="",
+            awaiting=None,
+            admitted=admitted if keys.holds_slot(node) else None,
+            since=None if started is None else _moment(started),
+            deadline=None,
+            reason_code=code,
+            purpose=stage.purpose,
+        )
+        if isinstance(step, Rest):
+            return standing
+        wait = step.then if isinstance(step, Evict) else step
+        return _waiting(standing, wait if isinstance(wait, Wait) else None)
+
+    def _progress(self, nodes: Sequence[Standing], now: float) -> Progress:
+        survey = Survey(
+            now=_moment(now),
+            counts=Counter(each.state for each in nodes),
+            failed_soaks=[Remark(n.node.name, n.reason) for n in nodes if n.has_failed],
+            reasons=Counter(n.reason_code for n in nodes if n.reason and n.reason_code),
+            waiting=Counter(each.awaiting for each in nodes if each.awaiting),
+            request_key=self._keys.requested,
+        )
+        return evolve(survey.report(None, 0).progress, last_transition_time=None)
+
+
+def _waiting(standing: Standing, wait: Wait | None) -> Standing:
+    if wait is None:
+        return evolve(standing, waits_for=_OPERATOR, awaiting=None)
+    deadline = None if wait.until is None else _moment(wait.until)
+    standing = evolve(standing, reason_code=standing.reason_code or wait.code)
+    return evolve(standing, waits_for=wait.what, awaiting=wait.kind, deadline=deadline)
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
