@@ -1,0 +1,151 @@
+"""P1, and who may take which node. Judged at each write that gives a holder a node.
+
+Limits bind admission: a node that goes down later, or a limit that is lowered later, breaks no
+promise. So the ledger says when each hold was admitted, and the nodes say what is really held.
+"""
+
+import math
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from rbln_operator.kinds import ConfigMap
+from rbln_operator.nodes import Ledger
+from tests.shared_fleet import objects as o
+from tests.shared_fleet.operators import CHIPS, MAINTENANCE, NAMESPACE
+
+_HOLDER_OF_SLOT = {chip.keys.holder: chip.name for chip in CHIPS.values()}
+
+
+class Reservation(NamedTuple):
+    """A slot in the ledger, with its holder under the name that the model uses."""
+
+    holder: str
+    node: str
+    uid: str
+    version: str
+
+
+class Admission(NamedTuple):
+    """What was beyond doubt for the reconcile that admitted a node. Nodes are given by UID."""
+
+    revision: int
+    most_held: float
+    most_out: float
+    counted: set
+    """The nodes that the holder's maxUnavailable is about."""
+    down: set
+
+
+class Hold(NamedTuple):
+    name: str
+    admission: Admission
+    was_in_service: bool
+
+
+def limits_in(spec, holder, size):
+    """The most nodes that the holder may hold, and the most that may be out of service."""
+    if holder == MAINTENANCE:
+        held, out = spec["maxParallelOperations"], spec.get("maxUnavailable")
+    else:
+        held, out = spec["upgrade"]["maxParallelUpgrades"], spec["upgrade"].get("maxUnavailable")
+    if isinstance(out, str):
+        out = math.ceil(int(out.removesuffix("%")) * size / 100)
+    return held or math.inf, math.inf if out is None else out
+
+
+def is_counted_by(holder, node):
+    return holder == MAINTENANCE or o.state_of(node, CHIPS[holder]) is not None
+
+
+def slots_in(config_map):
+    cache = SimpleNamespace(get=lambda *_: config_map and ConfigMap.from_manifest(config_map))
+    slots = Ledger.read(cache, NAMESPACE).slots
+    return [
+        Reservation(_HOLDER_OF_SLOT.get(s.holder, s.holder), s.node, s.uid, s.version)
+        for s in slots
+    ]
+
+
+class Limits:
+    def __init__(self, world):
+        self.used_slots = set()
+        self._world = world
+        self._admissions = {}
+        self._holds = {}
+        world.server.listeners.append(self._notice)
+
+    def _notice(self, write):
+        if write.kind == "ConfigMap" and write.request:
+            for slot in slots_in(write.new):
+                if slot not in self._admissions:
+                    self._admissions[slot] = self._admission(write)
+        elif write.kind == "Node" and write.old:
+            before, after = o.holders_of(write.old), o.holders_of(write.new) if write.new else []
+            for holder in before:
+                if holder not in after:
+                    del self._holds[holder, o.uid_of(write.old)]
+            for holder in after:
+                if holder not in before:
+                    self._take(holder, write)
+
+    def _admission(self, write):
+        world, by = self._world, write.request.by
+        counted, down, size = set(), set(), 0
+        for states in world.server.states_of_all("Node", by.cached("Node")).values():
+            counts = [node is not None and is_counted_by(by.holder, node) for node in states]
+            size += any(counts)
+            if all(counts):
+                counted.add(o.uid_of(states[0]))
+                if all(map(o.is_down, states)):
+                    down.add(o.uid_of(states[0]))
+        limits = [limits_in(spec, by.holder, size) for spec in world.specs_seen_by(by)]
+        most_held, most_out = map(max, zip(*limits, strict=True))
+        return Admission(write.revision, most_held, most_out, counted, down)
+
+    def _take(self, holder, write):
+        node, name = write.old, o.name_of(write.old)
+        self._check_that_it_is_free(holder, node)
+        slot = Reservation(holder, name, o.uid_of(node), node["metadata"]["resourceVersion"])
+        self.used_slots.add(slot)
+        if holder == MAINTENANCE and slot not in self._admissions:
+            complaint = f"{write.request.by} holds {name} again, with no slot"
+            self._world.require(not self._is_for_an_ended_request(write), "P1", complaint)
+        admission = self._admissions.get(slot) or self._admission(write)
+        was_in_service = not (o.is_down(node) or o.holders_of(node))
+        self._holds[holder, o.uid_of(node)] = Hold(name, admission, was_in_service)
+        # A hold that was admitted earlier may land later, so each is judged again.
+        for (owner, uid), hold in self._holds.items():
+            self._check_limits(owner, uid, hold)
+
+    def _is_for_an_ended_request(self, write):
+        requests = self._world.server.all("NodeMaintenance")
+        wanted = [o.uid_of(each)[:8] for each in requests if not o.is_leaving(each)]
+        return not any(each.endswith(tuple(wanted)) for each in o.listed_on(write.new))
+
+    def _check_that_it_is_free(self, holder, node):
+        require, taken = self._world.require, f"{holder} took {o.name_of(node)}"
+        for chip in CHIPS.values():
+            state = o.state_of(node, chip)
+            require(state not in o.IN_FLIGHT, "one upgrade", f"{taken}, in {chip.name}'s {state}")
+        require(MAINTENANCE not in o.holders_of(node), "P1", f"{taken}, which a request holds")
+
+    def _check_limits(self, holder, uid, hold):
+        require, admission = self._world.require, hold.admission
+        earlier = [
+            key
+            for key, each in self._holds.items()
+            if each.admission.revision <= admission.revision
+        ]
+        held = sum(owner == holder for owner, _ in earlier)
+        require(
+            held <= admission.most_held,
+            "P1",
+            f"with {hold.name}, {holder} holds {held} nodes, and may hold {admission.most_held}",
+        )
+        out = {uid} | admission.down | ({node for _, node in earlier} & admission.counted)
+        require(
+            not hold.was_in_service or len(out) <= admission.most_out,
+            "P1",
+            f"with {hold.name}, {len(out)} nodes are out of service, "
+            f"and {holder}'s maxUnavailable is {admission.most_out}",
+        )

@@ -1,0 +1,119 @@
+"""One fleet with its operators: all that a fault can touch and a check can read."""
+
+import asyncio
+from itertools import count
+
+from tests.shared_fleet import objects as o
+from tests.shared_fleet.cluster import Cluster
+from tests.shared_fleet.network import Dice, Rates
+from tests.shared_fleet.operators import MAINTENANCE
+from tests.shared_fleet.process import Process
+from tests.shared_fleet.server import Server
+from tests.shared_fleet.trace import Trace
+
+# A usual schedule needs a twentieth of these.
+_MOST_RECONCILES = 30_000
+
+
+class Broken(AssertionError):
+    """A promise was broken. The message begins with the promise's name."""
+
+
+class World:
+    def __init__(self, seed):
+        self.loop = asyncio.get_running_loop()
+        self.dice = Dice(seed)
+        self.server = Server()
+        self.trace = Trace()
+        self.server.listeners.append(self.trace.note_write)
+        self.cluster = Cluster(self.server, self.dice)
+        self.rates = Rates()
+        self.processes = []
+        self.stopped = []
+        """The groups of holders whose process is not started again."""
+        self.requests = []
+        """Each is the reconcile that sent it, and the request."""
+        self.outcome = self.loop.create_future()
+        """The error that ended the schedule, or None."""
+        self._numbers = count(1)
+        self._reconciles = 0
+
+    # Checks.
+
+    def require(self, holds, promise, complaint):
+        if not holds:
+            self.end(Broken(f"{promise}: {complaint}"))
+
+    def end(self, error=None):
+        """Checks do not raise, because a runner would catch that and try again."""
+        if not self.outcome.done():
+            self.trace.close()
+            self.outcome.set_result(error)
+
+    def sent(self, request):
+        self.requests.append((request.by, request))
+
+    def count_reconcile(self):
+        self._reconciles += 1
+        self.require(self._reconciles < _MOST_RECONCILES, "ends", "the operators never rest")
+
+    # Processes.
+
+    def start(self, holders):
+        self.processes.append(Process(self, holders, str(next(self._numbers))))
+        self.trace.note("", "process", self.processes[-1].name, "starts, with", *holders)
+
+    def kill(self, process):
+        """Returns whether the process was running."""
+        if process not in self.processes:
+            return False
+        self.trace.note("", "process", process.name, "is killed")
+        self.processes.remove(process)
+        process.kill()
+        return True
+
+    def crash(self, process):
+        if self.kill(process):
+            pause = self.dice["restarts"].uniform(0.1, 10)
+            self.loop.call_later(pause, self._restart, process.holders)
+
+    def stop_for_good(self, holders):
+        for process in [each for each in self.processes if each.holders == holders]:
+            self.kill(process)
+        if holders not in self.stopped:
+            self.stopped.append(holders)
+
+    def is_running(self, holder):
+        return any(holder in process.holders for process in self.processes)
+
+    def _restart(self, holders):
+        if holders not in self.stopped and not self.is_running(holders[0]):
+            self.start(holders)
+
+    # What is in force.
+
+    def nodes(self):
+        return self.server.all("Node")
+
+    def policy_object(self, holder):
+        """The kind and the name of the object that has the holder's limits."""
+        is_maintenance = holder == MAINTENANCE
+        return ("MaintenanceOperatorConfig", "default") if is_maintenance else ("Driver", holder)
+
+    def spec_of(self, holder):
+        return self.server.get(*self.policy_object(holder))["spec"]
+
+    def specs_seen_by(self, reconcile):
+        """Every policy that the reconcile may have acted on."""
+        kind, name = self.policy_object(reconcile.holder)
+        return [each["spec"] for each in self.server.states(kind, name, reconcile.cached(kind))]
+
+    def change_spec(self, holder, patch):
+        self.server.patch(self.server.get(*self.policy_object(holder)), {"spec": patch})
+
+    def wanted_version(self, chip):
+        return o.version_of(self.server.get("DaemonSet", chip.name)["spec"]["template"])
+
+    def change_driver(self, chip, version, release="r1"):
+        template = o.driver_template(chip, version, release)
+        self.server.patch(self.server.get("DaemonSet", chip.name), {"spec": {"template": template}})
