@@ -102,7 +102,9 @@ async def _newer_api(client: Client) -> list[str]:
     for policy in await list_if_served(client, _Policy):
         spec = policy.to_manifest().get("spec", {})
         signs = [f"has {name}" for name in _ONLY_IN_0_7 if name in spec]
-        if signs := signs + ["lacks vfioManager"] * ("vfioManager" not in spec):
+        if "vfioManager" not in spec:
+            signs.append("lacks vfioManager")
+        if signs:
             return [
                 f"the cluster is on the vendor's 0.7 API (RBLNClusterPolicy {policy.name} "
                 f"{signs[0]}), and this operator serves that of 0.6; stay with the vendor's "
