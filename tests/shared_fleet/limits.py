@@ -75,7 +75,7 @@ class Limits:
         world.server.listeners.append(self._notice)
 
     def _notice(self, write):
-        if write.kind == "ConfigMap" and write.request:
+        if write.kind == "ConfigMap" and o.name_of(write.obj) == Ledger.NAME:
             for slot in slots_in(write.new):
                 if slot not in self._admissions:
                     self._admissions[slot] = self._admission(write)

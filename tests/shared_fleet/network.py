@@ -127,7 +127,7 @@ def _parsed(method, path, query, body):
     if subresource == "eviction":
         verb, subresource = "evict", ""
     elif verb == "create":
-        name = body["metadata"]["name"]
+        name = body["metadata"].get("name") or body["metadata"]["generateName"]
     elif not name:
         verb = "list"
     return Request(verb, kind, namespace, name, subresource, query, body, RECONCILE.get())

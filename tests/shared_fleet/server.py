@@ -117,9 +117,12 @@ class Server:
     # Changes. People and Kubernetes' own controllers call these directly.
 
     def create(self, obj, request=None):
+        return self._store(None, self._stamped(obj), request)
+
+    def _stamped(self, obj):
         uid = f"{self.revision + 1:08}-uid"
         stamps = {"uid": uid, "generation": 1, "creationTimestamp": _timestamp()}
-        return self._store(None, merged(obj, {"metadata": stamps}), request)
+        return merged(obj, {"metadata": stamps})
 
     def patch(self, obj, patch, request=None):
         old = self.get(obj["kind"], obj["metadata"]["name"])
@@ -174,12 +177,18 @@ class Server:
             items = filter(selection(request.namespace, *selectors), self.all(request.kind))
             return {"items": list(items), "metadata": {"resourceVersion": str(self.revision)}}
         if verb == "create":
-            if old:
-                raise refusal(409, "AlreadyExists", f"{request.name} already exists")
-            return request.body if request.is_dry_run else self.create(request.body, request)
+            return self._answer_create(request, old)
         if old is None:
             raise refusal(404, "NotFound", f"{request.kind} {request.name} not found")
         return old if verb == "get" else getattr(self, f"_answer_{verb}")(request, old)
+
+    def _answer_create(self, request, old):
+        new = request.body
+        if "name" not in new["metadata"]:
+            new = merged(new, {"metadata": {"name": f"{request.name}{self.revision}"}})
+        elif old:
+            raise refusal(409, "AlreadyExists", f"{request.name} already exists")
+        return self._stamped(new) if request.is_dry_run else self.create(new, request)
 
     def _answer_update(self, request, old):
         _require(old, request.body["metadata"])
