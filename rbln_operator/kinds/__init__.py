@@ -4,7 +4,7 @@ Where one lacks a field that you need, declare a class of your own for the same 
 """
 
 from ._kinds import ConfigMap, Container, DaemonSet, Node, Pod, Secret
-from ._parts import Affinity, EnvVar, ResourceRequirements, Toleration
+from ._parts import Affinity, EnvVar, ResourceRequirements, Taint, Toleration
 
 __all__ = [
     "Affinity",
@@ -16,5 +16,6 @@ __all__ = [
     "Pod",
     "ResourceRequirements",
     "Secret",
+    "Taint",
     "Toleration",
 ]

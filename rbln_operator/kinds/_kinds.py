@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import orjson
 from attrs import field, frozen
 
-from ..kube import EMPTY, Manifest, Resource
+from ..kube import EMPTY, Manifest, Resource, Selector, decode
 from ..kube._frozen import RECENT, frozen_labels, shared
+from ..kube._selectors import node_selector
+from ._parts import Taint, Toleration
 
 
 class ConfigMap(Resource, api_version="v1"):
@@ -31,13 +34,19 @@ class Node(Resource, api_version="v1"):
     """Such as `containerd://1.7.2`."""
     extended_resources: Mapping[str, str] = EMPTY
     """What is allocatable of the resources that have a vendor's domain."""
+    taints: tuple[Taint, ...] = ()
 
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         status = raw.get("status") or EMPTY
         info, allocatable = status.get("nodeInfo") or EMPTY, status.get("allocatable") or EMPTY
+        spec = raw.get("spec", EMPTY)
         return {
-            "unschedulable": bool(raw.get("spec", EMPTY).get("unschedulable")),
+            "unschedulable": bool(spec.get("unschedulable")),
+            "taints": tuple(
+                _shared_taint(each["key"], each.get("value", ""), each["effect"])
+                for each in spec.get("taints") or ()
+            ),
             "ready": is_ready(status),
             "boot_id": info.get("bootID", ""),
             "container_runtime": shared(info.get("containerRuntimeVersion", "")),
@@ -58,6 +67,8 @@ class Container:
     waiting: str = ""
     """Why it is not running, such as `ImagePullBackOff`."""
     terminated: bool = False
+    exit_reason: str = ""
+    """Why it has terminated, such as `Completed`."""
 
 
 class Pod(Resource, api_version="v1"):
@@ -92,6 +103,14 @@ class DaemonSet(Resource, api_version="apps/v1"):
     ready: int = 0
     updated: int = 0
     unavailable: int = 0
+    pod_labels: Mapping[str, str] = EMPTY
+    tolerations: tuple[Toleration, ...] = ()
+    host_network: bool = False
+    node_affinity: tuple[tuple[Selector, Selector], ...] | None = None
+    """Its required terms, if it has any: each as a selector of labels and one of fields."""
+    update_strategy: str = "OnDelete"
+    pod_template: bytes = field(default=b"{}", repr=False)
+    """The whole template, in JSON."""
 
     @property
     def observed(self) -> bool:
@@ -111,6 +130,14 @@ class DaemonSet(Resource, api_version="apps/v1"):
             "ready": status.get("numberReady", 0),
             "updated": status.get("updatedNumberScheduled", 0),
             "unavailable": status.get("numberUnavailable", 0),
+            "pod_labels": frozen_labels(template["metadata"].get("labels")),
+            "tolerations": tuple(decode(t, Toleration) for t in spec.get("tolerations") or ()),
+            "host_network": bool(spec.get("hostNetwork")),
+            "node_affinity": _node_affinity(spec),
+            "update_strategy": raw["spec"]
+            .get("updateStrategy", EMPTY)
+            .get("type", "RollingUpdate"),
+            "pod_template": orjson.dumps(template, option=orjson.OPT_SORT_KEYS, default=dict),
             **_pod_spec(spec, EMPTY),
         }
 
@@ -120,9 +147,29 @@ def is_ready(status: Manifest) -> bool:
     return any(c["type"] == "Ready" and c.get("status") == "True" for c in conditions)
 
 
-def _pinned_node(spec: Manifest) -> str:
+@lru_cache(maxsize=RECENT)
+def _shared_taint(key: str, value: str, effect: str) -> Taint:
+    return Taint(key=key, value=value, effect=effect)
+
+
+def _required_nodes(spec: Manifest) -> Any:
     affinity = spec.get("affinity", EMPTY).get("nodeAffinity", EMPTY)
-    match affinity.get("requiredDuringSchedulingIgnoredDuringExecution"):
+    return affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def _node_affinity(spec: Manifest) -> tuple[tuple[Selector, Selector], ...] | None:
+    if (required := _required_nodes(spec)) is None:
+        return None
+    return tuple(
+        (node_selector(labels), node_selector(fields))
+        for term in required.get("nodeSelectorTerms") or ()
+        for labels, fields in [(term.get("matchExpressions", ()), term.get("matchFields", ()))]
+        if labels or fields  # an empty term selects no node
+    )
+
+
+def _pinned_node(spec: Manifest) -> str:
+    match _required_nodes(spec):
         case {
             "nodeSelectorTerms": [{"matchFields": [{"operator": "In", "values": [str(name)]}]}, *_]
         }:
@@ -157,6 +204,7 @@ def _container(spec: Manifest, status: Manifest) -> Container:
         restarts=status.get("restartCount", 0),
         waiting=state.get("waiting", EMPTY).get("reason", ""),
         terminated="terminated" in state,
+        exit_reason=state.get("terminated", EMPTY).get("reason", ""),
     )
 
 

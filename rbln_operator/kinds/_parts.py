@@ -76,6 +76,18 @@ class EnvVar:
 
 
 @frozen(kw_only=True)
+class Taint:
+    """A taint, as on a node."""
+
+    key: str
+    value: str = ""
+    effect: str
+
+    def __str__(self) -> str:
+        return self.key + (f"={self.value}" if self.value else "") + f":{self.effect}"
+
+
+@frozen(kw_only=True)
 class Toleration:
     """A toleration, as in a pod."""
 
@@ -84,6 +96,15 @@ class Toleration:
     value: str = ""
     effect: str = ""
     toleration_seconds: Annotated[int | None, Schema(format="int64")] = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.key not in ("", taint.key) or self.effect not in ("", taint.effect):
+            return False
+        if self.operator in ("Gt", "Lt") and self.value.isdecimal() and taint.value.isdecimal():
+            excess = int(taint.value) - int(self.value)
+            return excess > 0 if self.operator == "Gt" else excess < 0
+        is_equal = self.operator in ("", "Equal") and self.value == taint.value
+        return is_equal or self.operator == "Exists"
 
 
 @frozen(kw_only=True)

@@ -1,7 +1,7 @@
 """Label and field selectors in their string syntax, matched as the API server matches them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class _Requirement(NamedTuple):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        if value is None or not _is_int64(value):
+        if value is None or not all(map(_is_int64, (value, *self.values))):
             return False
         bound = int(self.values[0])
         return int(value) > bound if self.operator == "Gt" else int(value) < bound
@@ -115,6 +115,15 @@ class Selector:
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.holds(labels) for requirement in self._requirements)
+
+
+def node_selector(expressions: Iterable[Manifest]) -> Selector:
+    """Read the `matchExpressions` or the `matchFields` of a node affinity."""
+    return Selector(
+        tuple(
+            _Requirement(e["key"], e["operator"], tuple(e.get("values") or ())) for e in expressions
+        )
+    )
 
 
 def _parse_requirement(term: str) -> _Requirement:

@@ -5,9 +5,10 @@ from ._cordon import Claims, Cordon, holders
 from ._devices import SLICES_BY_NODE, Devices, Slice
 from ._drain import Block, NodeDrain, Refusal, blocks, why_present
 from ._edit import Edit
-from ._eviction import Evictor
+from ._eviction import Evictor, growing_pause
 from ._ledger import MOST_SLOTS, Ledger, Slot
 from ._naming import naming, pod_names, some
+from ._placement import why_not_placed, why_not_selected
 from ._reasons import Reason, ReasonCode
 from ._reboot import boot_ended_by, node_pod, reboot_pod
 from ._states import State, upgrade_in_flight
@@ -49,6 +50,7 @@ __all__ = [
     "blocks",
     "boot_ended_by",
     "budgets_around",
+    "growing_pause",
     "holders",
     "live_workloads",
     "naming",
@@ -59,5 +61,7 @@ __all__ = [
     "run_admission",
     "some",
     "upgrade_in_flight",
+    "why_not_placed",
+    "why_not_selected",
     "why_present",
 ]

@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from ..kinds import Node
 from ._edit import Edit
+from ._ledger import Ledger
 
 HELD_BY = "rbln-operator/held-by"
 # Listed beside the holders when the cordon, present or to come, was not placed by us.
@@ -72,6 +73,23 @@ class Cordon:
             claims=claims,
             node=node,
         )
+
+    def rebuilt(self, holder: str, ledger: Ledger) -> "Cordon":
+        """List a holder that has the node, but finds itself missing.
+
+        If the ledger has its slot, it was listed once and the list has been overwritten. Names that
+        no slot stands behind are then dropped, as nobody would ever strike them off.
+        """
+        admitted = {slot.holder for slot in ledger.slots if slot.is_for(self._node)}
+
+        def has_slot(name: str) -> bool:
+            return name in admitted or name.partition(":")[0] in admitted
+
+        if holder in self.holders or not has_slot(holder):
+            return self.joined_by(holder)
+        was_found = self._claims and self._claims.found_cordoned in self._node.annotations
+        vouched = frozenset(filter(has_slot, self.holders))
+        return evolve(self, holders=vouched, ours=self.ours and not was_found).joined_by(holder)
 
     def joined_by(self, holder: str) -> "Cordon":
         """List a holder, and leave the node as open or closed as it is."""

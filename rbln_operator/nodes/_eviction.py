@@ -9,27 +9,35 @@ from ..runtime import Context
 from ._drain import NodeDrain, Refusal
 from ._workloads import Budget, Workload
 
-_RETRY_SECONDS = 5
-_RETRY_SOON_SECONDS = 1
+_BUDGET_RETRY_SECONDS = 5
 _RETRY_SLOWLY_SECONDS = 30
 _AT_ONCE = 16
+_MOST_GENERATIONS = 2
+_RETURN_SECONDS = 5
 
 
 class _Attempt(NamedTuple):
     again_at: float
     budgets: Sequence[Budget]
+    failures: int
 
 
 class Evictor:
     """Evicts the pods of one drain, each once and with its own grace period.
 
-    It never deletes a pod, so a budget always holds. What it remembers only saves requests.
+    It never deletes a pod, so a budget always holds. A refused pod is asked for again, with a
+    growing delay. A pod that replaces an evicted one is evicted too, but its own replacement is
+    not. A new `Evictor` counts from the start.
     """
 
     def __init__(self) -> None:
         self._refusals: dict[str, Refusal] = {}
         self._attempts: dict[str, _Attempt] = {}
         self._settled: set[str] = set()
+        self._generations: dict[str, int] = {}
+        self._evicted_generations: dict[str, int] = {}
+        self._may_return: set[str] = set()
+        self._returns_by: float | None = None
 
     @property
     def refusals(self) -> Mapping[str, Refusal]:
@@ -57,14 +65,22 @@ class Evictor:
             its_budgets = [budget for budget in budgets if budget.covers(pod)]
             last = self._attempts.get(pod.uid)
             if last is None or last.again_at <= now() or last.budgets != its_budgets:
+                failures = last.failures if last else 0
                 async with limit:
-                    pause = await self._ask(client, pod)
+                    pause = await self._ask(client, pod, failures)
                 if pause is None:
                     self._settled.add(pod.uid)
+                    self._note_eviction(pod)
                 else:
-                    self._attempts[pod.uid] = _Attempt(now() + pause, its_budgets)
+                    self._attempts[pod.uid] = _Attempt(now() + pause, its_budgets, failures + 1)
 
         open_pods = [pod for pod in pods if not pod.terminating and pod.uid not in self._settled]
+        for pod in open_pods:
+            before = self._evicted_generations.get(_source_of(pod), 0)
+            if self._generations.setdefault(pod.uid, before + 1) > _MOST_GENERATIONS:
+                self._refusals[pod.uid] = Refusal(_why_back(pod), final=True, returns=True)
+        if any(self._generations[pod.uid] > _MOST_GENERATIONS for pod in open_pods):
+            return None  # the node cannot be emptied, so no other pod need go
         # Every request ends before an error leaves here, so none outlives its reconcile.
         for result in await asyncio.gather(*map(ask_if_due, open_pods), return_exceptions=True):
             if result is not None:
@@ -72,38 +88,76 @@ class Evictor:
         due = [self._attempts[p.uid].again_at for p in open_pods if p.uid not in self._settled]
         return max(min(due) - now(), 0) if due else None
 
+    def awaits_return(self, pods: Iterable[Workload]) -> float:
+        """The seconds for which a node with these pods may only look empty.
+
+        An evicted pod that tolerates the cordon may be replaced on the same node, and some
+        controllers make the replacement only once the pod is gone.
+        """
+        now = asyncio.get_running_loop().time()
+        if not self._may_return or any(pod.uid in self._may_return for pod in pods):
+            return 0
+        self._returns_by = self._returns_by or now + _RETURN_SECONDS
+        return max(self._returns_by - now, 0)
+
+    def _note_eviction(self, pod: Workload) -> None:
+        source, generation = _source_of(pod), self._generations[pod.uid]
+        self._evicted_generations[source] = max(
+            generation, self._evicted_generations.get(source, 0)
+        )
+        if pod.controller and (pod.tolerates_cordon or generation > 1):
+            self._may_return.add(pod.uid)
+            self._returns_by = None
+
     async def rehearse(self, client: Client, pods: Iterable[Workload]) -> None:
         """Ask in a dry run, which evicts nothing and spends no budget. See `refusals`."""
         for pod in pods:
-            await self._ask(client, pod, dry_run=True)
+            await self._ask(client, pod, 0, dry_run=True)
 
-    async def _ask(self, client: Client, pod: Workload, *, dry_run: bool = False) -> float | None:
-        """The seconds to wait before asking again, or None if there is no need or no use."""
+    async def _ask(
+        self, client: Client, pod: Workload, failures: int, *, dry_run: bool = False
+    ) -> float | None:
+        """The seconds to wait before asking again, or None if there is no need."""
         self._refusals.pop(pod.uid, None)
+        growing = growing_pause(failures)
         try:
             await client.evict(pod, dry_run=dry_run)
         except NotFound:
             pass
         except ConnectionFailed as error:
             self._refusals[pod.uid] = Refusal(str(error))
-            return _RETRY_SOON_SECONDS
+            return growing
         except ApiError as error:
             if error.cause("NamespaceTerminating"):
                 return None  # the pod goes with its namespace
-            pause, by_budget = _pause_after(error), bool(error.cause("DisruptionBudget"))
-            self._refusals[pod.uid] = Refusal(str(error), pause is None, by_budget)
-            return pause
+            by_budget = bool(error.cause("DisruptionBudget"))
+            self._refusals[pod.uid] = Refusal(str(error), by_budget=by_budget)
+            return _pause_for_budget(error) or error.retry_after or growing
         return None
 
 
-def _pause_after(error: ApiError) -> float | None:
+def growing_pause(failures: int) -> float:
+    """The seconds to wait after a refusal that followed so many others: 1, 2, 4, 8, then 10."""
+    return min(2.0 ** min(failures, 4), 10)
+
+
+def _pause_for_budget(error: ApiError) -> float | None:
+    """A change of a budget has its pods asked for at once, so these pauses need not grow."""
     if "more than one PodDisruptionBudget" in error.message:
         return _RETRY_SLOWLY_SECONDS
     if error.code == 403 and error.details.get("kind") == "poddisruptionbudget":
         return _RETRY_SLOWLY_SECONDS
-    if error.code == 429:
-        return error.retry_after or _RETRY_SECONDS
-    # After a 409 the name may be another pod's; the cache will then stop offering this one.
-    if error.code in (401, 409) or error.code >= 500:
-        return error.retry_after or _RETRY_SOON_SECONDS
-    return None
+    return (error.retry_after or _BUDGET_RETRY_SECONDS) if error.code == 429 else None
+
+
+def _source_of(pod: Workload) -> str:
+    """The same for a pod and its replacements."""
+    return pod.controller.uid if pod.controller else str(pod.key)
+
+
+def _why_back(pod: Workload) -> str:
+    if pod.tolerates_cordon:
+        how = f"its toleration `{pod.tolerates_cordon}` ignores the cordon"
+    else:
+        how = "it is bound to the node by name, or has some other way around the cordon"
+    return f"comes back whenever it is evicted: {how}"

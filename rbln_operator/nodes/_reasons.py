@@ -8,6 +8,7 @@ class ReasonCode(StrEnum):
     """The kind of a `Reason`. Where several apply to one node, the earliest here is given."""
 
     UNEVICTABLE_POD = "unevictable-pod"
+    POD_RETURNS = "pod-returns"
     OVERLAPPING_BUDGETS = "overlapping-budgets"
     DISRUPTION_BUDGET = "disruption-budget"
     EVICTION_REFUSED = "eviction-refused"

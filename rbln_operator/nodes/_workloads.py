@@ -9,6 +9,8 @@ from ..kube import EMPTY, Manifest, Resource, Selector, VersionTooLarge, View
 from ..kube._frozen import shared, shared_tuple
 from ..runtime import Cache, Context, Index
 
+_CORDON = "node.kubernetes.io/unschedulable"
+
 
 class Workload(Resource, api_version="v1", kind="Pod"):
     """A pod, in a few hundred bytes. Its annotations are not kept."""
@@ -22,6 +24,8 @@ class Workload(Resource, api_version="v1", kind="Pod"):
     is_mirror: bool = False
     healthy: bool = False
     """It is Ready, so evicting it spends budget."""
+    tolerates_cordon: str = ""
+    """The toleration by which it could be scheduled to a cordoned node, if it has one."""
 
     @property
     def is_daemon(self) -> bool:
@@ -39,7 +43,16 @@ class Workload(Resource, api_version="v1", kind="Pod"):
             "has_empty_dir": any("emptyDir" in volume for volume in spec.get("volumes") or ()),
             "healthy": is_ready(raw.get("status") or EMPTY),
             "is_mirror": "kubernetes.io/config.mirror" in annotations,
+            "tolerates_cordon": _toleration_of_cordon(spec),
         }
+
+
+def _toleration_of_cordon(spec: Manifest) -> str:
+    for each in spec.get("tolerations") or ():
+        key, is_any = each.get("key", ""), not each.get("value")
+        if key in ("", _CORDON) and each.get("effect", "") in ("", "NoSchedule") and is_any:
+            return shared(f"key: {key}" if key else "operator: Exists")
+    return ""
 
 
 def _resource_names(spec: Manifest) -> Iterator[str]:

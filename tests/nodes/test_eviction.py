@@ -29,8 +29,8 @@ def because(reason):
         (429, {"retry_after": 9, "status": {"message": "slow"}}, 9, False, "was refused: slow"),
         (500, {"status": {"message": "webhook down"}}, 1, False, "was refused: webhook down"),
         (403, {"status": {"details": {"kind": "poddisruptionbudget"}}}, 30, False, "was refused"),
-        (403, {"status": {"message": "not you"}}, None, True, "was refused: not you"),
-        (400, {"status": {"message": "denied"}}, None, True, "was refused: denied"),
+        (403, {"status": {"message": "not you"}}, 1, False, "was refused: not you"),
+        (400, {"status": {"message": "denied"}}, 1, False, "was refused: denied"),
     ],
 )
 async def test_the_reaction_to_an_answer(proxy, code, answer, again, final, says):
