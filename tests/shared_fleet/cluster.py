@@ -1,14 +1,11 @@
-"""What Kubernetes does by itself: kubelets, hosts, the DaemonSet controller and the collector."""
+"""What Kubernetes does by itself: kubelets, hosts, the pods' controllers and the collector."""
 
 import asyncio
 
 from tests.shared_fleet import objects as o
-from tests.shared_fleet.operators import CHIPS, REBOOT, RELOAD
+from tests.shared_fleet.operators import CHIPS, REBOOT
 
-_VALIDATOR = {
-    "metadata": {"labels": {"app": f"{RELOAD.name}-validator"}},
-    "spec": {"containers": [{"name": "main", "image": "validator"}]},
-}
+_PULLER_LABELS = {chip.keys.prepull for chip in CHIPS.values()}
 
 
 class Cluster:
@@ -17,10 +14,17 @@ class Cluster:
     def __init__(self, server, dice):
         self.loaded = {}
         """By a node's UID, the rebooting driver's version that its kernel runs."""
+        self.pulled = set()
+        """Each is a node's UID, and an image that the node has."""
+        self.validated = set()
+        """The UIDs of the driver pods that a validator has passed."""
+        self.restarts_validators = True
+        """Whether a new driver pod deletes the old validator, as a vendor's driver manager does."""
+        self.pullers_to_evict = 0
         self._server, self._dice = server, dice
         self._loop = asyncio.get_running_loop()
         self._due, self._booting = set(), set()
-        self._templates = {}
+        self._observed = {}
         server.listeners.append(self._notice)
 
     def pods_on(self, name):
@@ -42,28 +46,44 @@ class Cluster:
         node = self._server.create(manifest)
         while self._step(node):
             pass
+        self._count_nodes()
 
     def _notice(self, write):
         obj = write.obj
         if write.kind == "Pod":
             self._wake(o.node_of(obj))
+            if write.request and write.request.verb == "evict" and o.sort_of(obj) == o.RETURNING:
+                self._loop.call_later(self._pause("returns"), self._bring_back, obj)
         elif write.kind == "Node" and not (write.old and write.request):
             self._wake(o.name_of(obj))
         elif write.kind == "DaemonSet" and write.old is None:
-            self._templates[o.name_of(obj)] = obj["spec"]["template"]
+            self._observed[o.name_of(obj)] = obj
         elif write.kind == "DaemonSet" and write.old["spec"] != obj["spec"]:
             self._loop.call_later(self._pause("DaemonSets"), self._observe, o.name_of(obj))
         elif write.kind == "NodeMaintenance" and not self._server.get("Node", o.node_of(obj)):
             self._wake(o.node_of(obj))
+        elif write.kind == "Outage" and write.new is None:
+            for node in self._server.all("Node"):
+                self._wake(o.name_of(node))
 
     def _pause(self, name):
         return self._dice["kubelet", name].uniform(0.05, 2)
 
     def _observe(self, name):
-        daemon_set = self._server.get("DaemonSet", name)
-        self._templates[name] = daemon_set["spec"]["template"]
+        self._observed[name] = daemon_set = self._server.get("DaemonSet", name)
         status = {"observedGeneration": daemon_set["metadata"]["generation"]}
         self._server.patch(daemon_set, {"status": status})
+
+    def _count_nodes(self):
+        for daemon_set in self._server.all("DaemonSet"):
+            wanted = sum(not o.keeping_off(daemon_set, node) for node in self._server.all("Node"))
+            if wanted != daemon_set["status"].get("desiredNumberScheduled"):
+                self._server.patch(daemon_set, {"status": {"desiredNumberScheduled": wanted}})
+
+    def _bring_back(self, pod):
+        """Its controller makes another, which tolerates the cordon and is pinned to the node."""
+        if self._server.get("Node", o.node_of(pod)):
+            self._server.create(o.replacement_of(pod, self._server.revision))
 
     def _wake(self, name):
         if name not in self._due:
@@ -72,6 +92,7 @@ class Cluster:
 
     def _turn(self, name):
         self._due.remove(name)
+        self._count_nodes()
         if (node := self._server.get("Node", name)) is None:
             self._collect(name)
         elif o.is_ready(node):
@@ -97,50 +118,67 @@ class Cluster:
                 yield self._server.delete(pod)
             elif REBOOT.keys.reboot.required in o.labels_of(pod):
                 yield self._run_reboot_pod(pod, node)
-            elif any(chip.keys.prepull in o.labels_of(pod) for chip in CHIPS.values()):
-                yield self._run_puller(pod)
+            elif not _PULLER_LABELS.isdisjoint(o.labels_of(pod)) and not o.is_finished(pod):
+                yield self._run_puller(pod, node)
         for chip in CHIPS.values():
+            if chip.present not in o.labels_of(node):
+                continue
             driver = next((pod for pod in pods if o.is_driver(pod, chip)), None)
-            if driver:
-                yield self._run_driver(driver, chip, node)
-            elif chip.present in o.labels_of(node):
-                owner = o.uid_of(self._server.get("DaemonSet", chip.name))
-                yield self._start(node, f"{chip.name}-driver", self._templates[chip.name], owner)
-            if driver and chip.validator_labels:
-                yield self._run_validator(driver, pods, node)
+            if chip.validator_labels:
+                validator = next((pod for pod in pods if o.is_validator(pod, chip)), None)
+                yield self._run_validator(validator, driver, chip, node)
+            yield self._run_driver(driver, chip, node) if driver else self._start(chip.name, node)
 
-    def _start(self, node, app, template, owner_uid):
-        name = f"{app}-{self._server.revision}"
-        self._server.create(o.new_operand(name, o.name_of(node), template, app, owner_uid))
+    def _start(self, name, node):
+        daemon_set = self._observed[name]
+        if not (o.keeping_off(daemon_set, node) or self._server.get("Outage", o.PODS)):
+            self._server.create(o.new_operand(daemon_set, node, self._server.revision))
+
+    def _pull(self, pod, node):
+        """Returns whether the node has the pod's image now."""
+        image = o.version_of(pod)
+        if image != o.UNPULLABLE and not self._server.get("Outage", o.REGISTRY):
+            self.pulled.add((o.uid_of(node), image))
+        return (o.uid_of(node), image) in self.pulled
 
     def _run_driver(self, pod, chip, node):
         version, restarts = o.version_of(pod), _restarts(pod)
-        if version == o.UNPULLABLE:
-            return self._report(pod, "Pending", waiting="ImagePullBackOff")
+        if not self._pull(pod, node):
+            return self._report(pod, "Pending", waiting=o.NO_IMAGE)
         if chip.reboots and self.loaded.setdefault(o.uid_of(node), version) != version:
             return self._report(pod, "Running", restarts=restarts)
         if version == o.CRASHING:
             return self._report(pod, "Running", restarts=max(restarts, 11), waiting="Error")
         return self._report(pod, "Running", restarts=restarts, ready=version != o.HANGING)
 
-    def _run_validator(self, driver, pods, node):
-        labels = _VALIDATOR["metadata"]["labels"]
-        if validator := next((pod for pod in pods if o.labels_of(pod) == labels), None):
-            passes = o.is_ready(driver) and o.version_of(driver) != o.INVALID
-            self._report(validator, "Running", ready=passes, restarts=_restarts(validator))
-        else:
-            self._start(node, labels["app"], _VALIDATOR, "validators")
+    def _run_validator(self, pod, driver, chip, node):
+        """A validator runs once. Having passed, it stays Ready whatever becomes of the driver."""
+        if pod is None:
+            return self._start(f"{chip.name}-validator", node)
+        is_new_driver = driver and "containerStatuses" not in driver["status"]
+        is_in_the_way = is_new_driver and o.is_ready(pod) and self.restarts_validators
+        if is_in_the_way or chip.validated not in o.labels_of(node):
+            return self._server.delete(pod)
+        if not o.is_ready(pod) and o.works(driver, chip):
+            self.validated.add(o.uid_of(driver))
+            self._report(pod, "Running", ready=True, restarts=_restarts(pod))
+        return None
 
-    def _run_puller(self, pod):
-        if o.version_of(pod) == o.UNPULLABLE:
-            self._report(pod, "Pending", waiting="ImagePullBackOff")
+    def _run_puller(self, pod, node):
+        if self.pullers_to_evict:
+            self.pullers_to_evict -= 1
+            self._report(pod, "Failed", ended="ContainerStatusUnknown")
+        elif "status" not in pod:
+            self._report(pod, "Pending", waiting="PodInitializing")
+        elif self._pull(pod, node):
+            self._report(pod, "Succeeded", ended="Completed")
         else:
-            self._report(pod, "Succeeded")
+            self._report(pod, "Pending", waiting=o.NO_IMAGE)
 
     def _run_reboot_pod(self, pod, node):
         (boot,) = pod["spec"]["containers"][0]["env"]
         if boot["value"] != node["status"]["nodeInfo"]["bootID"]:
-            self._report(pod, "Succeeded")
+            self._report(pod, "Succeeded", ended="Completed")
         else:
             self._report(pod, "Running")
             self.reboot(node)
@@ -162,13 +200,13 @@ class Cluster:
                 if o.owner_kind(pod) == "DaemonSet":
                     self._report(pod, "Running", restarts=_restarts(pod) + 1)
 
-    def _report(self, pod, phase, *, ready=False, restarts=0, waiting=""):
+    def _report(self, pod, phase, *, ready=False, restarts=0, waiting="", ended=""):
         state = {"waiting": {"reason": waiting}} if waiting else {}
         container = {
             "name": pod["spec"]["containers"][0]["name"],
             "ready": ready,
             "restartCount": restarts,
-            "state": {"terminated": {}} if phase == "Succeeded" else state,
+            "state": {"terminated": {"reason": ended}} if ended else state,
         }
         status = {"phase": phase, "containerStatuses": [container], **o.readiness(ready)}
         if status != pod.get("status"):

@@ -5,13 +5,13 @@ promise. So the ledger says when each hold was admitted, and the nodes say what 
 """
 
 import math
-from types import SimpleNamespace
 from typing import NamedTuple
 
-from rbln_operator.kinds import ConfigMap
+import orjson
+
 from rbln_operator.nodes import Ledger
 from tests.shared_fleet import objects as o
-from tests.shared_fleet.operators import CHIPS, MAINTENANCE, NAMESPACE
+from tests.shared_fleet.operators import CHIPS, MAINTENANCE
 
 _HOLDER_OF_SLOT = {chip.keys.holder: chip.name for chip in CHIPS.values()}
 
@@ -58,10 +58,11 @@ def is_counted_by(holder, node):
 
 
 def slots_in(config_map):
-    cache = SimpleNamespace(get=lambda *_: config_map and ConfigMap.from_manifest(config_map))
-    slots = Ledger.read(cache, NAMESPACE).slots
+    slots = map(orjson.loads, (config_map or {}).get("data", {}).values())
     return [
-        Reservation(_HOLDER_OF_SLOT.get(s.holder, s.holder), s.node, s.uid, s.version)
+        Reservation(
+            _HOLDER_OF_SLOT.get(s["holder"], s["holder"]), s["node"], s["uid"], s["version"]
+        )
         for s in slots
     ]
 
@@ -69,6 +70,8 @@ def slots_in(config_map):
 class Limits:
     def __init__(self, world):
         self.used_slots = set()
+        self.left_unproven = set()
+        """Each is a holder and the UID of a node that it let go with no driver seen to work."""
         self._world = world
         self._admissions = {}
         self._holds = {}
@@ -83,10 +86,19 @@ class Limits:
             before, after = o.holders_of(write.old), o.holders_of(write.new) if write.new else []
             for holder in before:
                 if holder not in after:
-                    del self._holds[holder, o.uid_of(write.old)]
+                    self._let_go(holder, write)
             for holder in after:
                 if holder not in before:
                     self._take(holder, write)
+            if write.new is None:
+                for holder in CHIPS:
+                    self._holds.pop((holder, o.uid_of(write.old)), None)
+
+    def _let_go(self, holder, write):
+        key, chip = (holder, o.uid_of(write.old)), CHIPS.get(holder)
+        if chip and write.request and o.state_of(write.new, chip) != o.DONE:
+            self.left_unproven.add(key)
+        del self._holds[key]
 
     def _admission(self, write):
         world, by = self._world, write.request.by
@@ -111,16 +123,17 @@ class Limits:
             complaint = f"{write.request.by} holds {name} again, with no slot"
             self._world.require(not self._is_for_an_ended_request(write), "P1", complaint)
         admission = self._admissions.get(slot) or self._admission(write)
-        was_in_service = not (o.is_down(node) or o.holders_of(node))
-        self._holds[holder, o.uid_of(node)] = Hold(name, admission, was_in_service)
+        is_held = any(uid == o.uid_of(node) for _, uid in self._holds)
+        was_in_service = not (o.is_down(node) or is_held)
+        self._holds.setdefault((holder, o.uid_of(node)), Hold(name, admission, was_in_service))
         # A hold that was admitted earlier may land later, so each is judged again.
         for (owner, uid), hold in self._holds.items():
             self._check_limits(owner, uid, hold)
 
     def _is_for_an_ended_request(self, write):
         requests = self._world.server.all("NodeMaintenance")
-        wanted = [o.uid_of(each)[:8] for each in requests if not o.is_leaving(each)]
-        return not any(each.endswith(tuple(wanted)) for each in o.listed_on(write.new))
+        wanted = [each for each in requests if not o.is_leaving(each)]
+        return not any(o.is_hold_of(r, each) for r in wanted for each in o.listed_on(write.new))
 
     def _check_that_it_is_free(self, holder, node):
         require, taken = self._world.require, f"{holder} took {o.name_of(node)}"

@@ -15,8 +15,9 @@ from rbln_operator.kube._resource import key_of
 from tests.shared_fleet.server import Request, at_revision, selection
 
 RECONCILE = ContextVar("the reconcile that is running")
-_CLUSTER_SCOPED = ("Node", "Driver", "ResourceSlice")
+_CLUSTER_SCOPED = ("Node", "Policy", "Driver", "ResourceSlice")
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+_DELAY, _LATE_LANDING = 8, 20
 
 
 @define
@@ -30,6 +31,12 @@ class Rates:
     crash: float = 0
     heartbeat: float = 0
     """The node that is written gets a new resource version just before."""
+
+    @property
+    def longest_delay(self):
+        """Of a request and its answer."""
+        late = _LATE_LANDING if self.lands_after_its_timeout else 0
+        return late + (2 * _DELAY if self.delayed else 0.1)
 
 
 class Dice(dict):
@@ -63,8 +70,10 @@ class _Transport:
     async def endpoint(self, api_version, kind):
         return Endpoint("", kind, kind, kind not in _CLUSTER_SCOPED)
 
-    async def request(self, method, path, *, query=None, body=None, **_):
+    async def request(self, method, path, *, query=None, body=None, content_type="", **_):
         request = _parsed(method, path, query or {}, body and orjson.loads(body))
+        if "apply" in content_type:
+            request = request._replace(verb="apply")
         world, rates = self._world, self._world.rates
         dice = world.dice[request.by.holder, request.kind, request.name]
         answer = self._loop.create_future()
@@ -73,13 +82,13 @@ class _Transport:
         def meets(rate):
             return dice.random() < rate
 
-        way = dice.uniform(0.1, 8) if meets(rates.delayed) else dice.uniform(0.002, 0.03)
+        way = dice.uniform(0.1, _DELAY) if meets(rates.delayed) else dice.uniform(0.002, 0.03)
         if meets(rates.lost):
             self._loop.call_later(way, self._cut, request, answer, "is lost")
         else:
             if meets(rates.lands_after_its_timeout):
                 self._loop.call_later(way, self._cut, request, answer, "times out, and travels on")
-                way += dice.uniform(0.1, 20)
+                way += dice.uniform(0.1, _LATE_LANDING)
             # A timer and not this task makes the request land, so that it outlives a crash.
             self._loop.call_later(way, self._land, request, answer, dice)
         if meets(rates.crash):
@@ -100,7 +109,7 @@ class _Transport:
         if dice.random() < rates.answer_lost:
             self._cut(request, answer, "has landed, but its answer is lost")
         elif dice.random() < rates.delayed:
-            self._loop.call_later(dice.uniform(0.1, 8), _settle, answer, outcome)
+            self._loop.call_later(dice.uniform(0.1, _DELAY), _settle, answer, outcome)
         else:
             _settle(answer, outcome)
 

@@ -1,21 +1,23 @@
 """The fleet's objects as JSON, and how to read them without asking the product."""
 
 from rbln_controllers.maintenance import api
-from rbln_operator.rollout import Revision
-from tests.shared_fleet.operators import CHIPS, MAINTENANCE, NAMESPACE
+from tests.shared_fleet.operators import CHIPS, MAINTENANCE, NAMESPACE, Driver
 
 HELD_BY = "rbln-operator/held-by"
 QUEUED, DONE = "upgrade-required", "upgrade-done"
 SKIPPED, FAILED = "upgrade-skipped", "upgrade-failed"
+UNKNOWN, ADMITTED, RESTARTING = "unknown", "cordon-required", "pod-restart-required"
+VALIDATING, VALIDATED = "validation-required", "uncordon-required"
+IDLE = (None, UNKNOWN, DONE)
 IN_FLIGHT = (
-    "cordon-required",
+    ADMITTED,
     "wait-for-jobs-required",
     "pod-deletion-required",
     "drain-required",
     "node-reboot-required",
-    "pod-restart-required",
-    "validation-required",
-    "uncordon-required",
+    RESTARTING,
+    VALIDATING,
+    VALIDATED,
 )
 CRASHING, HANGING, INVALID, UNPULLABLE = BAD_VERSIONS = (
     "crashing",
@@ -25,6 +27,13 @@ CRASHING, HANGING, INVALID, UNPULLABLE = BAD_VERSIONS = (
 )
 SORTS = ("plain", "guarded", "bare", "scratch")
 """Of workloads: with nothing special, under the budget, without a controller, with an emptyDir."""
+RETURNING = "returning"
+NO_IMAGE = "ImagePullBackOff"
+PODS, EVICTIONS, LEDGER, RECORDS, REGISTRY = "pods", "evictions", "ledger", "records", "registry"
+"""What an outage can be of, besides the writes to one node. Records are the other ConfigMaps."""
+NONSENSE = "nonsense"
+ERASED = "erased"
+"""A field of a node that only the model reads: the holders that a person took out of `HELD_BY`."""
 
 
 def new(api_version, kind, name, namespace="", metadata=(), **rest):
@@ -38,34 +47,30 @@ def readiness(ready):
 
 
 def new_node(name, chips, zone):
-    metadata = {"labels": {"zone": zone} | {chip.present: "true" for chip in chips}}
+    labels = {key: "true" for chip in chips for key in (chip.present, chip.validated)}
+    metadata = {"labels": {"zone": zone} | labels}
     allocatable = {chip.resource: "8" for chip in chips}
     status = {**readiness(True), "nodeInfo": {"bootID": "boot"}, "allocatable": allocatable}
     return new("v1", "Node", name, metadata=metadata, spec={}, status=status)
 
 
-def driver_template(chip, version, release):
-    """`release` stands for all in a pod that the driver does not load."""
-    metadata = {
-        "labels": {"app": f"{chip.name}-driver"},
-        "annotations": Revision(version, release).annotations,
-    }
-    containers = [{"name": "main", "image": version}]
-    spec = {"nodeSelector": {chip.present: "true"}, "containers": containers}
-    return {"metadata": metadata, "spec": spec}
+def new_driver(chip, spec):
+    return new(Driver.api_version, Driver.kind, chip.name, spec=spec)
 
 
-def new_daemon_set(chip):
-    template = driver_template(chip, "v1", "r1")
-    metadata = {"labels": template["metadata"]["labels"]}
-    spec = {"updateStrategy": {"type": "OnDelete"}, "template": template}
-    status = {"observedGeneration": 1}
-    return new("apps/v1", "DaemonSet", chip.name, NAMESPACE, metadata, spec=spec, status=status)
+def new_outage(what, since, code):
+    return new("model", "Outage", what, since=since, code=code)
 
 
-def new_operand(name, node, template, owner_name, owner_uid):
-    metadata = template["metadata"] | _controlled_by("DaemonSet", owner_name, owner_uid)
-    spec = template["spec"] | {"nodeName": node}
+def refusal_of(what):
+    return f"no {what} for now"
+
+
+def new_operand(daemon_set, node, number):
+    template = daemon_set["spec"]["template"]
+    owner = _controlled_by("DaemonSet", name_of(daemon_set), uid_of(daemon_set))
+    name, metadata = f"{labels_of(template)['app']}-{number}", template["metadata"] | owner
+    spec = template["spec"] | {"nodeName": name_of(node)}
     return new("v1", "Pod", name, NAMESPACE, metadata, spec=spec, status={"phase": "Pending"})
 
 
@@ -75,9 +80,16 @@ def new_workload(name, node, sort, resource):
         "nodeName": node,
         "containers": [{"name": "main", "resources": {"limits": {resource: "1"}}}],
         "volumes": [{"name": "scratch", "emptyDir": {}}] if sort == "scratch" else [],
+        "tolerations": [{"operator": "Exists"}] if sort == RETURNING else [],
     }
     metadata, status = {"labels": {"sort": sort}, **owner}, {"phase": "Running", **readiness(True)}
     return new("v1", "Pod", name, "default", metadata, spec=spec, status=status)
+
+
+def replacement_of(pod, number):
+    metadata = {field: pod["metadata"][field] for field in ("labels", "ownerReferences")}
+    name = f"{owner_of(pod)['name']}-{number}"
+    return new("v1", "Pod", name, "default", metadata, spec=pod["spec"], status=pod["status"])
 
 
 def new_budget(allowed):
@@ -147,8 +159,33 @@ def state_of(node, chip):
     return labels_of(node).get(chip.keys.state)
 
 
+def reason_on(node, chip):
+    key = chip.keys.skip_reason if state_of(node, chip) == SKIPPED else chip.keys.failure_reason
+    return notes_of(node).get(key, "")
+
+
+def has_failed(node, chip):
+    """Its upgrade, or its soak."""
+    canary = notes_of(node).get(chip.keys.canary, "")
+    return state_of(node, chip) == FAILED or '"phase":"failed"' in canary
+
+
+def keeping_off(daemon_set, node):
+    """The key of a label or a taint by which the node gets no new pod of the DaemonSet, or None."""
+    spec = daemon_set["spec"]["template"]["spec"]
+    tolerated = [each["key"] for each in spec["tolerations"]]
+    taints = [t["key"] for t in node["spec"].get("taints", ()) if t["effect"] == "NoSchedule"]
+    missing = [key for key in spec["nodeSelector"] if key not in labels_of(node)]
+    return next((key for key in (*missing, *taints) if key not in tolerated), None)
+
+
 def listed_on(node):
-    return [each for each in notes_of(node).get(HELD_BY, "").split(",") if each]
+    listed = notes_of(node).get(HELD_BY)
+    return [*(listed.split(",") if listed else ()), *node.get(ERASED, ())]
+
+
+def is_hold_of(request, listed):
+    return listed.startswith("maintenance:") and listed.endswith(uid_of(request)[:8])
 
 
 def holders_of(node):
@@ -181,13 +218,39 @@ def is_driver(pod, chip):
     return labels_of(pod).get("app") == f"{chip.name}-driver"
 
 
+def is_validator(pod, chip):
+    return labels_of(pod).get("app") == f"{chip.name}-validator"
+
+
+def is_faulty(version, chip):
+    """An image that cannot be pulled may be the registry's fault."""
+    return version in (CRASHING, HANGING) or (version == INVALID and bool(chip.validator_labels))
+
+
+def works(driver, chip):
+    is_up = driver is not None and is_ready(driver) and not is_leaving(driver)
+    return is_up and not is_faulty(version_of(driver), chip)
+
+
+def has_started(pod):
+    return pod is not None and not is_leaving(pod) and pod["status"]["phase"] == "Running"
+
+
+def sort_of(pod):
+    return labels_of(pod).get("sort")
+
+
 def resources_of(pod):
     return pod["spec"]["containers"][0].get("resources", {}).get("limits", {})
 
 
-def owner_kind(pod):
+def owner_of(pod):
     owners = pod["metadata"].get("ownerReferences", ())
-    return next((each["kind"] for each in owners if each.get("controller")), None)
+    return next((each for each in owners if each.get("controller")), {})
+
+
+def owner_kind(pod):
+    return owner_of(pod).get("kind")
 
 
 def phase_of(request):

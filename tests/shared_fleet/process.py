@@ -23,6 +23,7 @@ class Reconcile:
 
     process: "Process"
     holder: str
+    time: float
     began: int
     behind: dict
     """By kind, the revision that a lagging watch had reached when the run began."""
@@ -52,7 +53,9 @@ class Process(Hooks):
         self._informers = informers = Informers(client, _UNUSED_RANDOM)
         self._runners = []
         for holder in holders:
-            for controller in controllers_of(holder):
+            for controller in controllers_of(
+                holder, has_driver_kind=holder in world.with_driver_kind
+            ):
                 controller._reconcile = self._attributed(controller._reconcile, holder)
                 declare(controller, informers)
                 metrics = _NoMetrics()
@@ -101,7 +104,8 @@ class Process(Hooks):
             for watch in self.watches:
                 if (revision := watch.stuck_at) is not None:
                     behind[watch.kind] = min(revision, behind.get(watch.kind, revision))
-            RECONCILE.set(Reconcile(self, holder, self._world.server.revision, behind))
+            time, revision = self._world.loop.time(), self._world.server.revision
+            RECONCILE.set(Reconcile(self, holder, time, revision, behind))
             return await reconcile(key, ctx)
 
         return run

@@ -1,4 +1,4 @@
-"""What must hold once nothing moves: P4's second half, P5, P6, and that all work has ended."""
+"""What must hold once nothing moves, and that all work has ended."""
 
 import re
 
@@ -12,7 +12,7 @@ GARBLED = "garbled"
 _EMPTYING = ("wait-for-jobs-required", "pod-deletion-required", "drain-required")
 _COUNTS = {
     "done": (o.DONE,),
-    "pending": (o.QUEUED,),
+    "pending": (o.QUEUED, o.UNKNOWN),
     "inProgress": o.IN_FLIGHT,
     "skipped": (o.SKIPPED,),
     "failed": (o.FAILED,),
@@ -20,27 +20,29 @@ _COUNTS = {
 
 
 def check_at_rest(world, limits, safety):
-    for node in world.nodes():
+    for node in _writable(world, world.nodes()):
         _no_hold_or_cordon_is_left_behind(world, node, safety)
-    for chip in CHIPS.values():
+    for chip in world.chips:
         if world.is_running(chip.name) and world.spec_of(chip.name)["upgrade"]["autoUpgrade"]:
             _the_rollout_says_what_it_waits_for(world, chip)
-            _every_outdated_node_is_noticed(world, chip)
+            for node in _writable(world, world.managed_by(chip)):
+                _its_state_is_true(world, chip, node)
             for node in _startable_nodes(world, chip):
                 _only_a_limit_keeps_it_waiting(world, chip.name, node, limits)
     if world.is_running(MAINTENANCE):
         for request in _requests(world):
-            _the_request_says_what_it_waits_for(world, request)
-        for node in _requested_free_nodes(world):
+            if not world.server.get("Outage", o.node_of(request)):
+                _the_request_says_what_it_waits_for(world, request)
+        for node in _writable(world, _requested_free_nodes(world)):
             _only_a_limit_keeps_it_waiting(world, MAINTENANCE, node, limits)
+
+
+def _writable(world, nodes):
+    return [node for node in nodes if not world.server.get("Outage", o.name_of(node))]
 
 
 def _requests(world):
     return [each for each in world.server.all("NodeMaintenance") if o.name_of(each) != GARBLED]
-
-
-def _managed(world, chip):
-    return [node for node in world.nodes() if chip.present in o.labels_of(node)]
 
 
 def _no_hold_or_cordon_is_left_behind(world, node, safety):
@@ -55,27 +57,40 @@ def _no_hold_or_cordon_is_left_behind(world, node, safety):
         world.require(has_reason, "P4", f"{holder} holds {name} for nothing")
 
 
+def _its_state_is_true(world, chip, node):
+    name, state = o.name_of(node), o.state_of(node, chip)
+    driver, require = world.cluster.driver_on(name, chip), world.require
+    if driver is None or o.is_leaving(driver):
+        return
+    is_current = o.version_of(driver) == world.wanted_version(chip)
+    require(is_current or state not in o.IDLE, "P5", f"{chip.name} leaves {name} outdated")
+
+
+def _keeping_the_replacement_off(world, chip, node):
+    """The words that a status would use for each such thing."""
+    refusal = world.server.get("Outage", o.PODS) and o.refusal_of(o.PODS)
+    taints = [each["key"] for each in node["spec"].get("taints", ())]
+    key = world.keeping_operands_off(chip, node)
+    return list(filter(None, [refusal, key, *(taints if key else ())]))
+
+
 # P5: whatever is wrong elsewhere, a node that could start does.
-
-
-def _every_outdated_node_is_noticed(world, chip):
-    for node in _managed(world, chip):
-        name, driver = o.name_of(node), world.cluster.driver_on(o.name_of(node), chip)
-        if driver and not o.is_leaving(driver) and o.state_of(node, chip) in (None, o.DONE):
-            is_current = o.version_of(driver) == world.wanted_version(chip)
-            world.require(is_current, "P5", f"{chip.name} leaves {name} outdated")
 
 
 def _startable_nodes(world, chip):
     policy = world.spec_of(chip.name)["upgrade"]
-    gates = ("paused", "canary", "topologyKey")
-    if any(map(policy.get, gates)) or policy.get("onFailure", "Continue") != "Continue":
+    if any(map(policy.get, ("paused", "canary", "topologyKey"))):
+        return []
+    if policy.get("onFailure", "Continue") != "Continue":
+        return []
+    if world.server.get("Outage", o.EVICTIONS) or world.server.get("Outage", o.RECORDS):
         return []
     return [
         node
-        for node in _managed(world, chip)
+        for node in _writable(world, world.managed_by(chip))
         if o.state_of(node, chip) == o.QUEUED and o.is_ready(node)
         if chip.keys.skip not in o.labels_of(node) and set(o.holders_of(node)) <= {chip.name}
+        if not _keeping_the_replacement_off(world, chip, node)
     ]
 
 
@@ -94,13 +109,29 @@ def _only_a_limit_keeps_it_waiting(world, holder, node, limits):
     counted = [each for each in world.nodes() if is_counted_by(holder, each)]
     most_held, most_out = limits_in(world.spec_of(holder), holder, len(counted))
     others = {o.uid_of(each): each for each in counted if each is not node}
-    if sum(holder in o.holders_of(each) for each in others.values()) >= most_held:
+    bare = {
+        (chip.name, uid)
+        for uid, each in others.items()
+        for chip in world.chips
+        if not o.works(world.cluster.driver_on(o.name_of(each), chip), chip)
+        or world.keeping_operands_off(chip, each)
+    } & limits.left_unproven
+    held = sum(
+        holder in o.holders_of(each) or (holder, uid) in bare for uid, each in others.items()
+    )
+    if held >= most_held or (holder in CHIPS and most_out == 0):
         return
     out = {uid for uid, each in others.items() if o.is_down(each) or o.holders_of(each)}
+    out |= {uid for _, uid in bare}
     slots = slots_in(world.server.get("ConfigMap", Ledger.NAME))
     orphans = [slot for slot in slots if not world.is_running(slot.holder)]
     # A stopped holder's slot that was never used may count: its write could be under way.
     out |= {slot.uid for slot in orphans if slot not in limits.used_slots} & others.keys()
+    if len(out) < most_out and world.server.get("Outage", o.LEDGER):
+        kind = "NodeMaintenance" if holder == MAINTENANCE else "Policy"
+        is_quoted = any(o.refusal_of(o.LEDGER) in _text_of(each) for each in world.server.all(kind))
+        world.require(is_quoted, "P6", f"{holder} does not say that the ledger cannot be written")
+        return
     world.require(
         len(out) >= most_out,
         "P5",
@@ -112,15 +143,19 @@ def _only_a_limit_keeps_it_waiting(world, holder, node, limits):
 # P6.
 
 
+def _text_of(obj):
+    return " ".join(each.get("message", "") for each in o.conditions_of(obj))
+
+
 def _the_rollout_says_what_it_waits_for(world, chip):
-    driver, nodes = world.server.get("Driver", chip.name), _managed(world, chip)
-    progress = driver.get("status", {}).get("driverUpgrade", {})
+    policy, nodes = world.server.get("Policy", chip.name), world.managed_by(chip)
+    progress = policy.get("status", {}).get("driverUpgrade", {})
     for field, states in _COUNTS.items():
         true, said = sum(o.state_of(node, chip) in states for node in nodes), progress.get(field)
         world.require(said == true, "P6", f"{chip.name} says {said} are {field}, and {true} are")
-    text = " ".join(each["message"] for each in o.conditions_of(driver))
+    text = _text_of(policy)
     is_moving = progress.get("pending") or progress.get("inProgress")
-    for node in nodes:
+    for node in _writable(world, nodes):
         name, state = o.name_of(node), o.state_of(node, chip)
         # A skipped node waits for nothing, and is named only once the rollout is over.
         if state in (None, o.DONE) or (state == o.SKIPPED and is_moving):
@@ -136,15 +171,17 @@ def _names_in_the_way(world, chip, node):
     """The status must give one of these. Empty where the model cannot tell."""
     state, keys, name = o.state_of(node, chip), chip.keys, o.name_of(node)
     if state in (o.SKIPPED, o.FAILED):
-        note = keys.skip_reason if state == o.SKIPPED else keys.failure_reason
-        return [o.notes_of(node).get(note, "a reason on the node")[:60]]
+        return [o.reason_on(node, chip)[:60] or "a reason on the node"]
+    if state == o.UNKNOWN:
+        return []
     if state == o.QUEUED:
         if keys.skip in o.labels_of(node):
             return [keys.skip]
         if not o.is_ready(node):
             return ["Ready"]
         others = [each for each in o.listed_on(node) if each not in (keys.holder, "others")]
-        return others and [*others, *(each for each in o.holders_of(node) if each != chip.name)]
+        others += [each for each in o.holders_of(node) if each != chip.name]
+        return others or _keeping_the_replacement_off(world, chip, node)
     if state in _EMPTYING:
         return [*map(o.name_of, world.cluster.pods_on(name)), "no driver pod"]
     return ["waits for"]
@@ -158,7 +195,7 @@ def _the_request_says_what_it_waits_for(world, request):
         world.require(is_held, "P6", f"{name} is Ready, and does not hold {node}")
         return
     if phase == "Pending":
-        names = [node, "maxParallelOperations", "maxUnavailable"]
+        names = [node, "maxParallelOperations", "maxUnavailable", o.refusal_of(o.LEDGER)]
     else:
         names = [o.name_of(pod) for pod in world.cluster.pods_on(node) if not o.is_finished(pod)]
     is_named = any(each in message for each in names)
@@ -173,9 +210,9 @@ def check_that_all_has_ended(world, safety):
     for node in world.nodes():
         is_shared = CHIPS.keys() <= set(o.holders_of(node))
         require(not is_shared, "ends", f"both accelerators keep {o.name_of(node)} for ever")
-    for chip in CHIPS.values():
+    for chip in world.chips:
         wanted = world.wanted_version(chip)
-        for node in _managed(world, chip):
+        for node in world.managed_by(chip):
             name, state = o.name_of(node), o.state_of(node, chip)
             require(
                 state == o.DONE, "ends", f"{chip.name} leaves {name} in {state}: {o.notes_of(node)}"

@@ -3,6 +3,7 @@
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.operators import CHIPS, MAINTENANCE, REBOOT
 from tests.shared_fleet.server import covers
+from tests.shared_fleet.sight import drivers_seen, versions_seen
 
 _CHECKS = []
 
@@ -48,6 +49,8 @@ class Safety:
                 lifted = f"{write.request.by} uncordoned {o.name_of(node)}"
                 require(whose in ("ours", "either"), "P4", f"{lifted}, which a person cordoned")
                 require(not o.holders_of(node), "P4", f"{lifted}, which is still held")
+        elif node.get(o.ERASED) and self.cordons.get(uid) == "theirs":
+            self.cordons[uid] = "either"  # whose it is was noted in what a person overwrote
         if not o.holders_of(node):
             self._cordoned_in_this_hold.discard(uid)
 
@@ -132,7 +135,7 @@ def _drain_rules(world, pod, by):
                     yield drain["force"], drain["deleteEmptyDir"]
 
 
-@on_write("Driver", "MaintenanceOperatorConfig", "NodeMaintenance", "DaemonSet")
+@on_write("Policy", "Driver", "MaintenanceOperatorConfig", "NodeMaintenance")
 def no_spec_is_written(world, write, by):
     is_same = write.old and write.old["spec"] == write.obj["spec"]
     world.require(is_same, "P7", f"{by} wrote the spec of {write.kind} {o.name_of(write.obj)}")
@@ -141,19 +144,12 @@ def no_spec_is_written(world, write, by):
 @on_write("Node")
 def only_another_driver_starts_an_upgrade(world, write, by):
     chip, name = CHIPS.get(by.holder), o.name_of(write.obj)
-    if chip is None or o.state_of(write.old, chip) not in (None, o.DONE):
+    if chip is None or o.state_of(write.old, chip) not in o.IDLE:
         return
-    if o.state_of(write.new, chip) in (None, o.DONE):
+    if o.state_of(write.new, chip) in o.IDLE:
         return
-    daemon_sets = world.server.states("DaemonSet", chip.name, by.cached("DaemonSet"))
-    drivers = [
-        pod
-        for states in world.server.states_of_all("Pod", by.cached("Pod")).values()
-        for pod in states
-        if pod and o.node_of(pod) == name and o.is_driver(pod, chip)
-    ]
-    versions = {o.version_of(each["spec"]["template"]) for each in daemon_sets}
-    versions |= {o.version_of(pod) for pod in drivers}
+    drivers = list(filter(None, drivers_seen(world, by, chip, name)))
+    versions = versions_seen(world, by, chip) | {o.version_of(pod) for pod in drivers}
     notes = o.notes_of(write.old)
     if chip.reboots and chip.keys.reboot.loaded in notes:
         versions.add(notes[chip.keys.reboot.loaded])

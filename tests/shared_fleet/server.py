@@ -11,6 +11,8 @@ from typing import NamedTuple
 from rbln_operator.kube import Selector, encode
 from rbln_operator.kube._errors import error_from_status
 from rbln_operator.kube._selectors import _field_is, parse_fields
+from rbln_operator.nodes import Ledger
+from tests.shared_fleet import objects as o
 from tests.shared_fleet.clock import wall_time
 
 # A real server says 10. A longer pause makes a blocked drain cheaper to sit through.
@@ -19,7 +21,7 @@ BUDGET_RETRY_SECONDS = 60
 
 class Request(NamedTuple):
     verb: str
-    """One of get, list, create, update, patch, delete and evict."""
+    """One of get, list, create, update, patch, apply, delete and evict."""
     kind: str
     namespace: str
     name: str
@@ -176,7 +178,9 @@ class Server:
             selectors = (request.query.get(f"{each}Selector", "") for each in ("label", "field"))
             items = filter(selection(request.namespace, *selectors), self.all(request.kind))
             return {"items": list(items), "metadata": {"resourceVersion": str(self.revision)}}
-        if verb == "create":
+        if verb != "get" and (outage := self.get("Outage", _subject_of(request))):
+            raise refusal(outage["code"], "Denied", o.refusal_of(o.name_of(outage)))
+        if verb == "create" or (verb == "apply" and old is None):
             return self._answer_create(request, old)
         if old is None:
             raise refusal(404, "NotFound", f"{request.kind} {request.name} not found")
@@ -199,7 +203,12 @@ class Server:
         is_json_patch = type(request.body) is list
         new = _json_patched(old, request.body) if is_json_patch else merged(old, request.body)
         _require(old, new["metadata"])
+        if o.ERASED in old and new != old:
+            new[o.ERASED] = [each for each in old[o.ERASED] if request.by.holder not in each]
         return new if request.is_dry_run else self._replace(old, new, request)
+
+    # Nobody else has fields in what the operators apply, and they never drop one.
+    _answer_apply = _answer_patch
 
     def _answer_delete(self, request, old):
         _require(old, request.body["preconditions"])
@@ -222,6 +231,15 @@ class Server:
         if not request.is_dry_run:
             self.delete(pod, request, grace=_grace_of(pod))
         return {"kind": "Status"}
+
+
+def _subject_of(request):
+    """The name of the outage that would refuse this write."""
+    if request.kind == "Pod":
+        return {"create": o.PODS, "evict": o.EVICTIONS}.get(request.verb)
+    if request.kind == "ConfigMap":
+        return o.LEDGER if request.name == Ledger.NAME else o.RECORDS
+    return request.name if request.kind == "Node" else None
 
 
 def covers(budget, pod):

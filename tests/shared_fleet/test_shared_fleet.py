@@ -14,15 +14,16 @@ import warnings
 
 import pytest
 
+from tests.shared_fleet.mix import PERIOD
 from tests.shared_fleet.planted import BUGS
 from tests.shared_fleet.schedule import run
 from tests.shared_fleet.world import Broken
 
 _IS_REPLAY = "FLEET_SEED" in os.environ
 _FIRST = int(os.environ.get("FLEET_SEED", "0"))
-SEEDS = range(_FIRST, _FIRST + int(os.environ.get("FLEET_SCHEDULES", 1 if _IS_REPLAY else 50)))
+SEEDS = range(_FIRST, _FIRST + int(os.environ.get("FLEET_SCHEDULES", 1 if _IS_REPLAY else 140)))
 # A test's share of the seeds stays far below the timeout, and xdist can spread the tests.
-_BATCH = 100
+_BATCH = 70
 
 
 @pytest.mark.parametrize("start", range(0, len(SEEDS), _BATCH), ids=lambda start: SEEDS[start])
@@ -32,8 +33,8 @@ def test_the_promises_hold(start):
 
 
 def find(promise, known_seed):
-    """A change to the product or the faults may move a seed, so later ones are tried as well."""
-    for seed in range(known_seed, known_seed + 300):
+    """A change to the product or the faults may move a seed, so its like are tried as well."""
+    for seed in range(known_seed, known_seed + 300 * PERIOD, PERIOD):
         try:
             run(seed, most_lines=1)
         except Broken as error:
@@ -51,5 +52,5 @@ def test_a_planted_bug_is_caught(monkeypatch, bug):
 
 
 def test_a_seed_repeats_itself():
-    first, second = (list(run(1).trace.lines()) for _ in range(2))
+    first, second = (list(run(0).trace.lines()) for _ in range(2))
     assert first == second

@@ -5,14 +5,26 @@ from itertools import count
 
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.cluster import Cluster
+from tests.shared_fleet.mix import SIZES, TOPICS, VERDICTS
 from tests.shared_fleet.network import Dice, Rates
-from tests.shared_fleet.operators import MAINTENANCE
+from tests.shared_fleet.operators import CHIPS, MAINTENANCE
 from tests.shared_fleet.process import Process
 from tests.shared_fleet.server import Server
 from tests.shared_fleet.trace import Trace
 
 # A usual schedule needs a twentieth of these.
 _MOST_RECONCILES = 30_000
+_NO_POLICY = {
+    "upgrade": {
+        "autoUpgrade": False,
+        "maxParallelUpgrades": 1,
+        "podDeletion": {"force": False, "deleteEmptyDirData": False, "timeoutSeconds": 300},
+    },
+    "reboot": {
+        "timeoutSeconds": 1200,
+        "drain": {"enable": True, "force": False, "deleteEmptyDir": False, "timeoutSeconds": 300},
+    },
+}
 
 
 class Broken(AssertionError):
@@ -23,11 +35,21 @@ class World:
     def __init__(self, seed):
         self.loop = asyncio.get_running_loop()
         self.dice = Dice(seed)
+        self.size, self.topic = SIZES[seed % len(SIZES)], TOPICS[seed % len(TOPICS)]
+        dice = self.dice["mix"]
+        self.holders = dice.choice(self.size.holders)
+        self.chips = [CHIPS[holder] for holder in self.holders if holder in CHIPS]
+        share = 0.7 if self.topic == VERDICTS else 0.15
+        self.with_driver_kind = [chip.name for chip in self.chips if dice.random() < share]
         self.server = Server()
         self.trace = Trace()
         self.server.listeners.append(self.trace.note_write)
         self.cluster = Cluster(self.server, self.dice)
         self.rates = Rates()
+        self.longest_delay = self.rates.longest_delay
+        """That any request of the schedule may have met so far."""
+        self.is_stormy = True
+        """A fault that lies in wait may still strike."""
         self.processes = []
         self.stopped = []
         """The groups of holders whose process is not started again."""
@@ -95,10 +117,16 @@ class World:
     def nodes(self):
         return self.server.all("Node")
 
+    def managed_by(self, chip):
+        return [node for node in self.nodes() if chip.present in o.labels_of(node)]
+
+    def failed_nodes(self, chip):
+        return [node for node in self.nodes() if o.state_of(node, chip) == o.FAILED]
+
     def policy_object(self, holder):
         """The kind and the name of the object that has the holder's limits."""
         is_maintenance = holder == MAINTENANCE
-        return ("MaintenanceOperatorConfig", "default") if is_maintenance else ("Driver", holder)
+        return ("MaintenanceOperatorConfig", "default") if is_maintenance else ("Policy", holder)
 
     def spec_of(self, holder):
         return self.server.get(*self.policy_object(holder))["spec"]
@@ -106,14 +134,31 @@ class World:
     def specs_seen_by(self, reconcile):
         """Every policy that the reconcile may have acted on."""
         kind, name = self.policy_object(reconcile.holder)
-        return [each["spec"] for each in self.server.states(kind, name, reconcile.cached(kind))]
+        policies = self.server.states(kind, name, reconcile.cached(kind))
+        return [each["spec"] if each else _NO_POLICY for each in policies]
 
     def change_spec(self, holder, patch):
-        self.server.patch(self.server.get(*self.policy_object(holder)), {"spec": patch})
+        if policy := self.server.get(*self.policy_object(holder)):
+            self.server.patch(policy, {"spec": patch})
 
     def wanted_version(self, chip):
         return o.version_of(self.server.get("DaemonSet", chip.name)["spec"]["template"])
 
+    def asked_version(self, chip):
+        """It differs from the wanted one during a rollback, and until the operator has acted."""
+        if chip.name not in self.with_driver_kind:
+            return self.wanted_version(chip)
+        return next(filter(None, self.server.states("Driver", chip.name, 0)))["spec"]["version"]
+
     def change_driver(self, chip, version, release="r1"):
-        template = o.driver_template(chip, version, release)
-        self.server.patch(self.server.get("DaemonSet", chip.name), {"spec": {"template": template}})
+        if chip.name not in self.with_driver_kind:
+            self.server.patch(
+                self.server.get("DaemonSet", chip.name), chip.driver_set(version, release)
+            )
+        elif driver := self.server.get("Driver", chip.name):
+            self.server.patch(driver, {"spec": {"version": version, "release": release}})
+
+    def keeping_operands_off(self, chip, node):
+        """The key of a label or a taint by which the node gets no new driver or validator."""
+        ours = [s for s in self.server.all("DaemonSet") if o.name_of(s).startswith(chip.name)]
+        return next(filter(None, (o.keeping_off(each, node) for each in ours)), None)
