@@ -111,6 +111,13 @@ class Npu(Accelerator):
             return f"DaemonSet {instance}-smd to carry version {version}"
         return ""
 
+    def unpaused(self, node: Node) -> Node:
+        """A driver manager that has failed leaves the operands' labels paused."""
+        if names.PAUSED not in node.labels.values():
+            return node
+        paused = [key for key, value in node.labels.items() if value == names.PAUSED]
+        return Edit(labels=dict.fromkeys(paused, "true")).applied_to(node)
+
     def move(self, node: Node) -> Edit | None:
         destination = placement.pending(node)
         if destination is None:

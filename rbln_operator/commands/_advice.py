@@ -11,6 +11,7 @@ from ._session import Rollout, Session
 
 # The reasons of the other codes name their own remedy.
 _REMEDIES = {
+    ReasonCode.POD_RETURNS: "Remove the toleration, or scale the pod's owner down meanwhile.",
     ReasonCode.OVERLAPPING_BUDGETS: "Make only one budget select the pod.",
     ReasonCode.DISRUPTION_BUDGET: "Relax the budget, add replicas, or move the pods yourself.",
     ReasonCode.IMAGE_PULL: "Check the image, its pull Secret and the node's way to the registry.",
@@ -86,6 +87,10 @@ def _for_a_wait(
         case Awaiting.DAEMON_SET if kind:
             words = ("describe", kind.view.kind.kind.lower(), *filter(None, [it.driver]))
             return "See what holds the driver up", kubectl(*words)
+        case Awaiting.REPLACEMENT:
+            return "It starts by itself once that has changed. See", kubectl(
+                "describe", "node", name
+            )
         case Awaiting.EVICTION if cure := remedy(it.reason_code):
             return f"{cure} See", kubectl("get", "poddisruptionbudgets", "-A")
         case Awaiting.JOBS | Awaiting.EVICTION:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 from attrs import frozen
 
 from ..kinds import Node, Pod
-from ..kube import Client, Resource, UnknownKind, View
+from ..kube import Client, Forbidden, Resource, UnknownKind, View
 from ..nodes import Edit, State
-from ..rollout import Keys
+from ..rollout import Keys, stored_verdicts
 from ..runtime import Cache
 
 _Kind = TypeVar("_Kind", bound=Resource)
@@ -87,18 +87,27 @@ class AcceleratorLifecycle(Lifecycle):
             may_start = node.ready and node.labels.get(keys.skip) != "true"
             return keys.state_of(node) is State.QUEUED and may_start and self.is_upgraded(node)
 
-        return {n.name: keys.state_of(n).value for n in nodes if keys.holds_slot(n) or is_next(n)}
+        def is_held(node: Node) -> bool:
+            """One that keeps only its slot has been given back already."""
+            return keys.holds_slot(node) and keys.no_driver not in node.annotations
+
+        return {n.name: keys.state_of(n).value for n in nodes if is_held(n) or is_next(n)}
 
     async def chores(self, client: Client) -> list[Chore]:
         """A reboot pod that has yet to run would reboot a node that is back in service."""
         keys = self._keys
-        return [
-            Chore(pod, "delete", partial(client.delete, pod))
+        pods = [
+            pod
             for label in (keys.prepull, *([keys.reboot.required] if keys.reboot else []))
             for pod in await client.list(View(Pod, labels=label))
             # Anybody may use the label, but only the engine's pods belong to a node.
             if not pod.terminating and any(owner.is_a(Node) for owner in pod.owners)
         ]
+        try:
+            verdicts = await stored_verdicts(client, keys.holder)
+        except Forbidden:  # they do no harm, and the nodes must be released all the same
+            verdicts = []
+        return [Chore(obj, "delete", partial(client.delete, obj)) for obj in (*pods, *verdicts)]
 
     def release(self, node: Node, selected: Set[str]) -> Edit:
         return self._keys.cleaning(node, adopt=self.is_upgraded(node)) | self._further

@@ -59,22 +59,28 @@ async def main(program: CommandLine, flags: argparse.Namespace) -> int:
         draft.put(wanted)
         images = await kind.foresee(wanted, draft, session.client)
         claimed = await session.claimed(it, cache, it.inspector.nodes(cache))
-
-    for new in (each for each in draft.all(it.accelerator.daemon_sets) if not each.uid):
-        # As the server would store the DaemonSet, so that the running pods count as its own.
-        old = cache.get(it.accelerator.daemon_sets, new.key) or new.replace(uid=new.name)
         owner = Owner(wanted.api_version, wanted.kind, wanted.name, current.uid, controller=True)
-        draft.put(new.replace(uid=old.uid, owners=old.owners or (owner,)))
+        for new in (each for each in draft.all(it.accelerator.daemon_sets) if not each.uid):
+            # As the server would store the DaemonSet, so that the running pods count as its own.
+            old = cache.get(it.accelerator.daemon_sets, new.key) or new.replace(uid=new.name)
+            draft.put(new.replace(uid=old.uid, owners=old.owners or (owner,)))
+        untried = await it.inspector.rehearse(session.client, draft)
+
     policy = settings.policy
     resumed = settings._replace(policy=evolve(policy, paused=False))
     result = plan(it.inspector, draft, resumed, time.time(), claimed)
     paused = "The rollout is paused. This is what would happen once it is resumed."
+    blind = f"You may not create pods, so those of {some(untried, 3)} were not tried in a dry run."
     document = Document(
         accelerator=it.name,
         driver=wanted.name,
         current_version=kind.version_of(current),
         version=kind.version_of(wanted),
-        notes=[*notes_on(it, policy), *([paused] if policy.paused else [])],
+        notes=[
+            *notes_on(it, policy),
+            *([paused] if policy.paused else []),
+            *([blind] if untried else []),
+        ],
         images=images,
         next_window=result.opens,
         nodes=[_node_plan(each) for each in result.nodes],

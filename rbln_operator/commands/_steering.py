@@ -101,6 +101,8 @@ async def retry(program: CommandLine, flags: argparse.Namespace) -> int:
         flags.refuse("give either the names of nodes, or --failed, --skipped or both")
 
     def is_due(it: Rollout, obj: Resource) -> bool:
+        if obj.uid in stand_ins[it.name]:
+            return True
         if not isinstance(obj, Node):
             return it.driver_kind is not None and it.driver_kind.rejection(obj) is not None
         is_asked = flags.skipped if it.keys.state_of(obj) is State.SKIPPED else flags.failed
@@ -108,6 +110,7 @@ async def retry(program: CommandLine, flags: argparse.Namespace) -> int:
 
     async with visit(program, flags) as session:
         done, notes, nodes = _Writer(session), list[str](), await session.client.list(Node)
+        stand_ins = {it.name: await _stand_ins(session, it) for it in session.rollouts}
         nodes = _named(session, nodes, is_due) if flags.nodes else nodes
         for it in session.rollouts:
             kind, is_its = it.driver_kind, partial(is_due, it)
@@ -116,6 +119,21 @@ async def retry(program: CommandLine, flags: argparse.Namespace) -> int:
                 await done.annotate(due, it.keys.requested, "true", is_its)
                 notes += _why_not_yet(it, await _spec_of(session, it))
     return done.report("will be retried", notes, "There is nothing to retry.")
+
+
+async def _stand_ins(session: Session, it: Rollout) -> set[str]:
+    """The UIDs of what takes the request, for each halt whose failed node has left the rollout."""
+    inspector, flags, kind = it.inspector, session.flags, it.driver_kind
+    if not (flags.failed or flags.nodes):
+        return set()
+    cache = await snapshot(session.client, optional=[*inspector.reads, *inspector.optional_reads])
+    halted = inspector.orphaned_halts(cache)
+    if kind and flags.failed:
+        return {each.uid for each in cache.all(kind.view) if each.name in halted}
+    queued = [node for node in inspector.nodes(cache) if it.keys.state_of(node) is State.QUEUED]
+    drivers = {node.uid: inspector.driver_on(cache, node)[0] for node in queued}
+    waiting = {uid: driver for uid, driver in drivers.items() if driver in halted}
+    return set(waiting if flags.nodes else {name: uid for uid, name in waiting.items()}.values())
 
 
 def _named(

@@ -69,6 +69,8 @@ class Container:
     terminated: bool = False
     exit_reason: str = ""
     """Why it has terminated, such as `Completed`."""
+    pull_error: str = ""
+    """What the kubelet says of an image that it cannot pull."""
 
 
 class Pod(Resource, api_version="v1"):
@@ -196,13 +198,16 @@ def _container(spec: Manifest, status: Manifest) -> Container:
     literal = [
         (e["name"], e.get("value", "")) for e in spec.get("env") or () if "valueFrom" not in e
     ]
+    waiting = state.get("waiting", EMPTY)
+    is_pulling = waiting.get("reason") in ("ErrImagePull", "ImagePullBackOff")
     return _shared_container(
         tuple(literal),
         name=spec["name"],
         image=spec.get("image", ""),
         ready=status.get("ready", False),
         restarts=status.get("restartCount", 0),
-        waiting=state.get("waiting", EMPTY).get("reason", ""),
+        waiting=waiting.get("reason", ""),
+        pull_error=waiting.get("message", "") if is_pulling else "",
         terminated="terminated" in state,
         exit_reason=state.get("terminated", EMPTY).get("reason", ""),
     )

@@ -120,15 +120,16 @@ class Client:
                 return found
 
     @overload
-    async def create(self, obj: R) -> R: ...
+    async def create(self, obj: R, *, dry_run: bool = False) -> R: ...
     @overload
-    async def create(self, obj: Manifest) -> Unstructured: ...
-    async def create(self, obj: Resource | Manifest) -> Resource:
+    async def create(self, obj: Manifest, *, dry_run: bool = False) -> Unstructured: ...
+    async def create(self, obj: Resource | Manifest, *, dry_run: bool = False) -> Resource:
         """Raises `AlreadyExists` if the name is taken."""
         kind, manifest = kind_and_manifest(obj)
         endpoint, namespace = await self._endpoint(kind), manifest["metadata"].get("namespace", "")
         endpoint.check_scope(namespace)
-        return await self._store(kind, "POST", endpoint.collection(namespace), manifest)
+        path, query = endpoint.collection(namespace), {"dryRun": "All"} if dry_run else {}
+        return await self._store(kind, "POST", path, manifest, query=query)
 
     @overload
     async def update(self, obj: R, *, subresource: str = "") -> R: ...

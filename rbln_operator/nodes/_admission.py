@@ -108,11 +108,13 @@ async def run_admission(
     namespace: str,
     decide: Callable[[Sequence[Slot], Mapping[str, ApiError]], Admission],
     write: Callable[[Node, Edit], Awaitable[object]],
+    finds_obstacle: Callable[[Sequence[Node]], Awaitable[bool]] | None = None,
 ) -> Requeue | None:
     """Reserve the slots that `decide(slots, refusals)` asks for, then `write` each node's start.
 
     A node that cannot be written could never give its slot back, so each write is tried in a dry
     run first. `decide` is then asked again, and must leave out the nodes named in `refusals`.
+    It is also asked again if `finds_obstacle` does for the nodes that would start.
     `key` is the one being reconciled, in a controller that watches `Ledger.view(namespace)`.
     """
     ledger = Ledger.read(ctx.cache, namespace)
@@ -132,7 +134,10 @@ async def run_admission(
     while True:
         admission = decide(slots, refusals)
         new = {slot.node for slot in set(admission.slots).difference(slots)}
-        if not any(await _gather(is_refused(n) for n in admission.starting if n.name in new)):
+        starting = [node for node in admission.starting if node.name in new]
+        if finds_obstacle and await finds_obstacle(starting):
+            continue
+        if not any(await _gather(map(is_refused, starting))):
             break
     # No watch of the holder's need tell when a refusal ends, or an unused slot is spent.
     if refusals or any(s.is_unused(n) for s in slots if (n := admission.node(s.node))):

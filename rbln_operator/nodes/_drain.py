@@ -28,8 +28,10 @@ class Refusal(NamedTuple):
     final: bool = False
     """Asking again cannot help."""
     by_budget: bool = False
-    returns: bool = False
-    """It was not asked for, as it replaces pods that were evicted from the same node."""
+
+
+class Return(Refusal):
+    """Our own refusal to evict a pod that replaces evicted ones on the same node."""
 
 
 @frozen
@@ -107,7 +109,7 @@ def _why_present(pod: Workload, budgets: Iterable[Budget], refusal: Refusal | No
         code, text = ReasonCode.EVICTION_REFUSED, f"was refused: {refusal.message}"
     if pod.terminating:
         code, text = ReasonCode.POD_REMAINS, "is still terminating"
-    elif refusal and refusal.returns:
+    elif isinstance(refusal, Return):
         code, text = ReasonCode.POD_RETURNS, refusal.message
     elif covering and not (refusal and refusal.final):
         names = " and ".join(str(budget.key) for budget in covering[:2])

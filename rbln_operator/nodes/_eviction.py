@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..kube import ApiError, Client, ConnectionFailed, Key, NotFound
 from ..runtime import Context
-from ._drain import NodeDrain, Refusal
+from ._drain import NodeDrain, Refusal, Return
 from ._workloads import Budget, Workload
 
 _BUDGET_RETRY_SECONDS = 5
@@ -78,7 +78,7 @@ class Evictor:
         for pod in open_pods:
             before = self._evicted_generations.get(_source_of(pod), 0)
             if self._generations.setdefault(pod.uid, before + 1) > _MOST_GENERATIONS:
-                self._refusals[pod.uid] = Refusal(_why_back(pod), final=True, returns=True)
+                self._refusals[pod.uid] = Return(_why_back(pod), final=True)
         if any(self._generations[pod.uid] > _MOST_GENERATIONS for pod in open_pods):
             return None  # the node cannot be emptied, so no other pod need go
         # Every request ends before an error leaves here, so none outlives its reconcile.

@@ -4,6 +4,7 @@ from ..nodes import State
 from ._accelerator import Accelerator, Input, Settings
 from ._driver_kind import DriverKind, ImageCheck
 from ._engine.controller import upgrade_controller
+from ._engine.records import stored_verdicts
 from ._engine.rollback import Rollback, driver_controller
 from ._fleet.revisions import Failure, Rejection, Revisions
 from ._fleet.windows import Window
@@ -61,5 +62,6 @@ __all__ = [
     "Window",
     "driver_controller",
     "plan",
+    "stored_verdicts",
     "upgrade_controller",
 ]

@@ -102,12 +102,16 @@ class Accelerator(ABC):
         """What must happen before the node gets a new pod of this DaemonSet, if anything."""
         return ""
 
+    def unpaused(self, node: Node) -> Node:
+        """The node as it is labelled once a driver is up, if a driver's start changes labels."""
+        return node
+
     def driver_of(self, daemon_set: DaemonSet) -> str:
         """A failure halts the pools that share this name."""
         return daemon_set.controller.name if daemon_set.controller else daemon_set.name
 
     def is_trusted(self, daemon_set: DaemonSet) -> bool:
-        """Whether its revision needs no canary. One that a rollback has restored never does."""
+        """Whether its revision needs no canary. The last good one never does."""
         return False
 
     def move(self, node: Node) -> Edit | None:

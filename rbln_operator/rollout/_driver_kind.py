@@ -105,7 +105,12 @@ class DriverKind:
         return ()
 
     def _daemon_sets(self, driver: Any) -> list[DaemonSet]:
-        return [DaemonSet.from_manifest(encode(each)) for each in self.render(driver)]
+        return [DaemonSet.from_manifest(encode(each)) for each in self._manifests(driver)]
+
+    def _manifests(self, driver: Any) -> list[Manifest]:
+        """Under another strategy, Kubernetes would replace drivers under running jobs."""
+        on_delete = {"updateStrategy": {"type": "OnDelete"}}
+        return [{**each, "spec": {**each["spec"], **on_delete}} for each in self.render(driver)]
 
 
 def _parent(spec: dict[str, Any], path: str) -> dict[str, Any]:

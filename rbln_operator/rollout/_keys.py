@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from ..kinds import Node
 from ..nodes import Claims, Cordon, Edit, Reason, ReasonCode, State, holders
 from . import _workflow
+from ._stages.blame import Blame
 from ._stages.canary import CanaryRecord
-from ._stages.facts import is_past_cordon
+from ._stages.facts import HOLDS_SLOT, is_past_cordon
 from ._stages.stage import Stage
 
 _CODES = {code.value: code for code in ReasonCode}
+_BLAMES = {blame.value: blame for blame in Blame}
 
 
 @frozen(kw_only=True)
@@ -78,6 +80,10 @@ class Keys:
     """Tells apart the stages that share a state."""
     paused: str = "rbln-operator/paused"
     """On the object that shows the rollout: `true` pauses it, with no change to a spec."""
+    blame: str = Factory(lambda keys: f"{keys.cause}-blame", takes_self=True)
+    """On a failed node: whose fault that is, unless it is the driver's."""
+    no_driver: str = Factory(lambda keys: f"{keys.cause}-no-driver", takes_self=True)
+    """On a node whose driver has yet to be seen working, in place of being done."""
 
     @staticmethod
     def with_prefix(prefix: str) -> "Keys":
@@ -110,6 +116,8 @@ class Keys:
             reason_code=f"{prefix}-reason-code",
             stage=f"{prefix}-stage",
             paused=f"{prefix}-paused",
+            blame=f"{prefix}-blame",
+            no_driver=f"{prefix}-no-driver",
         )
 
     @property
@@ -129,14 +137,16 @@ class Keys:
 
     def has_state(self, node: Node) -> bool:
         """Whether the node is counted as one of the fleet."""
-        return self.state in node.labels or self.done in node.annotations
+        notes = node.annotations
+        return self.state in node.labels or self.done in notes or self.no_driver in notes
 
     def entering(self, state: State | None) -> Edit:
         """The edit that puts a node into a state, or with None out of the fleet."""
         is_noted = self.done and state is State.DONE
+        done = {self.done: "true" if is_noted else None} if self.done else {}
         return Edit(
             labels={self.state: None if is_noted or state is None else state.value},
-            annotations={self.done: "true" if is_noted else None} if self.done else {},
+            annotations={self.no_driver: None, **done},
         )
 
     def is_mid_upgrade(self, node: Node) -> bool:
@@ -160,9 +170,14 @@ class Keys:
         return record.reason if (record := CanaryRecord.read(node, self.canary)) else ""
 
     def holds_slot(self, node: Node) -> bool:
-        """From admission until the write that lifts its hold, and so through a retry as well."""
-        state = self.state_of(node)
-        return state.is_in_flight or state is State.FAILED or self.holder in holders(node)
+        """From admission until the write that lifts its hold, and so through a retry as well.
+
+        A node that is given back without a working driver keeps its slot until it has one.
+        """
+        state, is_left = self.state_of(node), node.annotations.get(self.no_driver) == HOLDS_SLOT
+        return (
+            state.is_in_flight or state is State.FAILED or is_left or self.holder in holders(node)
+        )
 
     def reason_of(self, node: Node) -> Reason | None:
         """Why the node was skipped, or has failed its upgrade or its soak."""
@@ -220,7 +235,11 @@ class Keys:
     def _own_notes(self) -> tuple[str, ...]:
         reasons = (self.skip_reason, self.failure_reason, self.failure_step, self.reason_code)
         marks = (self.cause, self.attempted_revision, self.replace_pod, self.trace, self.canary)
-        return tuple(filter(None, (*self._clocks, *reasons, *marks, self.stage, self.done)))
+        standing = (self.stage, self.done, self.blame, self.no_driver)
+        return tuple(filter(None, (*self._clocks, *reasons, *marks, *standing)))
+
+    def _blame_of(self, node: Node) -> Blame:
+        return _BLAMES.get(node.annotations.get(self.blame, ""), Blame.DRIVER)
 
     @property
     def _reboot(self) -> RebootKeys:

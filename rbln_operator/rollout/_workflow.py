@@ -20,6 +20,7 @@ from ._stages.restart import RESTART
 from ._stages.soak import SOAK
 from ._stages.steps import Rest, Step
 from ._stages.transitions import release, repair, write_if_needed
+from ._stages.turn_back import turn_back
 from ._stages.uncordon import UNCORDON
 from ._stages.validate import VALIDATE
 from ._stages.wait_for_jobs import WAIT_FOR_JOBS
@@ -42,10 +43,13 @@ def decide(facts: Facts) -> Step:
     for stage in facts.keys._workflow:
         if stage.interrupt and (step := stage.interrupt(facts)):
             return step
-    if not facts.limits.auto_upgrade:
-        return Rest() if facts.state is State.FAILED and facts.managed else release(facts)
     if not facts.managed or not (facts.driver.pod or facts.driver.expected):
         return release(facts)
+    if not facts.limits.auto_upgrade:
+        awaits_retry = facts.state is State.FAILED and facts.driver.expected
+        return Rest() if awaits_retry else release(facts, minding_the_driver=facts.driver.expected)
     if facts.is_past_cordon and (repaired := write_if_needed(facts, repair(facts))):
         return repaired
+    if facts.can_turn_back and (turned := turn_back(facts)):
+        return turned
     return facts.stage.decide(facts)

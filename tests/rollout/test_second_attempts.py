@@ -7,6 +7,7 @@ from rbln_operator.nodes import Workload
 from rbln_operator.rollout import Canary, State, UpgradePolicy
 from tests.rollout.world import (
     BROKEN,
+    CHIP,
     KEYS,
     LOSSY,
     UNPULLABLE,
@@ -92,9 +93,9 @@ def test_a_retried_soak_that_passes_lifts_the_halt():
     world = scene.world
     world.set_template(digest="v2")
     scene.run_until(lambda: "soaking" in world[Node]["a"].annotations.get(KEYS.canary, ""))
-    world.put(world[Node]["a"].replace(ready=False))
+    world.put(world[Node]["a"].replace(extended_resources={CHIP: "7"}))
     scene.settle()
-    world.put(world[Node]["a"].replace(ready=True))
+    world.put(world[Node]["a"].replace(extended_resources={CHIP: "8"}))
     scene.settle()
     assert scene.drivers["b"] == "v1"
 

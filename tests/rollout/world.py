@@ -11,7 +11,7 @@ from itertools import count
 from attrs import evolve
 
 from rbln_operator import Index, Key, View
-from rbln_operator.kinds import Container, DaemonSet, Node, Pod
+from rbln_operator.kinds import ConfigMap, Container, DaemonSet, Node, Pod
 from rbln_operator.kube import Owner, Selector
 from rbln_operator.nodes import Budget, Devices, Edit, Slice, Workload
 from rbln_operator.rollout import Accelerator, Keys, RebootPolicy, Revision, Settings, State
@@ -40,7 +40,8 @@ class Acme(Accelerator):
     driver_labels = "role=driver"
     validator_labels = "role=validator"
     resource_prefixes = DEVICES.resource_prefixes
-    settings = publish = None
+    reports_on = View(ConfigMap)
+    settings = None
 
     def revision(self, obj):
         notes = obj.annotations if isinstance(obj, Pod) else obj.pod_annotations
@@ -60,12 +61,14 @@ class Sight:
         self.state = {kind: world.past[moments[kind]][kind] for kind in KINDS}
 
     def get(self, kind, name):
-        return self.state[kind].get(name)
+        return self.state.get(kind, {}).get(name)
 
     def find(self, index, value):
         kind = index.view.kind if isinstance(index.view, View) else index.view
         selector = Selector.parse(index.view.labels if isinstance(index.view, View) else "")
-        filed = (obj for _, obj in sorted(self.state[kind].items()) if value in index.values(obj))
+        filed = (
+            obj for _, obj in sorted(self.state.get(kind, {}).items()) if value in index.values(obj)
+        )
         return [obj for obj in filed if selector.matches(obj.labels)]
 
     def count(self, index, value):
@@ -86,7 +89,7 @@ class World:
         self.upgrade_was_asked_for = False
 
     def __getitem__(self, kind):
-        return self.past[-1][kind]
+        return self.past[-1].get(kind, {})
 
     def set(self, kind, value):
         self.past.append(self.past[-1] | {kind: value})
@@ -409,7 +412,7 @@ def check_preparations(facts):
     if policy.precheck_eviction:
         sorts = {pod.labels["sort"] for pod in facts.pods if not pod.terminating}
         stay = {
-            "guarded": facts.budgets,
+            "guarded": any(not budget.allowed for budget in facts.budgets),
             "bare": not rules.force,
             "scratch": not rules.delete_empty_dir_data,
         }
@@ -428,6 +431,7 @@ def check_gates(sight, node, outcome, clock):
     moving = [n for n in ahead if n not in failed]
     # A failure of another revision says nothing about this one.
     failed = [n for n in failed if n.annotations.get(KEYS.attempted_revision) == digest]
+    failed = [n for n in failed if not n.annotations.get(KEYS.blame, "").startswith("node")]
     ahead = moving + failed
 
     assert not policy.paused, "started while paused"

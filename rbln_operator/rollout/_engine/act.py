@@ -6,7 +6,7 @@ from contextlib import suppress
 from attrs import Factory, define, evolve
 
 from ...kinds import Node
-from ...kube import AlreadyExists, Conflict
+from ...kube import AlreadyExists, ApiError, Conflict
 from ...nodes import (
     WORKLOADS_BY_NODE,
     Edit,
@@ -26,6 +26,7 @@ from .._stages.stage import Reads
 from .._stages.steps import Dismiss, Evict, Probe, Pull, Reboot, Replace, Rest, Step, Wait, Write
 from .._status.metrics import Telemetry
 from .._workflow import decide
+from .halts import Halts
 from .observe import Observer
 
 _REPEAT_STUCK_SECONDS = 60
@@ -33,7 +34,7 @@ _STALE_CACHE_SECONDS = 2
 _PROBE_LASTS_SECONDS = 4
 _ABOUT_PODS = (
     *(ReasonCode.UNEVICTABLE_POD, ReasonCode.OVERLAPPING_BUDGETS, ReasonCode.DISRUPTION_BUDGET),
-    *(ReasonCode.EVICTION_REFUSED, ReasonCode.POD_REMAINS),
+    *(ReasonCode.EVICTION_REFUSED, ReasonCode.POD_REMAINS, ReasonCode.POD_RETURNS),
 )
 
 
@@ -41,6 +42,7 @@ _ABOUT_PODS = (
 class _Memo:
     """Kept while a node is in the stages that read its pods."""
 
+    is_of_queue: bool
     evictor: Evictor = Factory(Evictor)
     claimed: dict[str, bool] = Factory(dict)
     probed: dict[str, float] = Factory(dict)
@@ -52,6 +54,7 @@ class Actor:
     def __init__(self, observer: Observer, clock: Callable[[], float]) -> None:
         self._keys = observer.accelerator.keys
         self._observer = observer
+        self._halts = Halts(observer)
         self._clock = clock
         self.telemetry = Telemetry(self._keys, clock)
         self._memos: dict[str, _Memo] = {}
@@ -61,17 +64,20 @@ class Actor:
 
     async def advance(self, node: Node, settings: Settings, ctx: Context) -> Wait | None:
         """Take the node's next step. Whatever that changes brings the node up again."""
-        if Reads.PODS in self._keys._stage_of(node).reads:
-            memo = self._memos.setdefault(node.name, _Memo())
-        else:
-            self.forget(node.name)
-            memo = _Memo()
-
+        memo = self._memo_for(node)
         live = memo.cache_is_behind
         facts = await self._facts(node, settings, memo, ctx, live=live)
         step = decide(facts) if facts else Rest()
-        if not live and isinstance(step, Replace | Reboot):
-            # The last check: no cache is trusted with a step that cannot be undone.
+        if facts and facts.can_turn_back and _costs_work(step, facts):
+            await self._observer.pools.dry_runs.ask(ctx.client, facts.replacements)
+            # That may have taken a while, so everything is asked again.
+            live = live or isinstance(step, Replace)
+            latest = self._observer.settings(ctx.cache), ctx.cache.get(Node, node.key)
+            if not (latest[0] and latest[1] and latest[1].uid == node.uid):
+                return None
+            facts = await self._facts(latest[1], settings := latest[0], memo, ctx, live=live)
+            step = decide(facts) if facts else Rest()
+        if not live and facts and _needs_live_facts(step, facts):
             facts = await self._facts(node, settings, memo, ctx, live=True)
             step = decide(facts) if facts else Rest()
         if facts and facts.puller and self._keys.state_of(node) is not State.CORDON:
@@ -80,6 +86,16 @@ class Actor:
         if memo.cache_is_behind:
             ctx.enqueue(node.key, after=_STALE_CACHE_SECONDS)
         return wait
+
+    def _memo_for(self, node: Node) -> _Memo:
+        """A queued node keeps only the memo that its own dry runs have made."""
+        stage, memo = self._keys._stage_of(node), self._memos.get(node.name)
+        is_queued, reads_pods = stage.state is State.QUEUED, Reads.PODS in stage.reads
+        if memo and (is_queued if memo.is_of_queue else reads_pods):
+            return memo
+        self.forget(node.name)
+        memo = _Memo(is_of_queue=is_queued)
+        return self._memos.setdefault(node.name, memo) if reads_pods else memo
 
     async def write(
         self, node: Node, edit: Edit, ctx: Context, reason: Reason | None = None
@@ -93,6 +109,7 @@ class Actor:
         node = facts.node
         match step:
             case Write(edit, reason, event):
+                await self._record_first(facts, edit.applied_to(node), ctx)
                 await self.write(node, edit, ctx, reason)
                 if event:
                     ctx.events.normal(node, *event)
@@ -111,6 +128,7 @@ class Actor:
                 await memo.evictor.drain(ctx, node.key, drain)
                 return wait
             case Probe(pods):
+                self._memos[node.name] = memo
                 await memo.evictor.rehearse(ctx.client, pods)
                 memo.probed |= {pod.uid: self._clock() for pod in pods}
                 ctx.enqueue(node.key)
@@ -128,6 +146,18 @@ class Actor:
                 self._tell_if_stuck(node, wait.stuck, memo, ctx)
                 return wait
         return None
+
+    async def _record_first(self, facts: Facts, after: Node, ctx: Context) -> None:
+        """A node may be deleted the moment that it has failed, and a request is made only once."""
+        try:
+            if self._keys.failed_digest(after) and not self._keys.failed_digest(facts.node):
+                await self._halts.note([after], facts.limits, ctx)
+        except Conflict:
+            raise
+        except ApiError as error:  # which admission meets again, and reports
+            ctx.log.info("Cannot record a failure", node=after.name, error=str(error))
+        if facts.is_requested and self._keys.requested not in after.annotations:
+            await self._halts.forgive(facts.driver.lineage.driver, ctx)
 
     async def _facts(
         self, node: Node, settings: Settings, memo: _Memo, ctx: Context, *, live: bool
@@ -148,6 +178,8 @@ class Actor:
         probed = {uid for uid, at in memo.probed.items() if uid not in refusals or at > lapsed}
         if memo.claimed or refusals or probed:
             facts = evolve(facts, claimed=dict(memo.claimed), refusals=refusals, probed=probed)
+        if seconds := memo.evictor.awaits_return(facts.pods):
+            facts = evolve(facts, may_return_for=seconds)
         if (node.name in self._memos or facts.driver.cannot_prepare) and facts.suspects:
             memo.claimed |= await settings.devices.claimed_by(ctx.client, facts.suspects)
             facts = evolve(facts, claimed=dict(memo.claimed))
@@ -161,6 +193,23 @@ class Actor:
             ctx.events.warning(node, "DriverUpgradePodStuck", f"The driver is stuck: {stuck}")
             memo.stuck_told = stuck, self._clock()
         ctx.enqueue(node.key, after=memo.stuck_told[1] + _REPEAT_STUCK_SECONDS - self._clock())
+
+
+def _costs_work(step: Step, facts: Facts) -> bool:
+    """Whether the step cordons the node, evicts a pod, or takes the driver away."""
+    if isinstance(step, Write):
+        return bool(step.edit.unschedulable) and not facts.node.unschedulable
+    if isinstance(step, Evict):
+        return not all(pod.terminating for pod in step.drain.pods)
+    return isinstance(step, Replace)
+
+
+def _needs_live_facts(step: Step, facts: Facts) -> bool:
+    """No cache is trusted with a step that cannot be undone, nor to say that none was taken."""
+    if not isinstance(step, Write):
+        return isinstance(step, Replace | Reboot)
+    may_be_swapped = facts.state is State.RESTART or facts.note(facts.keys.restart_clock)
+    return bool(may_be_swapped) and not facts.keys.holds_slot(step.edit.applied_to(facts.node))
 
 
 def _announce(before: Node, after: Node, reason: str, keys: Keys, ctx: Context) -> None:

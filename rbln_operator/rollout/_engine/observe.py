@@ -1,21 +1,24 @@
 """From the cache to the frozen facts that decisions are made on."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from attrs import evolve
 
 from ...kinds import DaemonSet, Node, Pod
-from ...kube import Selector, View
+from ...kube import View
 from ...nodes import (
     BUDGETS_BY_NAMESPACE,
     SLICES_BY_NODE,
     WORKLOADS,
     WORKLOADS_BY_NODE,
+    Ledger,
     ReasonCode,
     State,
     Workload,
     budgets_around,
+    holders,
 )
 from ...runtime import Cache, Index
 from .._accelerator import Accelerator, Settings
@@ -27,22 +30,23 @@ from .._stages.facts import Facts
 from .._stages.reboot import AFTER_THE_GATE, doubted
 from .._stages.stage import Reads
 from .._stages.steps import AWAIT_SLOT
+from .._status.progress import Progress
 from .._workflow import decide
+from .pools import COMPANIONS, DRIVERS, Pools, Replacement
 
 _HOLDING, _DOWN, _CANARY = "holds a slot", "is down", "is a canary"
+_NO_PROGRESS = Progress(total=0, done=0, in_progress=0, pending=0, skipped=0, failed=0)
+_REFUSED = ReasonCode.EVICTION_REFUSED
 
 
 class Observer:
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
         self._keys = accelerator.keys
-        self.is_driver = Selector.parse(accelerator.driver_labels).matches
-        validators = accelerator.validator_labels or accelerator.driver_labels
-        self.is_validator = Selector.parse(validators).matches
+        self.pools = pools = Pools(accelerator)
+        self.is_driver, self.is_validator = pools.is_driver, pools.is_validator
         self.nodes = Index(Node, self._file_node)
         """Labelled nodes by their state, and by what else admission counts."""
-        self.daemon_sets = Index(accelerator.daemon_sets, self._file_set)
-        self._restored: dict[str, tuple[object, DaemonSet, str | None]] = {}
         self.users = Index(WORKLOADS, self._file_user)
         self._namespace = namespace = accelerator.daemon_sets.namespace
         keys = self._keys
@@ -52,7 +56,7 @@ class Observer:
             for label in self._helper_labels
         ]
         """The engine's own pods by node: those that pull an image, then any that reboot."""
-        own = (self.nodes, self.daemon_sets, self.users, *self.helpers, accelerator.pods_by_node)
+        own = (self.nodes, pools.index, self.users, *self.helpers, accelerator.pods_by_node)
         self.reads: list[Any] = [*own, WORKLOADS_BY_NODE, BUDGETS_BY_NAMESPACE]
         if kind := accelerator.driver_kind:
             self.reads += [kind.view, *kind.reads]
@@ -65,14 +69,18 @@ class Observer:
                 return settings and settings._replace(policy=evolve(settings.policy, paused=True))
         return settings
 
-    def is_companion(self, labels: Mapping[str, str]) -> bool:
-        selector = self.accelerator.companion_labels
-        return bool(selector) and Selector.parse(selector).matches(labels)
+    def reported(self, cache: Cache) -> Progress:
+        """What the engine has last told of the rollout."""
+        accelerator = self.accelerator
+        shown = (
+            each for each in cache.all(accelerator.reports_on) if accelerator.governs(each, cache)
+        )
+        blocks = (getattr(each.status, "driver_upgrade", None) for each in shown)
+        return next(filter(None, blocks), _NO_PROGRESS)
 
     def minds_validators(self, node: Node) -> bool:
         """Otherwise the node's facts leave them out, and so their changes need not wake it."""
-        is_canary = self._keys.canary in node.annotations
-        return is_canary or Reads.VALIDATORS in self._keys._stage_of(node).reads
+        return self._keys.canary in node.annotations or self._keys.holds_slot(node)
 
     def facts(
         self,
@@ -90,9 +98,21 @@ class Observer:
             operands = [doubted(pod, old_pods) for pod in operands]
         if workloads is None:
             workloads = cache.find(WORKLOADS_BY_NODE, node.name)
+        else:
+            operands = _as_seen_live(operands, workloads := list(workloads))
         pods = tuple(pod for pod in workloads if not self.is_own(pod))
         provers = operands if self.minds_validators(node) else ()
         puller, *rebooters = (next(iter(cache.find(i, node.name)), None) for i in self.helpers)
+        driver, policy = self.driver(cache, node, operands), settings.policy
+        replacement = Replacement()
+        if driver.source and (stage.state is not State.DONE or not driver.ready):
+            moved = driver.move.applied_to(node) if driver.move else node
+            replacement = self.pools.replacement(cache, moved, driver.source)
+        is_in_flight = stage.state.is_in_flight
+        halt = self.pools.halts(cache).get(driver.lineage.driver) if is_in_flight else None
+        is_unlisted = is_in_flight or stage.state is State.FAILED
+        is_unlisted = is_unlisted and keys.holder not in (listed := holders(node)) and bool(listed)
+        doubts_evictions = stage.state is State.QUEUED and self._skips(cache, _REFUSED) > 0
         facts = Facts(
             keys=keys,
             node=node,
@@ -101,19 +121,43 @@ class Observer:
             procedure=settings.policy.procedure_for(node),
             devices=settings.devices,
             managed=self.accelerator.manages(node) and self.accelerator.is_selected(node, cache),
-            driver=self.driver(cache, node, operands),
+            driver=driver,
             validators=tuple(pod for pod in provers if self.is_validator(pod.labels)),
             pods=pods,
-            budgets=budgets_around(cache, pods) if Reads.BUDGETS in stage.reads else (),
+            budgets=budgets_around(cache, pods)
+            if Reads.BUDGETS in stage.reads or doubts_evictions
+            else (),
             puller=puller,
             reboot=settings.reboot,
             rebooter=next(iter(rebooters), None),
+            **replacement._asdict(),
+            is_halted=policy.halts
+            and halt is not None
+            and not self._has_failed(cache, node, driver),
+            evictions_are_refused=doubts_evictions,
+            pulls_are_failing=stage.state is State.CORDON and self._pulls_fail(cache, driver),
+            ledger=Ledger.read(cache, self._namespace) if is_unlisted else None,
         )
         if not (canary := settings.policy.canary):
             return facts
         _, pool, digest, _ = facts.driver.lineage
         is_proven = cache.count(self.nodes, _passed(pool, digest)) >= canary.nodes
         return evolve(facts, health=self._health(cache, facts, operands), pool_is_proven=is_proven)
+
+    def _has_failed(self, cache: Cache, node: Node, driver: NodeDriver) -> bool:
+        """Such a node goes on in spite of the halt, which only its success can lift."""
+        faults = self.pools.records.of(cache, driver.lineage.driver).faults
+        return self._keys.soak_failure(node) != "" or any(f.node_uid == node.uid for f in faults)
+
+    def _skips(self, cache: Cache, code: ReasonCode) -> int:
+        return cache.count(self.nodes, f"because {code}")
+
+    def _pulls_fail(self, cache: Cache, driver: NodeDriver) -> bool:
+        """Whether two nodes have given up on their image, and no node of the pool has it."""
+        if self._skips(cache, ReasonCode.IMAGE_PULL) < 2:
+            return False
+        done = cache.find(self.nodes, State.DONE)
+        return all(self.driver(cache, node).lineage != driver.lineage for node in done)
 
     def is_own(self, pod: Workload) -> bool:
         if pod.key.namespace == self._namespace and any(
@@ -130,9 +174,16 @@ class Observer:
     def canaries(self, cache: Cache) -> list[Node]:
         return cache.find(self.nodes, _CANARY)
 
-    def fleet(self, cache: Cache, settings: Settings, now: float) -> Fleet:
+    def failed(self, cache: Cache) -> list[Node]:
+        """The nodes that have failed their upgrade or their soak."""
+        canaries = filter(self._keys.failed_digest, self.canaries(cache))
+        return [*cache.find(self.nodes, State.FAILED), *canaries]
+
+    def fleet(self, cache: Cache, settings: Settings, now: float, zone: str | None = None) -> Fleet:
         def still_waits(node: Node) -> bool:
-            return decide(self.facts(cache, node, settings, now)) == AWAIT_SLOT
+            facts = self.facts(cache, node, settings, now)
+            # A node became a candidate only once the dry runs of its evictions had passed.
+            return decide(evolve(facts, evictions_are_refused=False)) == AWAIT_SLOT
 
         with_down = settings.policy.max_unavailable is not None
         return Fleet(
@@ -144,13 +195,18 @@ class Observer:
             holding=cache.find(self.nodes, _HOLDING),
             down=cache.find(self.nodes, _DOWN) if with_down else (),
             managed=sum(self.counts(cache).values()),
+            halts={
+                driver: self.pools.why_halted(cache, fault)
+                for driver, fault in self.pools.halts(cache).items()
+            },
+            zone=zone if cache.count(self.nodes, State.QUEUED) else None,
         )
 
     def counts(self, cache: Cache) -> dict[State, int]:
         return {state: cache.count(self.nodes, state) for state in self._keys.states}
 
     def reasons(self, cache: Cache) -> dict[ReasonCode, int]:
-        return {code: cache.count(self.nodes, f"because {code}") for code in ReasonCode}
+        return {code: self._skips(cache, code) for code in ReasonCode}
 
     def _file_node(self, node: Node) -> Iterator[str]:
         if self._keys.holds_slot(node):
@@ -166,12 +222,6 @@ class Observer:
             if record.phase == "passed":
                 yield _passed(record.pool, record.digest)
 
-    def _file_set(self, daemon_set: DaemonSet) -> Iterator[str]:
-        if self.is_driver(daemon_set.labels):
-            yield "driver"
-        elif self.is_companion(daemon_set.labels):
-            yield "companion"
-
     def _file_user(self, pod: Workload) -> Iterator[str]:
         prefixes = self.accelerator.resource_prefixes
         if pod.claims or any(name.startswith(prefixes) for name in pod.resources):
@@ -179,7 +229,7 @@ class Observer:
 
     def _health(self, cache: Cache, facts: Facts, operands: list[Pod]) -> Health:
         node, driver = facts.node, facts.driver
-        companions = [pod for pod in operands if self.is_companion(pod.labels)]
+        companions = [pod for pod in operands if self.pools.is_companion(pod.labels)]
         watched = [*filter(None, [driver.pod]), *facts.validators, *companions]
         complaints = [
             *([] if node.ready else ["the node is not Ready"]),
@@ -192,7 +242,7 @@ class Observer:
             ),
             *(
                 f"it has no pod of {each.name}"
-                for each in _selecting(cache.find(self.daemon_sets, "companion"), node.labels)
+                for each in self.pools.selecting(cache, COMPANIONS, node)
                 if not any(_set_of(pod, [each]) for pod in companions)
             ),
         ]
@@ -207,8 +257,7 @@ class Observer:
         operands = operands or cache.find(accelerator.pods_by_node, node.name)
         pods = [pod for pod in operands if self.is_driver(pod.labels)]
         move = accelerator.move(node)
-        labels = move.applied_to(node).labels if move else node.labels
-        serving = _selecting(cache.find(self.daemon_sets, "driver"), labels)
+        serving = self.pools.selecting(cache, DRIVERS, move.applied_to(node) if move else node)
         # While pods overlap, the one that stays counts.
         pod = min(pods, key=lambda p: (p.terminating, not _set_of(p, serving)), default=None)
         own_set = _set_of(pod, serving) if pod else None
@@ -220,50 +269,33 @@ class Observer:
             held_back = f"DaemonSet {target.name} to observe its new template"
         else:
             held_back = accelerator.held_back(node, target, cache)
-        revision, lineage = None, Lineage()
-        if target:
-            revision, name = accelerator.revision(target), accelerator.driver_of(target)
-            is_restored = self._restored_digest(cache, name, target) == revision.digest
-            is_trusted = is_restored or accelerator.is_trusted(target)
-            lineage = Lineage(name, target.name, revision.digest, is_trusted)
         expected, reboot = accelerator.expects_driver(node), self._keys.reboot
         return NodeDriver(
             expected=bool(serving) if expected is None else expected,
             pod=pod,
             installed=accelerator.revision(pod) if pod and own_set else None,
             source=target,
-            target=revision,
-            lineage=lineage,
+            target=accelerator.revision(target) if target else None,
+            lineage=self.pools.lineage(cache, target) if target else Lineage(),
             move=move,
             held_back=held_back,
             loaded=node.annotations.get(reboot.loaded, "") if reboot else "",
         )
 
-    def _restored_digest(self, cache: Cache, name: str, daemon_set: DaemonSet) -> str | None:
-        """What a rollback of this driver returns the DaemonSet to, if there is a rollback."""
-        kind = self.accelerator.driver_kind
-        if kind is None or (driver := kind.get(cache, name)) is None:
-            return None
-        known = self._restored.get(daemon_set.name)
-        # Finding out takes rendering the driver, which is too slow to do for each node.
-        if known is None or known[0] is not driver or known[1] is not daemon_set:
-            digests = kind.digests(kind.in_force(driver), cache) if kind.rejection(driver) else {}
-            known = self._restored[daemon_set.name] = (
-                driver,
-                daemon_set,
-                digests.get(daemon_set.name),
-            )
-        return known[2]
+
+def _as_seen_live(operands: Iterable[Pod], live: Iterable[Workload]) -> list[Pod]:
+    """A cache may have yet to show that a running pod has been deleted."""
+    staying = {pod.uid for pod in live if not pod.terminating}
+    return [
+        pod
+        if pod.uid in staying or pod.terminating or pod.phase != "Running"
+        else pod.replace(deletion_time=datetime.now(UTC))
+        for pod in operands
+    ]
 
 
 def _passed(pool: str, digest: str) -> str:
     return f"passed {pool} {digest}"
-
-
-def _selecting(daemon_sets: Iterable[DaemonSet], labels: Mapping[str, str]) -> list[DaemonSet]:
-    return [
-        s for s in daemon_sets if not s.terminating and s.node_selector.items() <= labels.items()
-    ]
 
 
 def _set_of(pod: Pod, daemon_sets: Iterable[DaemonSet]) -> DaemonSet | None:

@@ -1,4 +1,4 @@
-"""Gathers what the nodes show of a revision, and keeps the verdict in the driver's status."""
+"""Gathers what the nodes show of a revision, stores the verdict, and shows it in the status."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -7,17 +7,30 @@ from typing import Any
 from attrs import evolve
 
 from ...kinds import Node, Pod
-from ...kube import Condition, Conflict, Key, KubeError, find_condition, with_conditions
-from ...nodes import State
-from ...runtime import Cache, Context, Controller, Index, Pace, Watch, changed
+from ...kube import (
+    AlreadyExists,
+    ApiError,
+    Condition,
+    Conflict,
+    Key,
+    KubeError,
+    NotFound,
+    find_condition,
+    with_conditions,
+)
+from ...runtime import Cache, Context, Controller, Index, Pace, Watch, changed, content_changed
 from .._accelerator import Accelerator
+from .._fleet.faults import SOAK
 from .._fleet.revisions import Evidence, Failure, Revisions, next_revisions
 from .._policy import UpgradePolicy
+from .._stages.blame import Blame
 from .._stages.transitions import clipped
 from .._status.conditions import CANNOT_ROLL_BACK, ROLLED_BACK
+from .halts import Halts, failure_on
 from .observe import Observer
+from .records import Record
 
-_UNPROVEN, _SOAK = "unproven", "soak"
+_UNPROVEN = "unproven"
 _REFUSED_SECONDS = 30
 
 
@@ -31,7 +44,7 @@ def driver_controller(accelerator: Accelerator, *, name: str = "") -> Controller
     async def reconcile(driver: Any, ctx: Context) -> None:
         if not driver.terminating and (settings := accelerator.settings(ctx.cache)):
             chosen = await rollback.choose(driver, settings.policy, ctx)
-            for daemon_set in rollback._kind.render(chosen):
+            for daemon_set in rollback._kind._manifests(chosen):
                 await ctx.apply(daemon_set, owner=driver)
 
     def every_driver(_: object, cache: Cache) -> list[Key]:
@@ -64,7 +77,8 @@ class Rollback:
         self._kind, self._observer = accelerator.driver_kind, Observer(accelerator)
         self._ready = Index(accelerator.pods_by_node.view, self._file_pod)
         self._nodes = Index(Node, self._file_node)
-        own = (self._ready, self._nodes, accelerator.pods_by_node, self._observer.daemon_sets)
+        self._records, self._halts = self._observer.pools.records, Halts(self._observer)
+        own = (self._ready, self._nodes, accelerator.pods_by_node, self._observer.pools.index)
         self.reads = (*own, *self._kind.reads)
 
     def watches(self, after: Pace) -> list[Watch[Any]]:
@@ -81,8 +95,16 @@ class Rollback:
         def standing(node: Node) -> object:
             return self._keys.failed_digest(node), list(self._file_node(node))
 
+        def of_record(record: Record, _: Cache) -> Iterator[Key]:
+            if record.holder == self._keys.holder:
+                yield Key(self._kind.view.namespace, record.driver)
+
+        def shown(driver: Any) -> object:
+            return self._is_retry_requested(driver), getattr(driver.status, "revisions", None)
+
         return [
-            Watch(self._kind.view, when=changed(self._is_retry_requested)),
+            Watch(self._kind.view, when=changed(shown)),
+            Watch(self._records.view, of_record, when=content_changed, optional=True),
             Watch(Node, driver_of, when=changed(standing), after=after),
             Watch(self._ready.view, of_pod, when=changed(lambda pod: pod.ready), after=after),
         ]
@@ -92,16 +114,27 @@ class Rollback:
         kind, before = self._kind, driver
         if not all(hasattr(driver.status, name) for name in ("revisions", "conditions")):
             raise TypeError(f"give {driver.kind} a default `status` with revisions and conditions")
+        if self._is_retry_requested(driver):
+            await self._halts.forgive(driver.name, ctx)
+        # The status stands in for a record that was lost, or that an earlier release never made.
+        record = self._records.of(ctx.cache, driver.name)
         revisions = next_revisions(
-            driver.status.revisions or Revisions(),
+            record.revisions or driver.status.revisions or Revisions(),
             kind.inputs_of(driver),
             kind.version_of(driver),
             partial(self._evidence, ctx.cache, driver),
             rolls_back=policy.rolls_back,
             retry_requested=self._is_retry_requested(driver),
         )
+        if refusal := await self._store(record, revisions, driver, ctx):
+            revisions = record.revisions or revisions  # or the two would undo each other
         status = evolve(driver.status, revisions=revisions)
         verdict = self._verdict(ctx.cache, driver.replace(status=status), policy)
+        if refusal and record.revisions and policy.rolls_back and not verdict:
+            message, generation = f"No verdict can be stored: {refusal}", driver.generation
+            verdict = Condition.of(
+                ROLLED_BACK, False, CANNOT_ROLL_BACK, message, generation=generation
+            )
         others = tuple(each for each in status.conditions if each.type != ROLLED_BACK)
         conditions = with_conditions(status.conditions, verdict) if verdict else others
         driver = await ctx.set_status(driver, evolve(status, conditions=conditions))
@@ -116,6 +149,20 @@ class Rollback:
                 ctx.events.warning(driver, "RetryNotTaken", f"Cannot remove the request: {error}")
                 ctx.enqueue(driver.key, after=_REFUSED_SECONDS)
         return kind.in_force(driver)
+
+    async def _store(self, record: Record, revisions: Revisions, driver: Any, ctx: Context) -> str:
+        """Returns the server's refusal, which must hold up no driver."""
+        if ctx.cache.error(self._records.view):
+            return ""  # an operator that may not read its records goes by the status
+        try:
+            await self._records.write(ctx.client, record, record.replace(revisions=revisions))
+        except (AlreadyExists, Conflict, NotFound):
+            raise
+        except ApiError as error:
+            ctx.events.warning(driver, "VerdictNotStored", f"Cannot write {record.name}: {error}")
+            ctx.enqueue(driver.key, after=_REFUSED_SECONDS)
+            return clipped(str(error))
+        return ""
 
     def _announce(self, before: Any, after: Any, verdict: Condition | None, ctx: Context) -> None:
         old, new = self._kind.rejection(before), self._kind.rejection(after)
@@ -134,6 +181,8 @@ class Rollback:
     def _verdict(self, cache: Cache, driver: Any, policy: UpgradePolicy) -> Condition | None:
         kind, revisions, request = self._kind, driver.status.revisions, self._keys.requested
         rejected, chosen = kind.rejection(driver), kind.in_force(driver)
+        target = f"{driver.kind.lower()} {driver.name}"
+        target += f" -n {driver.namespace}" if driver.namespace else ""
 
         def failure_of(candidate: Any) -> Failure | None:
             return self._evidence(cache, candidate, kind.inputs_of(candidate)).failure
@@ -147,13 +196,12 @@ class Rollback:
         if policy.rolls_back and not has_way_back and (failure := failure_of(chosen)):
             lack = "It is itself the last good one"
             lack = lack if revisions.last_good else "No version is known to be good"
-            retry = f"`kubectl annotate node {failure.node} {request}=true`"
+            bearer = f"node {failure.node}" if cache.get(Node, failure.node) else target
+            retry = f"`kubectl annotate {bearer} {request}=true`"
             advice = f"{lack}, so the rollout stays halted. Change the spec, or retry with {retry}"
             return saying(CANNOT_ROLL_BACK, _failed(kind.version_of(chosen), failure), advice)
         if rejected is None:
             return None
-        target = f"{driver.kind.lower()} {driver.name}"
-        target += f" -n {driver.namespace}" if driver.namespace else ""
         advice = f"Change the spec, or try it again with `kubectl annotate {target} {request}=true`"
         if rejected.retrying and (failure := failure_of(driver)):
             advice = f"The retry waits for the rollback to reach node {failure.node}"
@@ -172,13 +220,19 @@ class Rollback:
         driver, accelerator = self._kind.with_inputs(driver, inputs), self._accelerator
         digests = self._kind.digests(driver, cache)
         wanted = {f"{pool}/{digest}" for pool, digest in digests.items()}
-        serving, failure = sum(cache.count(self._ready, each) for each in wanted), None
+        serving, fingerprint = (
+            sum(cache.count(self._ready, each) for each in wanted),
+            self._kind.fingerprint(driver),
+        )
+        faults = (f for f in self._records.of(cache, driver.name).faults if f.blame is Blame.DRIVER)
+        failure = next((f.failure for f in faults if f.is_against(digests, fingerprint)), None)
         for node in cache.find(self._nodes, _UNPROVEN):
             pods = cache.find(accelerator.pods_by_node, node.name)
             serving -= sum(each in wanted for pod in pods for each in self._file_pod(pod))
-            digest = "" if failure else self._keys.failed_digest(node)
+            counts = not failure and self._keys._blame_of(node) is Blame.DRIVER
+            digest = self._keys.failed_digest(node) if counts else ""
             if digest and digest == digests.get(self._observer.driver(cache, node).lineage.pool):
-                failure = self._failure(node)
+                failure = failure_on(node, self._keys)
         if self._keys.reboot:  # a pod may be Ready on the modules of the last boot
             loaded = (cache.count(self._nodes, f"runs {each}") for each in {*digests.values()})
             serving = min(serving, sum(loaded))
@@ -186,14 +240,7 @@ class Rollback:
             sets = cache.all(accelerator.daemon_sets)
             nodes = sum(each.desired for each in sets if each.name in digests)
         everywhere = 0 < nodes <= serving and not failure
-        return Evidence(self._kind.fingerprint(driver), failure, serving > 0, everywhere)
-
-    def _failure(self, node: Node) -> Failure:
-        keys, reason = self._keys, self._keys.reason_of(node)
-        assert reason is not None
-        has_failed = keys.state_of(node) is State.FAILED
-        step = clipped(node.annotations.get(keys.failure_step, "")) if has_failed else _SOAK
-        return Failure(node=node.name, step=step, reason=clipped(reason.text), code=reason.code)
+        return Evidence(fingerprint, failure, serving > 0, everywhere)
 
     def _is_retry_requested(self, driver: Any) -> bool:
         return bool(driver.annotations.get(self._keys.requested) == "true")
@@ -212,5 +259,5 @@ class Rollback:
 
 
 def _failed(version: str, failure: Failure) -> str:
-    what = "failed its soak" if failure.step == _SOAK else "failed"
+    what = "failed its soak" if failure.step == SOAK else "failed"
     return f"Version {version} {what} on node {failure.node}: {failure.reason}"

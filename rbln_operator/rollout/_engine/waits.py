@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from heapq import nsmallest
 
 from .._fleet.gates import Candidate
-from .._fleet.order import Waits
+from .._fleet.order import Waits, unless_refused
 from .._stages.steps import Awaiting, Wait
 from .._status.conditions import MOST_NAMED, WaitGroup
 
@@ -19,6 +19,8 @@ class WaitList:
         self._admission = Waits()
         self._due: set[str] = set()
         self._deciding: set[str] = set()
+        self.refusal = ""
+        """What the server has said against admission's last write, if it refused that."""
 
     def expect(self, node: str) -> None:
         """The node is about to be decided again, and may become a candidate."""
@@ -70,12 +72,16 @@ class WaitList:
         return self._candidates.values()
 
     @property
+    def zone(self) -> str | None:
+        return self._admission.zone
+
+    @property
     def halts(self) -> Mapping[str, str]:
         return self._admission.halts
 
     def of(self, node: str) -> Wait | None:
         if node in self._candidates:
-            return self._admission.of(node)
+            return unless_refused(self._admission.of(node), self.refusal)
         return self._waits.get(node)
 
     def counts(self) -> Counter[Awaiting]:

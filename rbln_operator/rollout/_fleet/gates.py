@@ -2,7 +2,7 @@
 that has yet to pass, or another zone's turn. Pure."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ...kube import encode
 from ...nodes import State
 from .._keys import Keys
 from .._policy import Limits
+from .._stages.blame import Blame
 from .._stages.canary import CanaryRecord
 from .._stages.driver import Lineage
 from .._stages.steps import Awaiting, Cause, Wait
@@ -37,7 +38,7 @@ def closed_to_all(limits: Limits, now: datetime) -> Wait | None:
 
 
 class Gates:
-    """For one pass of admission. `busy` nodes have a slot."""
+    """For one pass of admission. `busy` nodes have a slot, and `halts` are those on record."""
 
     def __init__(
         self,
@@ -46,20 +47,25 @@ class Gates:
         lineage_of: Callable[[Node], Lineage],
         busy: Iterable[Node],
         canaries: Iterable[Node],
+        halts: Mapping[str, str],
     ) -> None:
         self._limits = limits
-        self._halts: dict[str, str] = {}
+        self._halts = dict(halts)
         self._passed: Counter[str] = Counter()
         self._trying: dict[str, set[str]] = {}
         self._retrying: set[str] = set()
         self._zones: set[str] = set()
         self._first_zone: str | None = None
+        self.begun: str | None = None
+        """The zone whose turn it is, if this pass has let one of its nodes in."""
         if not (limits.canary or limits.halts or limits.topology_key):
             return
         for node in busy:
             lineage, has_failed = lineage_of(node), keys.state_of(node) is State.FAILED
             if has_failed and keys.failed_digest(node) != lineage.digest:
                 continue  # that was another revision, and this one has yet to reach the node
+            if has_failed and keys._blame_of(node) in (Blame.NODE, Blame.NODE_DOWN):
+                continue  # another node may well succeed, also as a canary
             self._trying.setdefault(lineage.pool, set()).add(node.name)
             if not has_failed:
                 self._zones.add(limits.zone_of(node))
@@ -105,3 +111,5 @@ class Gates:
     def let_in(self, candidate: Candidate) -> None:
         self._trying.setdefault(candidate.lineage.pool, set()).update(candidate.nodes)
         self._zones.add(candidate.zone)
+        if self._limits.topology_key and candidate.zone == self._first_zone:
+            self.begun = candidate.zone

@@ -32,6 +32,10 @@ class Fleet:
     """The managed nodes that are cordoned or not Ready."""
     canaries: Collection[Node]
     managed: int
+    halts: Mapping[str, str] = EMPTY
+    """By driver, the failure that is on record against its version."""
+    zone: str | None = None
+    """The zone that has begun, and is finished before any other."""
 
 
 class Waits(NamedTuple):
@@ -41,6 +45,8 @@ class Waits(NamedTuple):
     by_node: Mapping[str, Wait] = EMPTY
     halts: Mapping[str, str] = EMPTY
     """By driver, why none of its nodes is started."""
+    zone: str | None = None
+    """As in `Fleet`, for the next pass."""
 
     def of(self, node: str) -> Wait:
         return self.by_node.get(node, self.common)
@@ -72,8 +78,10 @@ def admit(
         return admission, Waits()
 
     busy = filter(None, map(fleet.node, sorted(admission.busy)))
-    gates = Gates(limits, keys, fleet.lineage, busy, fleet.canaries)
+    gates = Gates(limits, keys, fleet.lineage, busy, fleet.canaries, fleet.halts)
     common, by_node = closed_to_all(limits, now), dict[str, Wait]()
+    if admission.most_out == 0 and not common:  # even a node that is down stays as it is
+        common = _wait_for(Limit.UNAVAILABLE, admission)
     for candidate in () if common or admission.is_full else _in_order(candidates, fleet):
         nodes = [n for n in map(fleet.node, candidate.nodes) if n and n.name not in admission.busy]
         if len(nodes) < len(candidate.nodes):
@@ -86,14 +94,23 @@ def admit(
             if admission.is_full:
                 break
     common = common or _wait_for(Limit.PARALLEL if admission.is_full else None, admission)
-    return admission, Waits(common or AWAIT_SLOT, by_node, gates.halts)
+    zone = fleet.zone if gates.begun is None else gates.begun
+    return admission, Waits(common or AWAIT_SLOT, by_node, gates.halts, zone)
+
+
+def unless_refused(wait: Wait, refusal: str) -> Wait:
+    """What a candidate waits for, given what the server has said against writing its slot."""
+    is_stopped = refusal and wait.kind is Awaiting.SLOT
+    return Wait(Awaiting.SERVER, f"its slot to be written ({refusal})") if is_stopped else wait
 
 
 def _in_order(candidates: Iterable[Candidate], fleet: Fleet) -> list[Candidate]:
     """Zone by zone, nodes without one last; and within a zone, those that lose least first."""
-    return sorted(
-        candidates, key=lambda c: (not c.zone, c.zone, sum(map(fleet.load, c.nodes)), c.nodes)
-    )
+
+    def rank(it: Candidate) -> tuple[bool, bool, str, int, tuple[str, ...]]:
+        return it.zone != fleet.zone, not it.zone, it.zone, sum(map(fleet.load, it.nodes)), it.nodes
+
+    return sorted(candidates, key=rank)
 
 
 def _wait_for(limit: Limit | None, admission: Admission) -> Wait | None:

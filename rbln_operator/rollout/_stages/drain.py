@@ -3,15 +3,13 @@
 from attrs import evolve
 
 from ...nodes import Reason, ReasonCode, State
-from .evict import EVICT, evict, evict_occupants
+from .evict import EVICT, evict
 from .facts import Facts
 from .reboot import to_the_gate
 from .restart import await_pod, hopeless_pod, replace_pod
 from .stage import Reads, Stage
 from .steps import Step
 from .transitions import advance, fail, give_back, noting, starting
-
-_READS = Reads.PODS | Reads.BUDGETS | Reads.VALIDATORS
 
 
 def _decide(facts: Facts) -> Step:
@@ -21,8 +19,19 @@ def _decide(facts: Facts) -> Step:
 
 
 def _evict_first(facts: Facts) -> Step:
-    needs_drain = facts.drains_all or facts.bystanders
-    return evict_occupants(facts) or (advance(facts) if needs_drain else _stage_driver(facts))
+    if facts.procedure.selector_problem:
+        return give_back(facts)
+    if evicting := evict(facts, facts.occupants):
+        return evicting
+    return advance(facts) if facts.drains_all or facts.bystanders else _stage_driver(facts)
+
+
+def _is_unstaged(facts: Facts) -> bool:
+    """The node has its old driver pod, or has one again and so needs no reboot."""
+    driver, is_staging = facts.driver, facts.note(facts.keys.restart_clock) is not None
+    if driver.unloaded:
+        return False
+    return not is_staging or driver.old_pod_remains or bool(driver.loaded and driver.serving)
 
 
 def _stage_driver(facts: Facts) -> Step:
@@ -39,12 +48,13 @@ def _stage_driver(facts: Facts) -> Step:
     return replacing or await_pod(facts, "its new driver to be staged", deadline)
 
 
-EVICT_BEFORE_DRAIN = evolve(EVICT, decide=_evict_first, reads=_READS)
+EVICT_BEFORE_DRAIN = evolve(EVICT, decide=_evict_first, can_turn_back=_is_unstaged)
 DRAIN = Stage(
     state=State.DRAIN,
     purpose="evicts the other pods, and installs the new driver",
     decide=_decide,
-    reads=_READS,
+    reads=Reads.PODS | Reads.BUDGETS,
+    can_turn_back=_is_unstaged,
     clock=lambda keys: keys._reboot.drain_clock,
     timeout=lambda facts: facts.reboot.drain.timeout_seconds,
 )

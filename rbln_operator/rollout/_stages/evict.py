@@ -7,7 +7,7 @@ from .facts import Facts
 from .precheck import BLOCKED
 from .stage import Reads, Stage
 from .steps import Awaiting, Evict, Step, Wait, Write
-from .transitions import advance, give_back, skip
+from .transitions import advance, skip
 
 _FAILED = "pod eviction failed: "
 _CLAIM_RETRY_SECONDS = 5
@@ -19,7 +19,11 @@ def evict(
     """Evict these pods within the present stage's time. None once they are gone."""
     drain = facts.drain_of(pods)
     if not pods and not drain.unread:
-        return None
+        what, seconds = (
+            "an evicted pod that tolerates the cordon to stay away",
+            facts.may_return_for,
+        )
+        return Wait(Awaiting.EVICTION, what, facts.now + seconds) if seconds else None
     # The pods of later stages count too, so that no job is lost for a reboot that cannot happen.
     if blocked := facts.why_blocked():
         return give_up(facts, Reason(ReasonCode.UNEVICTABLE_POD, BLOCKED + blocked))
@@ -36,14 +40,11 @@ def evict(
     return Evict(drain, Wait(Awaiting.EVICTION, what, facts.deadline, code=why.code))
 
 
-def evict_occupants(facts: Facts) -> Step | None:
-    return give_back(facts) if facts.procedure.selector_problem else evict(facts, facts.occupants)
-
-
 EVICT = Stage(
     state=State.EVICTION,
     purpose="evicts the pods that use an accelerator",
-    decide=lambda facts: evict_occupants(facts) or advance(facts),
+    decide=lambda facts: evict(facts, facts.occupants) or advance(facts),
+    can_turn_back=lambda _: True,
     reads=Reads.PODS | Reads.BUDGETS,
     clock=lambda keys: keys.eviction_clock,
     timeout=lambda facts: facts.procedure.eviction.timeout_seconds,

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from ...kinds import Node, Pod
+from ...kinds import DaemonSet, Node, Pod
 from ...kube import EMPTY, Selector
-from ...nodes import Budget, Cordon, Devices, NodeDrain, Refusal, State, Workload
+from ...nodes import Budget, Cordon, Devices, Ledger, NodeDrain, Refusal, State, Workload, some
 from .._policy import Limits, Procedure, RebootPolicy
 from .canary import CanaryRecord, Health
 from .driver import NodeDriver
@@ -18,7 +18,10 @@ from .steps import Cause
 if TYPE_CHECKING:
     from .._keys import Keys
 
+HOLDS_SLOT, WAITING = "holds-slot", "waiting"
+"""The values of `Keys.no_driver`."""
 _LONGEST_CLOCK = 11
+_MOST_SKEW_SECONDS = 3600
 _POLICY = "upgradePolicy"
 
 
@@ -48,6 +51,20 @@ class Facts:
     pool_is_proven: bool = False
     reboot: RebootPolicy = RebootPolicy()
     rebooter: Pod | None = None
+    replacements: tuple[DaemonSet, ...] = ()
+    """The driver's and a validator's: each must give the node a pod once its driver is gone."""
+    unplaceable: str = ""
+    refused: str = ""
+    """Each completes the words "waits for", if such a pod would not be placed or admitted."""
+    is_halted: bool = False
+    """Another node's failure stands against the node's new driver."""
+    may_return_for: float = 0
+    """As `Evictor.awaits_return` has it."""
+    evictions_are_refused: bool = False
+    pulls_are_failing: bool = False
+    """Other nodes were skipped for that, and so the cause may be the whole cluster's."""
+    ledger: Ledger | None = None
+    """Read only if the node's list of holders needs repair."""
 
     # What is noted on the node.
 
@@ -81,13 +98,52 @@ class Facts:
     @cached_property
     def cordon(self) -> Cordon:
         adopt = self.limits.auto_upgrade and self.managed
-        return Cordon.of(self.node, self.keys.claims, adopt=adopt, inherit=self.is_past_cordon)
+        cordon = Cordon.of(self.node, self.keys.claims, adopt=adopt, inherit=self.is_past_cordon)
+        return cordon.rebuilt(self.keys.holder, self.ledger) if self.ledger else cordon
+
+    # Whether the driver works.
+
+    @property
+    def fresh_validators(self) -> list[Pod]:
+        return [pod for pod in self.validators if pod not in self.stale_validators]
+
+    @property
+    def stale_validators(self) -> list[Pod]:
+        """Those from before the driver's pod. One that nothing would bring back has to do."""
+        born = self.driver.pod and self.driver.pod.creation_time
+        return [
+            pod
+            for pod in self.validators
+            if born and pod.creation_time and pod.creation_time < born
+            if pod.controller and not pod.controller.is_a(Node)
+        ]
+
+    @property
+    def unvalidated(self) -> str:
+        """Why the driver has not been seen to work, as a clause. Empty if it has."""
+        if not self.driver.ready:
+            return str(self.driver)
+        if stale := self.stale_validators:
+            return f"pod {stale[0].name} has validated an earlier driver"
+        if unready := [pod.name for pod in self.validators if pod.terminating or not pod.ready]:
+            return f"pod {some(unready, 3)} is not Ready"
+        return "" if self.validators else "the node has no validator pod"
+
+    @property
+    def is_left_driverless(self) -> bool:
+        return self.note(self.keys.no_driver) == HOLDS_SLOT
+
+    @property
+    def can_turn_back(self) -> bool:
+        """Whether the node is in flight, and we have yet to take its driver."""
+        return self.stage.can_turn_back(self)
 
     # Clocks.
 
     def time_of(self, clock: str) -> int | None:
         text = self.note(clock) or ""
-        return int(text) if text.isdecimal() and len(text) <= _LONGEST_CLOCK else None
+        time = int(text) if text.isdecimal() and len(text) <= _LONGEST_CLOCK else None
+        return time if time is not None and time <= self.now + _MOST_SKEW_SECONDS else None
 
     def deadline_of(self, clock: str, timeout: int) -> int | None:
         """The first second in which the clock has run out."""

@@ -1,28 +1,46 @@
-"""A node that is not in the rollout: why it would be queued."""
+"""A node that is not in the rollout: why it would be queued, and whether it is done."""
 
-from ...nodes import State
-from .facts import Facts
+from ...nodes import Edit, State
+from .facts import WAITING, Facts
+from .queue import obstacle_to_disruption
 from .stage import Stage
-from .steps import Cause, Rest, Step, Write
-from .transitions import enqueue, finish, let_go, write_if_needed
+from .steps import Awaiting, Cause, Rest, Step, Wait, Write
+from .transitions import enqueue, enter, finish, let_go, requested, write_if_needed
+from .turn_back import no_replacement
 
 
-def queue_or_tidy(facts: Facts) -> Write | None:
+def queue_or_resume(facts: Facts) -> Step | None:
+    driver, has_slot = facts.driver, facts.keys.holds_slot(facts.node)
+    if has_slot and not driver.ready:
+        return enqueue(facts, Cause.RETRY)
+    if driver.pod is None and facts.state is State.UNKNOWN:
+        return None
     if facts.is_requested:
-        return enqueue(facts, Cause.REQUESTED)
+        return enqueue(facts, requested(facts))
     if facts.note(facts.keys.safe_load):
         return enqueue(facts, Cause.SAFE_LOAD)
-    if facts.driver.outdated:
-        return enqueue(facts, Cause.OUTDATED)
-    if facts.driver.cannot_prepare and facts.occupants:
+    if driver.outdated:
+        return enqueue(facts, Cause.RETRY if facts.is_left_driverless else Cause.OUTDATED)
+    if driver.cannot_prepare and facts.occupants:
         return enqueue(facts, Cause.IN_USE)
-    return write_if_needed(facts, finish(facts).edit)
+    if has_slot and facts.unvalidated:  # its upgrade was cut short, or its label edited
+        joined = facts.cordon.joined_by(facts.keys.holder).edit
+        return obstacle_to_disruption(facts) or enter(facts, State.VALIDATION, joined)
+    return None
 
 
-def _decide(facts: Facts) -> Step:
-    if facts.driver.pod is None:
-        return write_if_needed(facts, let_go(facts)) or Rest()
-    return queue_or_tidy(facts) or Rest()
+def say_whether_done(facts: Facts) -> Write | Wait | None:
+    """A node that has gone down keeps the word, since it says nothing new of its driver."""
+    keys, driver = facts.keys, facts.driver
+    was_seen = facts.state is State.DONE and driver.pod is not None and not facts.node.ready
+    if driver.ready or was_seen:
+        return write_if_needed(facts, finish(facts).edit)
+    undone = let_go(facts) | keys.entering(None) | Edit(annotations={keys.no_driver: WAITING})
+    wait = no_replacement(facts) if driver.pod is None else None
+    return write_if_needed(facts, undone) or wait or Wait(Awaiting.DRIVER, f"its driver ({driver})")
 
 
-IDLE = Stage(state=State.UNKNOWN, decide=_decide)
+IDLE = Stage(
+    state=State.UNKNOWN,
+    decide=lambda facts: queue_or_resume(facts) or say_whether_done(facts) or Rest(),
+)

@@ -1,13 +1,23 @@
 """A node that was skipped or has failed: what gives it another try."""
 
 from ...nodes import Edit, State
+from .blame import Blame
 from .facts import Facts
 from .queue import obstacle_to_start
 from .stage import Stage
 from .steps import Awaiting, Cause, Rest, Step
-from .transitions import attempt, enqueue, enter, finish, let_go, no_attempt, write_if_needed
+from .transitions import (
+    attempt,
+    enqueue,
+    enter,
+    finish,
+    let_go,
+    no_attempt,
+    requested,
+    write_if_needed,
+)
 
-_LASTING = (Awaiting.SKIP_LABEL, Awaiting.NODE, Awaiting.OTHER_HOLDER)
+_LASTING = (Awaiting.SKIP_LABEL, Awaiting.NODE, Awaiting.OTHER_HOLDER, Awaiting.REPLACEMENT)
 
 
 def _skipped(facts: Facts) -> Step:
@@ -16,7 +26,7 @@ def _skipped(facts: Facts) -> Step:
     if tidied := write_if_needed(facts, let_go(facts) | _first_attempt(facts)):
         return tidied
     if facts.is_requested:
-        return enqueue(facts, Cause.REQUESTED)
+        return enqueue(facts, requested(facts))
     if _has_new_digest(facts):
         return enqueue(facts, Cause.OUTDATED)
     if facts.driver.serving and facts.cause in (None, Cause.OUTDATED, Cause.IN_USE):
@@ -29,7 +39,10 @@ def _failed(facts: Facts) -> Step:
     if noted := write_if_needed(facts, _first_attempt(facts)):
         return noted
     at_restart = facts.note(keys.failure_step) == State.RESTART
-    if at_restart and driver.current and driver.ready:
+    # Only the validator was missing, or the node's own health.
+    is_cleared = keys._blame_of(facts.node) is not Blame.DRIVER and not facts.unvalidated
+    is_recovered = at_restart or (facts.note(keys.failure_step) == State.VALIDATION and is_cleared)
+    if is_recovered and driver.current and driver.ready and facts.cordon.holders <= {keys.holder}:
         notes = no_attempt(facts) | {keys.cause: Cause.RETRY.value}
         return enter(facts, State.VALIDATION, notes=notes)
     has_old_template = driver.installed and driver.old_pod_remains

@@ -2,35 +2,35 @@
 
 from attrs import evolve
 
-from ...kinds import DaemonSet
+from ...kinds import DaemonSet, Pod
 from ...kube import Manifest
 from ...nodes import Reason, ReasonCode, State, node_pod
 from .canary import CanaryRecord
 from .facts import Facts
 from .precheck import BLOCKED, precheck
-from .queue import is_no_longer_needed
 from .stage import Reads, Stage
 from .steps import Awaiting, Pull, Step, Wait
-from .transitions import advance, finish, give_back, noting, skip, starting
+from .transitions import advance, noting, skip, starting
 
-_PULLING = ("", "ContainerCreating", "ErrImagePull", "RegistryUnavailable")
-_CANNOT_PULL = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
+_NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
+# A kubelet comes to these only once it has the image.
+_PULLED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_NEVER_RAN = "ContainerStatusUnknown"
+_LONGEST_PAUSE = 60
 _PULL, _IMAGE = "pull", "rbln-operator/image"
 _NOT_PULLED = Reason(ReasonCode.IMAGE_PULL, "image pre-pull failed: ")
 
 
 def _decide(facts: Facts) -> Step:
     procedure = facts.procedure
-    if is_no_longer_needed(facts):
-        return finish(facts)
-    if procedure.selector_problem:
-        return give_back(facts)
     # The jobs that we wait for will be gone by themselves, or checked again afterwards.
     if procedure.precheck_eviction and (finding := precheck(facts, but=facts.awaited_jobs)):
         blocked = Reason(ReasonCode.EVICTION_REFUSED, BLOCKED)
         return _within(facts, procedure.eviction.timeout_seconds, finding, blocked)
     if procedure.pre_pull_image and (pulling := _prepull(facts)):
-        return _within(facts, procedure.pod_restart_timeout_seconds, pulling, _NOT_PULLED)
+        # If no node can pull the image, this one waits on, and so keeps the rest in the queue.
+        timeout = 0 if facts.pulls_are_failing else procedure.pod_restart_timeout_seconds
+        return _within(facts, timeout, pulling, _NOT_PULLED)
     record = None
     if facts.limits.canary and not (facts.pool_is_proven or facts.driver.lineage.trusted):
         record = str(facts.canary or CanaryRecord(devices=facts.health.devices))
@@ -41,11 +41,12 @@ def _within(facts: Facts, timeout: int, finding: Reason | Step, failure: Reason)
     """Act on what a check has found. The clock starts only once there is something to wait for."""
     if isinstance(finding, Reason):
         return skip(facts, finding)
-    if not isinstance(finding, Wait | Pull) or not timeout:
+    if not isinstance(finding, Wait | Pull):
         return finding
-    clock = facts.keys.preparation_clock
-    if (deadline := facts.deadline_of(clock, timeout)) is None:
+    if facts.time_of(clock := facts.keys.preparation_clock) is None:
         return noting(starting(facts, clock))
+    if (deadline := facts.deadline_of(clock, timeout)) is None:
+        return finding
     wait = finding if isinstance(finding, Wait) else Wait(Awaiting.IMAGE, "a pod to pull it with")
     if facts.now >= deadline:
         text = f"{failure.text}waited {timeout}s for {wait.what}"
@@ -65,13 +66,27 @@ def _prepull(facts: Facts) -> Reason | Wait | Pull | None:
     container = next((each for each in pod.containers if each.name == _PULL), pod.containers[0])
     if pod.annotations.get(_IMAGE, container.image) != image:
         return Pull(source)
-    if container.waiting in _CANNOT_PULL:
+    if container.waiting in _NEVER_PULLED:
         return Reason(_NOT_PULLED.code, f"{_NOT_PULLED.text}{image} is in {container.waiting}")
-    if container.terminated or pod.phase == "Running" or container.waiting not in _PULLING:
+    has_run = container.terminated and container.exit_reason != _NEVER_RAN
+    is_running = pod.phase == "Running" and not (container.waiting or container.terminated)
+    if has_run or is_running or container.waiting in _PULLED:
         return None
     if pod.phase == "Failed":
-        return Reason(_NOT_PULLED.code, f"{_NOT_PULLED.text}the kubelet refused pod {pod.name}")
-    return Wait(Awaiting.IMAGE, f"{image} to be pulled")
+        if facts.now >= (again := _next_try(facts, pod)):
+            return Pull(source)
+        why = f"the kubelet refused pod {pod.name}, or evicted it"
+        return Wait(Awaiting.IMAGE, f"{image} to be pulled ({why})", again)
+    is_stuck = container.waiting not in ("", "ContainerCreating")
+    why = f" (it is in {container.waiting})" if is_stuck else ""
+    return Wait(Awaiting.IMAGE, f"{image} to be pulled{why}")
+
+
+def _next_try(facts: Facts, failed: Pod) -> float:
+    """Each pause is as long as all the tries before it took."""
+    born = failed.creation_time.timestamp() if failed.creation_time else 0
+    began = facts.time_of(facts.keys.preparation_clock) or born
+    return min(born, facts.now) + min(max(born - began, 2), _LONGEST_PAUSE)
 
 
 def puller(facts: Facts, source: DaemonSet) -> Manifest:
@@ -91,6 +106,7 @@ PREPARE = Stage(
     purpose="checks what can be checked, and cordons the node",
     decide=_decide,
     reads=Reads.PODS | Reads.BUDGETS,
+    can_turn_back=lambda _: True,
     clock=lambda keys: keys.preparation_clock,
     starts_own_clock=True,
 )

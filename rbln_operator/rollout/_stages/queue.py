@@ -2,40 +2,41 @@
 
 from ...nodes import State, some
 from .facts import Facts
+from .precheck import refused_evictions
 from .stage import Stage
 from .steps import AWAIT_SLOT, Awaiting, Cause, Step, Wait, Write
-from .transitions import finish, let_go, noting
+from .transitions import let_go, noting, requested, slot_if_driverless
+from .turn_back import no_replacement, settle_cause, withdrawal
+
+_ASK_AGAIN_SECONDS = 60
 
 
 def _decide(facts: Facts) -> Step:
     keys = facts.keys
     if facts.is_requested:
-        cause = Cause.RETRY if facts.cause == Cause.RETRY else Cause.REQUESTED
+        cause = Cause.RETRY if facts.cause == Cause.RETRY else requested(facts)
         return noting({keys.requested: None, keys.cause: cause})
-    if is_no_longer_needed(facts):
-        return finish(facts)
-    has_slot = keys.holder in facts.cordon.holders
-    if not (obstacle := obstacle_to_start(facts)):
-        return Write(keys._admitting(facts.node)) if has_slot else AWAIT_SLOT
-    if has_slot and not facts.cordon.closed:
-        return Write(let_go(facts))  # somebody put the node back into service
-    return obstacle
-
-
-def is_no_longer_needed(facts: Facts) -> bool:
-    """The version was reverted, or the pod replaced by hand, before we touched the node."""
-    is_cordoned = facts.keys.holder in facts.cordon.holders and facts.cordon.ours
-    is_touched = is_cordoned or facts.note(facts.keys.safe_load)
-    return not is_touched and facts.cause == Cause.OUTDATED and facts.driver.serving
+    if settled := settle_cause(facts):
+        return settled
+    if obstacle := obstacle_to_start(facts):
+        if keys.holder in facts.cordon.holders and not facts.cordon.closed:
+            # Somebody has put the node back into service.
+            return Write(let_go(facts) | slot_if_driverless(facts))
+        return obstacle
+    if keys.holds_slot(facts.node):
+        return Write(keys._admitting(facts.node))
+    if facts.evictions_are_refused:
+        return refused_evictions(facts, facts.leavers, _ASK_AGAIN_SECONDS) or AWAIT_SLOT
+    return AWAIT_SLOT
 
 
 def obstacle_to_start(facts: Facts) -> Wait | None:
     """What keeps a queued node from starting, slots apart."""
-    if facts.node.labels.get(facts.keys.skip) == "true":
-        return Wait(Awaiting.SKIP_LABEL, f"the label {facts.keys.skip} to be removed")
     held_back = facts.driver.held_back
-    return obstacle_to_disruption(facts) or (
-        Wait(Awaiting.DAEMON_SET, held_back) if held_back else None
+    return (
+        withdrawal(facts)
+        or obstacle_to_disruption(facts)
+        or (Wait(Awaiting.DAEMON_SET, held_back) if held_back else no_replacement(facts))
     )
 
 

@@ -179,7 +179,7 @@ REBOOT = Stage(
     state=State.REBOOT,
     purpose="reboots the node, once that is approved",
     decide=_at_the_gate,
-    reads=Reads.PODS | Reads.BUDGETS | Reads.VALIDATORS,
+    reads=Reads.PODS | Reads.BUDGETS,
     clock=lambda keys: keys._reboot.clock,
     timeout=lambda facts: facts.reboot.timeout_seconds,
     starts_own_clock=True,
@@ -188,7 +188,11 @@ REBOOT = Stage(
     interrupt=_interrupt,
 )
 RESTART_AFTER_REBOOT = evolve(
-    RESTART, purpose="waits for the driver to load", decide=_restart, on_entry=lambda _: Edit()
+    RESTART,
+    purpose="waits for the driver to load",
+    decide=_restart,
+    on_entry=lambda _: Edit(),
+    can_turn_back=lambda _: False,
 )
 FAILED_UNTIL_REBOOT = evolve(
     FAILED, decide=lambda facts: _rebooted(facts) if _has_booted(facts) else FAILED.decide(facts)

@@ -16,7 +16,7 @@ def _decide(facts: Facts) -> Step:
         text += f", and we waited for {driver.held_back}" if driver.held_back else ""
         return fail(facts, Reason(ReasonCode.DRIVER_TIMEOUT, text))
     if replacing := replace_pod(facts, facts.deadline):
-        is_in_use = facts.procedure.selector_problem or facts.occupants or facts.suspects
+        is_in_use = facts.occupants or facts.suspects
         return _back_to_eviction(facts) if is_in_use else replacing
     if pod and facts.note(keys.safe_load):
         return noting({keys.safe_load: None})
@@ -71,6 +71,7 @@ RESTART = Stage(
     reads=Reads.PODS,
     clock=lambda keys: keys.restart_clock,
     timeout=lambda facts: facts.procedure.pod_restart_timeout_seconds,
+    can_turn_back=lambda facts: replace_pod(facts, None) is not None,
     returns_to=State.EVICTION,
     on_entry=lambda facts: Edit(annotations=hopeless_pod(facts)),
     interrupt=_if_reopened,

@@ -8,17 +8,22 @@ from ...kube import encode
 from ...nodes import Reason, ReasonCode, State
 from .canary import CanaryRecord
 from .facts import Facts
-from .idle import queue_or_tidy
+from .idle import queue_or_resume, say_whether_done
 from .stage import Stage
 from .steps import Awaiting, Rest, Step, Wait, Write
-from .transitions import clipped, noting
+from .transitions import clipped, finish, noting, write_if_needed
 
 # A canary's other pods start only after its upgrade, and take a while to advertise devices.
 SETTLING_SECONDS = 600
 
 
 def _decide(facts: Facts) -> Step:
-    return queue_or_tidy(facts) or (_soak(facts, record) if (record := facts.canary) else Rest())
+    if step := queue_or_resume(facts):
+        return step
+    record = facts.canary
+    if record is None or (record.phase == "passed" and facts.limits.canary):
+        return say_whether_done(facts) or Rest()
+    return write_if_needed(facts, finish(facts).edit) or _soak(facts, record)
 
 
 def _soak(facts: Facts, record: CanaryRecord) -> Step:
@@ -29,8 +34,14 @@ def _soak(facts: Facts, record: CanaryRecord) -> Step:
 
     if canary is None or record.phase == "upgrading":
         return note(None)
-    if record.phase == "passed" or (record.phase == "failed" and halts):
+    if record.phase == "failed" and halts:
         return Rest()
+    if not facts.node.ready:
+        # A node that is down tells nothing of its driver. Its time starts again when it is back.
+        unclocked = note(evolve(record, phase="settling", since=0))
+        return write_if_needed(facts, unclocked.edit) or Wait(Awaiting.NODE, "the node to be Ready")
+    if record.phase == "settling" and not record.since:
+        return note(evolve(record, since=now))
     complaint, settled_by = facts.health.complaint(record), record.since + SETTLING_SECONDS
     if complaint and halts and (record.phase == "soaking" or now >= settled_by):
         failed = note(evolve(record, phase="failed", reason=clipped(complaint)))

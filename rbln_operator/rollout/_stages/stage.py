@@ -15,12 +15,11 @@ if TYPE_CHECKING:
 
 
 class Reads(Flag):
-    """What a stage must know beyond its node and its driver pod. A change of these wakes it."""
+    """What a stage must know beyond its node and our own pods there. A change of these wakes it."""
 
     NOTHING = 0
     PODS = auto()
     BUDGETS = auto()
-    VALIDATORS = auto()
 
 
 @frozen(kw_only=True, eq=False)
@@ -43,6 +42,8 @@ class Stage:
     """Otherwise a person may put the node back into service during the stage."""
     is_left_out: "Callable[[Facts], bool]" = lambda _: False
     """Whether a node that comes from the stage before passes this one by."""
+    can_turn_back: "Callable[[Facts], bool]" = lambda _: False
+    """Whether the node still has the driver that it came with. See `turn_back`."""
     returns_to: State | None = None
     """An earlier stage that this one may send the node back to."""
     on_entry: "Callable[[Facts], Edit]" = lambda _: Edit()

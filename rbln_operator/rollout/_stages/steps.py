@@ -44,6 +44,7 @@ class Awaiting(StrEnum):
     SOAK = "soak"
     APPROVAL = "approval"
     REBOOT = "reboot"
+    REPLACEMENT = "replacement"
 
 
 @frozen
@@ -113,7 +114,7 @@ class Reboot:
 
 @frozen
 class Dismiss:
-    """Delete the pod that was to reboot the node."""
+    """Delete a pod that has served its turn: a validator, or one that was to reboot the node."""
 
     pod: Pod
 

@@ -6,8 +6,9 @@ from attrs import evolve
 
 from ...kube import EMPTY
 from ...nodes import Edit, Reason, State
+from .blame import Blame, blame_for
 from .canary import CanaryRecord
-from .facts import Facts, is_past_cordon
+from .facts import HOLDS_SLOT, Facts, is_past_cordon
 from .stage import Stage
 from .steps import Cause, Rest, Step, Write
 
@@ -87,7 +88,13 @@ def enqueue(facts: Facts, cause: Cause) -> Write:
         record = CanaryRecord(devices=record.devices)
     notes = {keys.requested: None, keys.cause: cause.value}
     notes[keys.canary] = str(record) if record else None
+    notes[keys.no_driver] = HOLDS_SLOT if facts.is_left_driverless else None
     return enter(facts, State.QUEUED, notes=no_attempt(facts) | notes)
+
+
+def requested(facts: Facts) -> Cause:
+    """A request for an outdated node is for its new driver, and lapses if that is reverted."""
+    return Cause.OUTDATED if facts.driver.outdated else Cause.REQUESTED
 
 
 def give_back(facts: Facts) -> Write:
@@ -101,7 +108,7 @@ def finish(facts: Facts) -> Write:
     """Put the node back into service. A canary's soak begins."""
     keys, record, driver = facts.keys, facts.canary, facts.driver
     notes = no_attempt(facts) | {keys.cause: None}
-    if facts.state is not State.DONE:
+    if facts.state not in (State.DONE, State.UNKNOWN):
         notes[keys.canary] = None
     if record and facts.is_past_cordon and driver.installed:
         pool, digest = driver.lineage.pool, driver.installed.digest
@@ -126,7 +133,9 @@ def skip(facts: Facts, reason: Reason) -> Write:
 
 
 def fail(facts: Facts, reason: Reason) -> Write:
+    blame = blame_for(facts, reason.code)
     notes = {
+        facts.keys.blame: None if blame is Blame.DRIVER else blame.value,
         facts.keys.failure_reason: clipped(reason.text),
         facts.keys.reason_code: reason.code.value,
         facts.keys.failure_step: facts.state.value,
@@ -134,13 +143,27 @@ def fail(facts: Facts, reason: Reason) -> Write:
     return Write(enter(facts, State.FAILED, notes=notes | attempt(facts)).edit, reason)
 
 
-def release(facts: Facts) -> Step:
-    """Leave the node as if there were no rollout. What failed, and why, stays readable."""
+def release(facts: Facts, *, minding_the_driver: bool = False) -> Step:
+    """Leave the node as if there were no rollout. What failed, and why, stays readable.
+
+    With `minding_the_driver` the rollout may come back, and must then know what it left undone.
+    """
     keys = facts.keys
     readable = (keys.failure_reason, keys.failure_step, keys.trace)
     gone = Edit(annotations={key: None for key in keys._own_notes if key not in readable})
     edit = let_go(facts) | keys.entering(None) | gone | _tidied(facts, None)
+    if minding_the_driver:
+        soak = facts.note(keys.canary) if keys.soak_failure(facts.node) else None
+        edit |= slot_if_driverless(facts) | Edit(annotations={keys.canary: soak})
     return write_if_needed(facts, edit) or Rest()
+
+
+def slot_if_driverless(facts: Facts) -> Edit:
+    """A node that we let go after taking its driver is out of service until another one works."""
+    is_swapped = facts.is_past_cordon and not facts.can_turn_back
+    is_ours = is_swapped or facts.cause == Cause.RETRY or facts.is_left_driverless
+    note = HOLDS_SLOT if is_ours and facts.unvalidated else None
+    return Edit(annotations={facts.keys.no_driver: note})
 
 
 def held(facts: Facts) -> Edit:
@@ -160,7 +183,7 @@ def attempt(facts: Facts) -> dict[str, str]:
 def no_attempt(facts: Facts) -> dict[str, str | None]:
     keys = facts.keys
     reasons = (keys.failure_reason, keys.failure_step, keys.skip_reason, keys.reason_code)
-    return dict.fromkeys((*reasons, keys.attempted_revision))
+    return dict.fromkeys((*reasons, keys.blame, keys.attempted_revision))
 
 
 def _cannot_serve(facts: Facts) -> bool:

@@ -1,9 +1,9 @@
 """A node proves its new driver."""
 
-from ...nodes import Reason, ReasonCode, State, some
+from ...nodes import Reason, ReasonCode, State
 from .facts import Facts
-from .stage import Reads, Stage
-from .steps import Awaiting, Cause, Step, Wait
+from .stage import Stage
+from .steps import Awaiting, Cause, Dismiss, Step, Wait
 from .transitions import advance, enqueue, fail, noting
 
 VALIDATION_SECONDS = 600
@@ -12,19 +12,18 @@ VALIDATION_SECONDS = 600
 def _decide(facts: Facts) -> Step:
     if facts.note(facts.keys.safe_load):
         return noting({facts.keys.safe_load: None})
-    if not facts.driver.ready:
-        obstacle = str(facts.driver)
-    elif unready := [pod.name for pod in facts.validators if pod.terminating or not pod.ready]:
-        obstacle = f"pod {some(unready, 3)} is not Ready"
-    elif not facts.validators:
-        obstacle = "the node has no validator pod"
-    else:
+    if not (obstacle := facts.unvalidated):
         return advance(facts)
     if facts.driver.outdated:
         return enqueue(facts, Cause.RETRY)  # or the new revision would be blamed for this one
+    if facts.unplaceable and not facts.fresh_validators:
+        obstacle += f", and we wait for {facts.unplaceable}"
     if facts.is_overdue:
         text = f"driver validation timed out after {VALIDATION_SECONDS}s: {obstacle}"
         return fail(facts, Reason(ReasonCode.VALIDATION_TIMEOUT, text))
+    stale = [pod for pod in facts.stale_validators if not pod.terminating]
+    if stale and facts.driver.ready:
+        return Dismiss(stale[0])  # its controller makes one that sees the new driver
     return Wait(Awaiting.VALIDATOR, f"validation ({obstacle})", facts.deadline)
 
 
@@ -32,7 +31,6 @@ VALIDATE = Stage(
     state=State.VALIDATION,
     purpose="waits for the validator to pass the new driver",
     decide=_decide,
-    reads=Reads.VALIDATORS,
     clock=lambda keys: keys.validation_clock,
     timeout=lambda _: VALIDATION_SECONDS,
     needs_cordon=False,

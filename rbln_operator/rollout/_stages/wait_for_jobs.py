@@ -5,13 +5,11 @@ from .facts import Facts
 from .precheck import precheck
 from .stage import Reads, Stage
 from .steps import Awaiting, Probe, Step, Wait
-from .transitions import advance, give_back, skip
+from .transitions import advance, skip
 
 
 def _decide(facts: Facts) -> Step:
     procedure = facts.procedure
-    if procedure.selector_problem:
-        return give_back(facts)
     if (jobs := facts.awaited_jobs) and not facts.is_overdue:
         return Wait(Awaiting.JOBS, f"{pod_names(jobs)} to finish", facts.deadline)
     if procedure.precheck_eviction and procedure.waiting.pod_selector:
@@ -28,6 +26,7 @@ WAIT_FOR_JOBS = Stage(
     purpose="lets the jobs of waitForCompletion finish",
     decide=_decide,
     reads=Reads.PODS | Reads.BUDGETS,
+    can_turn_back=lambda _: True,
     clock=lambda keys: keys.wait_clock,
     timeout=lambda facts: facts.procedure.waiting.timeout_seconds,
 )

@@ -16,6 +16,8 @@ ROLLED_BACK = "RolledBack"
 """The type of the condition that `Rollback` keeps, and its reason while all is as it should be."""
 CANNOT_ROLL_BACK = "CannotRollBack"
 """The reason of a condition that says why `onFailure: Rollback` has only halted."""
+ADMISSION = "admission"
+"""Among `Progress.refusals`, that of a write to the ledger or to a record of verdicts."""
 MOST_NAMED = 5
 _STALLED_AFTER = timedelta(minutes=30)
 _ONLY_HALTS = (
@@ -68,6 +70,10 @@ class Survey:
     halts: Sequence[Remark] = ()
     """By driver, not by node."""
     problem: str = ""
+    rolling: Sequence[str] = ()
+    """The driver's DaemonSets that Kubernetes would update by itself."""
+    refusals: Mapping[str, str] = EMPTY
+    zone: str | None = None
     cannot_roll_back: bool = False
     request_key: str
 
@@ -109,12 +115,16 @@ class Survey:
             progress = evolve(progress, state="InProgress")
         else:
             progress = evolve(progress, state="PartiallyComplete" if skipped else "Complete")
-        before = previous and evolve(previous, reasons=EMPTY, waiting=EMPTY)
+        before = previous and evolve(
+            previous, reasons=EMPTY, waiting=EMPTY, refusals=EMPTY, zone=None
+        )
         if progress != before or progress.last_transition_time is None:
             progress = evolve(progress, last_transition_time=self.now.replace(microsecond=0))
         reasons = {code.value: nodes for code, nodes in self.reasons.items() if nodes}
         waiting = {kind.value: nodes for kind, nodes in self.waiting.items()}
-        return evolve(progress, reasons=reasons, waiting=waiting)
+        return evolve(
+            progress, reasons=reasons, waiting=waiting, refusals=self.refusals, zone=self.zone
+        )
 
     def _in_progress(self, p: Progress) -> tuple[bool, str, str]:
         sentences = [
@@ -161,6 +171,15 @@ class Survey:
     def _stalled(self, p: Progress, *, overdue: bool) -> tuple[bool, str, str]:
         if self.problem:
             return True, "InvalidPolicy", f"No node is started, because {clipped(self.problem)}."
+        if self.rolling:
+            message = (
+                f"No node of DaemonSet {some(self.rolling, MOST_NAMED)} is started, because its "
+                "updateStrategy lets Kubernetes replace drivers under running jobs. "
+                "Set it to OnDelete."
+            )
+            return True, "InvalidUpdateStrategy", message
+        if refused := [Remark(*each) for each in sorted(self.refusals.items())]:
+            return True, "Refused", f"The server refuses {_remarks(refused, len(refused))}."
         halts = _remarks(self.halts, len(self.halts))
         if halts and self.cannot_roll_back:
             return True, CANNOT_ROLL_BACK, f"No node is started of {halts}. {_ONLY_HALTS}"

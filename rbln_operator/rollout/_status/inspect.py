@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from attrs import evolve, frozen
 
 from ...kinds import Node
-from ...kube import EMPTY, View
+from ...kube import EMPTY, Client, View
 from ...nodes import (
     SLICES_BY_NODE,
     WORKLOADS_BY_NODE,
@@ -21,13 +21,15 @@ from ...nodes import (
 )
 from ...runtime import Cache, Index
 from .._accelerator import Accelerator, Settings
+from .._engine.dry_runs import subject_of
 from .._engine.observe import Observer
+from .._engine.pools import DRIVERS, VALIDATORS
 from .._fleet.gates import Candidate
-from .._fleet.order import Waits, admit
+from .._fleet.order import Waits, admit, unless_refused
 from .._stages.facts import Facts
 from .._stages.steps import AWAIT_SLOT, Awaiting, Evict, Rest, Wait, Write
 from .._workflow import decide
-from .conditions import Remark, Survey
+from .conditions import ADMISSION, Remark, Survey
 from .progress import Progress
 
 _OPERATOR = "the operator to take its next step"
@@ -89,10 +91,11 @@ class Inspector:
         self._namespace = accelerator.daemon_sets.namespace
         self.reads: Sequence[View[Any] | Index[Any]] = (
             *observer.reads,
+            accelerator.reports_on,
             Ledger.view(self._namespace),
             *(each.view for each in accelerator.inputs),
         )
-        self.optional_reads: Sequence[Index[Any]] = (SLICES_BY_NODE,)
+        self.optional_reads: Sequence[Index[Any]] = (SLICES_BY_NODE, observer.pools.records.index)
 
     def settings(self, cache: Cache) -> Settings | None:
         """As the engine has them: the accelerator's, with any pause by `Keys.paused`."""
@@ -116,13 +119,32 @@ class Inspector:
         """The pods on these nodes that may hold an accelerator through DRA."""
         return [p for node in nodes for p in cache.find(WORKLOADS_BY_NODE, node.name) if p.claims]
 
+    async def rehearse(self, client: Client, cache: Cache) -> list[str]:
+        """For `plan`: try the pods of the drivers and their validators, in a dry run.
+
+        Returns those DaemonSets, as `kind/name`, that the client may not ask about.
+        """
+        pools = self._observer.pools
+        await pools.dry_runs.ask(
+            client, [*cache.find(pools.index, DRIVERS), *cache.find(pools.index, VALIDATORS)]
+        )
+        return pools.dry_runs.unknown
+
+    def orphaned_halts(self, cache: Cache) -> set[str]:
+        """The drivers that are halted by the failure of a node which has left the rollout."""
+        pools = self._observer.pools
+        return {name for name, why in pools.halts(cache).items() if not pools.is_borne(cache, why)}
+
     def _slots(self, cache: Cache) -> tuple[Slot, ...]:
         return Ledger.read(cache, self._namespace).slots
 
     def inspect(
         self, cache: Cache, settings: Settings, now: float, claimed: Mapping[str, bool] = EMPTY
     ) -> Inspection:
-        slots = self._slots(cache)
+        slots, reported = self._slots(cache), self._observer.reported(cache)
+        for each in cache.all(self.accelerator.daemon_sets):
+            refusal = reported.refusals.get(subject_of(each), "")
+            self._observer.pools.dry_runs.assume(each, refusal)
         admitted = {slot.uid: slot.since for slot in slots if slot.holder == self._keys.holder}
         nodes, candidates = {}, []
         for node in self.nodes(cache):
@@ -133,12 +155,17 @@ class Inspector:
             if standing.waits_for == AWAIT_SLOT.what:
                 candidates.append(self._observer.candidate(cache, node, settings))
 
-        admission, waits = self._admit(cache, slots, candidates, settings, now)
-        starting = {node.name for node in admission.starting}
+        admission, waits = self._admit(cache, slots, candidates, settings, now, reported.zone)
+        refusal = reported.refusals.get(ADMISSION, "")
+        starting = {node.name for node in admission.starting if not refusal}
         for name in (name for each in candidates for name in each.nodes):
-            nodes[name] = _waiting(nodes[name], None if name in starting else waits.of(name))
+            wait = unless_refused(waits.of(name), refusal)
+            nodes[name] = _waiting(nodes[name], None if name in starting else wait)
         standings = list(nodes.values())
-        return Inspection(standings, self._progress(standings, now), waits.halts)
+        progress = evolve(
+            self._progress(standings, now), refusals=reported.refusals, zone=reported.zone
+        )
+        return Inspection(standings, progress, waits.halts)
 
     def _facts(
         self, cache: Cache, node: Node, settings: Settings, now: float, claimed: Mapping[str, bool]
@@ -154,9 +181,10 @@ class Inspector:
         candidates: Iterable[Candidate],
         settings: Settings,
         now: float,
+        zone: str | None,
     ) -> tuple[Admission, Waits]:
         slots = [slot for slot in slots if slot.is_for(cache.get(Node, slot.node))]
-        fleet = self._observer.fleet(cache, settings, now)
+        fleet = self._observer.fleet(cache, settings, now, zone)
         return admit(slots, fleet, candidates, settings.policy, self._keys, _moment(int(now)))
 
     def _standing(self, facts: Facts, admitted: datetime | None) -> Standing:

@@ -129,11 +129,13 @@ class _Simulation:
         for name in self._histories:
             self._play(name, self._now)
 
-        slots, wave = inspector._slots(world), 0
+        slots, wave, zone = inspector._slots(world), 0, inspector._observer.reported(world).zone
         while True:
             candidates = self._candidates.values()
-            admission, waits = inspector._admit(world, slots, candidates, self._settings, self._now)
-            slots = tuple(admission.slots)
+            admission, waits = inspector._admit(
+                world, slots, candidates, self._settings, self._now, zone
+            )
+            slots, zone = tuple(admission.slots), waits.zone
             if admission.starting:
                 wave += 1
                 self._start(admission.starting, wave)

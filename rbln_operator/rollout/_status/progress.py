@@ -22,7 +22,7 @@ class Progress:
     in_progress: _Nodes
     """Between admission and the uncordon."""
     pending: _Nodes
-    """Waiting for their turn, or not looked at yet."""
+    """Waiting for their turn, or for their driver to be Ready."""
     skipped: _Nodes
     """In service on the old driver, because they could not be emptied."""
     failed: _Nodes
@@ -36,3 +36,7 @@ class Progress:
     """By the code of their reason, the nodes that were skipped, or failed an upgrade or a soak."""
     waiting: Mapping[str, _Nodes] = EMPTY
     """By the code of what they wait for, the nodes that wait."""
+    refusals: Mapping[str, str] = EMPTY
+    """What the server says against the pods of `DaemonSet/<name>`, or against an `admission`."""
+    zone: str | None = None
+    """The value of `topologyKey` whose nodes have their turn."""

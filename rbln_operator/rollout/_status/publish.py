@@ -10,10 +10,11 @@ from ...nodes import Ledger, State
 from ...runtime import Cache, Context, Requeue
 from .._accelerator import Accelerator
 from .._engine.observe import Observer
+from .._engine.pools import ROLLING
 from .._engine.waits import WaitList
 from .._policy import UpgradePolicy
 from .._stages.steps import Cause
-from .conditions import CONDITION_TYPES, MOST_NAMED, Remark, Survey
+from .conditions import ADMISSION, CONDITION_TYPES, MOST_NAMED, Remark, Survey
 
 _REPORTED = ("driver_upgrade", "conditions")
 _BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
@@ -58,6 +59,12 @@ def take_survey(
         failed_soaks=[Remark(n.name, why) for n in canaries if (why := keys.soak_failure(n))],
         halts=[Remark(*halt) for halt in sorted(waits.halts.items())],
         problem=policy.problem,
+        rolling=[each.name for each in cache.find(observer.pools.index, ROLLING)],
+        refusals={
+            **observer.pools.dry_runs.refusals,
+            **({ADMISSION: waits.refusal} if waits.refusal else {}),
+        },
+        zone=waits.zone,
         cannot_roll_back=policy.rolls_back and accelerator.driver_kind is None,
         request_key=keys.requested,
     )

@@ -4637,7 +4637,7 @@ spec:
                   pending:
                     type: integer
                     format: int32
-                    description: Waiting for their turn, or not looked at yet.
+                    description: Waiting for their turn, or for their driver to be Ready.
                   skipped:
                     type: integer
                     format: int32
@@ -4673,6 +4673,15 @@ spec:
                       type: integer
                       format: int32
                     description: By the code of what they wait for, the nodes that wait.
+                  refusals:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: What the server says against the pods of `DaemonSet/<name>`, or against
+                      an `admission`.
+                  zone:
+                    type: string
+                    description: The value of `topologyKey` whose nodes have their turn.
               conditions:
                 type: array
                 items:

@@ -126,10 +126,14 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [get, list, watch, create, patch, delete]
-  # To replace driver pods, and for those that pull an image or reboot a node.
+  # To replace driver pods, to try them in a dry run, and for those that pull or reboot.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete]
+  # The verdicts on each driver's versions.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, update]
 {{- end }}
 {{- if .Values.rbln.enabled }}
   - apiGroups: [""]

@@ -1,0 +1,88 @@
+"""The verdicts on each driver, in a ConfigMap that has no owner, and so outlives any object."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from ...kube import Client, DecodeError, Key, Manifest, Resource, View, decode, encode
+from ...runtime import Cache, Index
+from .._fleet.faults import Fault
+from .._fleet.revisions import Revisions
+
+LABEL = "rbln-operator/verdicts"
+
+
+class Record(Resource, api_version="v1", kind="ConfigMap"):
+    holder: str = ""
+    driver: str = ""
+    revisions: Revisions | None = None
+    faults: tuple[Fault, ...] = ()
+
+    @classmethod
+    def project(cls, raw: Manifest) -> dict[str, Any]:
+        data = raw.get("data") or {}
+        fields: dict[str, Any] = {name: data.get(name, "") for name in ("holder", "driver")}
+        # A part that was garbled by hand is made again, from the status and from the nodes.
+        with suppress(KeyError, DecodeError, ValueError, AttributeError):
+            fields["revisions"] = decode(orjson.loads(data["revisions"]), Revisions)
+        with suppress(KeyError, DecodeError, ValueError, AttributeError, TypeError):
+            fields["faults"] = tuple(decode(each, Fault) for each in orjson.loads(data["faults"]))
+        return fields
+
+    @property
+    def data(self) -> dict[str, str]:
+        parts = {"revisions": encode(self.revisions), "faults": encode(self.faults)}
+        texts = {k: orjson.dumps(v, option=orjson.OPT_SORT_KEYS) for k, v in parts.items() if v}
+        return {"holder": self.holder, "driver": self.driver} | {
+            name: text.decode() for name, text in texts.items()
+        }
+
+
+async def stored_verdicts(client: Client, holder: str) -> list[Resource]:
+    """The ConfigMaps in which an accelerator's verdicts are kept, in any namespace."""
+    return [each for each in await client.list(View(Record, labels=LABEL)) if each.holder == holder]
+
+
+class Records:
+    """Those of one holder."""
+
+    def __init__(self, holder: str, namespace: str) -> None:
+        self._holder, self._namespace = holder, namespace
+        self.view = View(Record, namespace=namespace, labels=LABEL)
+        self.index = Index(self.view, self._file)
+
+    def of(self, cache: Cache, driver: str) -> Record:
+        key = Key(self._namespace, _name(self._holder, driver))
+        found = cache.get(self.view, key) or Record(key)
+        return found.replace(holder=self._holder, driver=driver)
+
+    def with_faults(self, cache: Cache) -> list[Record]:
+        return cache.find(self.index, self._holder)
+
+    async def write(self, client: Client, old: Record, new: Record) -> None:
+        """Raises `Conflict`, `AlreadyExists` or `NotFound` unless `old` is what is stored."""
+        if new.data == old.data:
+            return
+        metadata = {
+            "name": old.name,
+            "namespace": old.namespace,
+            "labels": {**old.labels, LABEL: "true"},
+            "annotations": old.annotations,
+            "resourceVersion": old.resource_version or None,
+        }
+        manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": new.data}
+        await (client.update(manifest) if old.uid else client.create(manifest))
+
+    def _file(self, record: Record) -> Iterator[str]:
+        if record.faults and record.name == _name(record.holder, record.driver):
+            yield record.holder
+
+
+def _name(holder: str, driver: str) -> str:
+    stem = re.sub("[^a-z0-9]+", "-", driver.lower())[:40]
+    digest = hashlib.sha256(f"{holder}/{driver}".encode()).hexdigest()[:8]
+    return f"rbln-operator-verdicts-{stem}-{digest}"

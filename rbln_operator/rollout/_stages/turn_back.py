@@ -1,0 +1,42 @@
+"""Being queued or cordoned is no reason to go on. These questions are asked at every step."""
+
+from .facts import Facts
+from .steps import Awaiting, Cause, Wait, Write
+from .transitions import finish, give_back, noting
+
+_PASSING = (Cause.OUTDATED, Cause.IN_USE, Cause.SAFE_LOAD)
+
+
+def turn_back(facts: Facts) -> Write | None:
+    """Gives a node in flight back with whatever work it still has, if it should not go on."""
+    if settled := settle_cause(facts):
+        return settled
+    is_spared = facts.is_halted and facts.driver.ready and facts.cause != Cause.RETRY
+    if is_spared or facts.procedure.selector_problem or withdrawal(facts) or no_replacement(facts):
+        return give_back(facts)
+    return None
+
+
+def settle_cause(facts: Facts) -> Write | None:
+    """Ends the upgrade of a node whose version was reverted, or whose pod was replaced by hand."""
+    driver, record = facts.driver, facts.canary
+    if facts.cause is None and driver.outdated:  # another operator has queued it
+        return noting({facts.keys.cause: Cause.OUTDATED.value})
+    # A staged driver may be Ready on the modules of the last boot.
+    may_be_staged = facts.keys.reboot and facts.is_past_cordon and not driver.loaded
+    is_awaited = facts.note(facts.keys.safe_load)
+    if facts.cause not in _PASSING or not driver.serving or may_be_staged or is_awaited:
+        return None
+    is_untried = record is not None and not record.digest
+    return Write(finish(facts).edit | noting({facts.keys.canary: None} if is_untried else {}).edit)
+
+
+def withdrawal(facts: Facts) -> Wait | None:
+    if facts.node.labels.get(facts.keys.skip) == "true":
+        return Wait(Awaiting.SKIP_LABEL, f"the label {facts.keys.skip} to be removed")
+    return None
+
+
+def no_replacement(facts: Facts) -> Wait | None:
+    what = facts.unplaceable or facts.refused
+    return Wait(Awaiting.REPLACEMENT, what) if what else None
