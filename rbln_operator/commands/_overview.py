@@ -24,6 +24,8 @@ from ._lifecycle import RequestLine
 from ._session import Rollout
 
 Outcome: TypeAlias = Literal["Running", "Succeeded", "Incomplete"]
+_PENDING = (State.QUEUED, State.UNKNOWN)
+_FOR_A_DRIVER = (Awaiting.DRIVER, Awaiting.REPLACEMENT)
 
 
 @frozen(kw_only=True)
@@ -114,7 +116,7 @@ def overview(
 
     queues: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for each in nodes:
-        if each.state is State.QUEUED:
+        if each.state in _PENDING and each.waits_for:
             queues[each.waits_for, each.awaiting or ""].append(each.node.name)
     in_flight = [each for each in nodes if each.state.is_in_flight]
     own = {each.node.uid for each in nodes}
@@ -196,8 +198,14 @@ def _driver(
 
 def _outcome(nodes: Sequence[Standing], drivers: Sequence[DriverLine]) -> Outcome:
     """A rollout has ended when nothing is left to do, or failures have brought it to a stop."""
-    waiting = [each for each in nodes if each.waits_for]
-    queued = [each for each in waiting if each.state is State.QUEUED and not each.is_due]
+    # A driver that starts outside any upgrade, as on a new node, is no part of the rollout.
+    outside = {
+        n.node.name: n
+        for n in nodes
+        if n.state is State.UNKNOWN and n.awaiting in _FOR_A_DRIVER and not n.deadline
+    }
+    waiting = [each for each in nodes if each.waits_for and each.node.name not in outside]
+    queued = [each for each in waiting if each.state in _PENDING and not each.is_due]
     if len(waiting) > len(queued) or any(each.waits_for for each in drivers):
         return "Running"
     troubles = {each.reason for each in drivers if each.problem}
@@ -207,7 +215,8 @@ def _outcome(nodes: Sequence[Standing], drivers: Sequence[DriverLine]) -> Outcom
     if any(each.awaiting is not Awaiting.SKIP_LABEL for each in queued):
         return "Running"
     has_skipped = any(each.state is State.SKIPPED for each in nodes)
-    return "Incomplete" if troubles or queued or has_skipped else "Succeeded"
+    has_stranded = any(each.awaiting is Awaiting.REPLACEMENT for each in outside.values())
+    return "Incomplete" if troubles or queued or has_skipped or has_stranded else "Succeeded"
 
 
 def _state(of_nodes: str, outcome: Outcome, drivers: Sequence[DriverLine]) -> str:

@@ -38,7 +38,7 @@ async def test_a_rollout_is_planned_without_an_operator_and_then_goes_as_planned
 
     planned = await rbln("plan", "rbln-driver", "--version", NEW, "-o", "json")
     nodes = {node["name"]: node for node in planned.json["nodes"]}
-    assert (planned.status, rbln.verbs) == (3, {"list"})
+    assert (planned.status, rbln.verbs) == (3, {"list", "create"})  # of pods, in a dry run
     assert [(name, n["wave"], n["outcome"], n["evicted"]) for name, n in nodes.items()] == [
         ("n04", 1, "upgraded", []),
         ("n01", 1, "upgraded", ["default/train"]),

@@ -68,7 +68,7 @@ class Actor:
         live = memo.cache_is_behind
         facts = await self._facts(node, settings, memo, ctx, live=live)
         step = decide(facts) if facts else Rest()
-        if facts and facts.can_turn_back and _costs_work(step, facts):
+        if facts and _needs_dry_run(step, facts):
             await self._observer.pools.dry_runs.ask(ctx.client, facts.replacements)
             # That may have taken a while, so everything is asked again.
             live = live or isinstance(step, Replace)
@@ -195,8 +195,12 @@ class Actor:
         ctx.enqueue(node.key, after=memo.stuck_told[1] + _REPEAT_STUCK_SECONDS - self._clock())
 
 
-def _costs_work(step: Step, facts: Facts) -> bool:
-    """Whether the step cordons the node, evicts a pod, or takes the driver away."""
+def _needs_dry_run(step: Step, facts: Facts) -> bool:
+    """Whether the step starts or cordons the node, evicts a pod, or takes the driver away."""
+    if isinstance(step, Write) and facts.state is State.QUEUED:
+        return facts.keys.is_mid_upgrade(step.edit.applied_to(facts.node))
+    if not facts.can_turn_back:
+        return False
     if isinstance(step, Write):
         return bool(step.edit.unschedulable) and not facts.node.unschedulable
     if isinstance(step, Evict):

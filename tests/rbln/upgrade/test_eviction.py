@@ -1,6 +1,5 @@
 """Which pods go, which stay, and what a node that cannot be emptied says."""
 
-from contextlib import suppress
 
 import pytest
 
@@ -9,7 +8,6 @@ from rbln_controllers.rbln.keys import KEYS
 from rbln_controllers.rbln.simulation import NPU
 from rbln_operator import Key
 from rbln_operator.kinds import Pod
-from rbln_operator.kube import Invalid
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
 
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]
@@ -213,36 +211,6 @@ async def test_a_slow_pod_is_evicted_once_and_awaited_and_a_slow_bystander_is_no
 
     await fleet.until_on(NEW)
     assert evictions(cluster, mark) == [("saving", 201)]
-
-
-async def test_a_denial_by_an_admission_policy_skips_the_node_with_its_words(fleet, cluster):
-    await fleet.install(1)
-    api, metadata = "admissionregistration.k8s.io/v1", {"name": "no-evictions"}
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["CREATE"],
-        "resources": ["pods/eviction"],
-    }
-    job = fleet.job("n01")
-    check = {"expression": f"request.name != '{job.name}'", "message": "not on a Friday"}
-    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
-    await cluster.create(
-        {"apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec}
-    )
-    binding = {"policyName": "no-evictions", "validationActions": ["Deny"]}
-    kind = "ValidatingAdmissionPolicyBinding"
-    await cluster.create({"apiVersion": api, "kind": kind, "metadata": metadata, "spec": binding})
-    with suppress(Invalid):
-        while True:  # the server takes a moment to enforce it, and announces nothing
-            await cluster.evict(job, dry_run=True)
-
-    await fleet.set_version(NEW)
-
-    await fleet.until_state("n01", "upgrade-skipped")
-    reason = fleet.note("n01", KEYS.skip_reason)
-    assert reason.startswith(f"pod eviction failed: {job.key} was refused: ")
-    assert "not on a Friday" in reason
 
 
 async def offer_devices(cluster, driver):

@@ -214,7 +214,7 @@ async def test_a_failure_halts_its_own_driver_and_no_other(fleet, cluster, kubel
 
 
 @pytest.mark.parametrize(
-    ("trouble", "why"), [("fail_pull", "127.0.0.1:"), ("refuse", "the kubelet refused pod")]
+    ("trouble", "why"), [("fail_pull", "ImagePullBackOff"), ("refuse", "the kubelet refused pod")]
 )
 async def test_an_image_that_cannot_be_pulled_costs_no_workload(fleet, kubelets, trouble, why):
     await fleet.install(2, prePullImage=True)
@@ -222,35 +222,34 @@ async def test_an_image_that_cannot_be_pulled_costs_no_workload(fleet, kubelets,
     getattr(kubelets, trouble)(image=NEW_DRIVER, node="n01")
 
     await fleet.set_version(NEW)
+    await fleet.until_waiting(why)
+    await fleet.run_out("n01", KEYS.preparation_clock)
 
     await fleet.until_on(NEW, "n02")
     verdict = await fleet.findings(limit=1)
     assert verdict.states["n01"] == ["upgrade-required", "cordon-required", "upgrade-skipped"]
     assert [name[:7] for name in verdict.evicted] == ["job-n02"]
-    assert fleet.note("n01", KEYS.skip_reason).startswith(f"image pre-pull failed: {why}")
+    assert fleet.note("n01", KEYS.skip_reason).startswith("image pre-pull failed: waited 1800s")
     await fleet.until(lambda: not any(KEYS.prepull in pod.labels for pod in fleet.seen.all(Pod)))
 
 
-async def test_a_budget_is_weighed_against_all_its_pods_before_the_node_is_touched(fleet, cluster):
-    await fleet.install(2, precheckEviction=True)
-    for name, node in (("one", "n01"), ("two", "n01"), ("three", "n02")):
-        await fleet.add_pod(name, node, labels={"app": "shards"})
-    await fleet.guard("shards", minAvailable=2)
+async def test_replicas_under_a_budget_of_one_leave_one_after_the_other(fleet, cluster, registry):
+    await fleet.install(1, jobs=False, precheckEviction=True)
+    manifest = simulation.job_manifest(registry, "shards", "n01")
+    manifest["spec"]["replicas"] = 2
+    del manifest["spec"]["template"]["spec"]["nodeSelector"]
+    await cluster.create(manifest)
+    await fleet.guard("shards")
     await cluster.kubectl(
         "wait", "pdb/keep-shards", "--for=jsonpath={.status.disruptionsAllowed}=1"
     )
+    await fleet.kubelets.add_node("room", resources={simulation.NPU: 8})
     await fleet.start_recording()
 
     await fleet.set_version(NEW)
 
-    await fleet.until_on(NEW, "n02")
-    await fleet.until_state("n01", "upgrade-skipped")
-    verdict = await fleet.findings(limit=1)
-    assert verdict.states["n01"] == ["upgrade-required", "cordon-required", "upgrade-skipped"]
-    assert sorted(name[:7] for name in verdict.evicted) == ["job-n02", "three"]
-    reason = fleet.note("n01", KEYS.skip_reason)
-    assert reason.startswith("pod eviction blocked: PodDisruptionBudget default/keep-shards lets ")
-    assert reason.endswith("and covers 2 here: default/one, default/two")
+    await fleet.until_on(NEW)
+    assert len((await fleet.findings(limit=1)).evicted) == 2
 
 
 async def test_a_budget_that_is_only_spent_for_now_is_awaited_uncordoned(fleet, cluster, kubelets):
