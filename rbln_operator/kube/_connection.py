@@ -2,11 +2,13 @@
 
 import base64
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from yarl import URL
 
 from ._credentials import Credential, Credentials, StoredCredentials, bearer_from_file
@@ -61,7 +63,7 @@ def load_connection(
     """
     environ = os.environ if environ is None else environ
     if kubeconfig:
-        return _from_context(select_context([Path(kubeconfig)], context), environ)
+        return _from_files([Path(kubeconfig)], context, environ)
 
     listed = [Path(name) for name in environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     if listed:
@@ -70,7 +72,7 @@ def load_connection(
             # Falling back could mean operating on another cluster than the one meant.
             names = shown(Path(environ["KUBECONFIG"]))
             raise ConfigError(f"no file in KUBECONFIG exists: {names}; correct it or unset it")
-        return _from_context(select_context(paths, context), environ)
+        return _from_files(paths, context, environ)
 
     account = Path(environ.get("RBLN_OPERATOR_SERVICE_ACCOUNT_DIR") or _SERVICE_ACCOUNT_DIR)
     in_pod = bool(environ.get("KUBERNETES_SERVICE_HOST")) and not context
@@ -79,7 +81,7 @@ def load_connection(
 
     default = _home(environ) / ".kube" / "config"
     if _is_there(default):
-        return _from_context(select_context([default], context), environ)
+        return _from_files([default], context, environ)
     if in_pod:
         raise ConfigError(
             f"this pod has no service-account token in {shown(account)}; "
@@ -107,9 +109,13 @@ def _from_pod(account: Path, environ: Mapping[str, str]) -> Connection:
     port = environ.get("KUBERNETES_SERVICE_PORT") or "443"
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     server = _server_url(f"https://{address}", "KUBERNETES_SERVICE_HOST and _PORT")
-    authority = read_file(account / "ca.crt", "the service account's CA")
-    trust = Trust(f"service account in {shown(account)}", authority)
-    credentials = StoredCredentials(trust, lambda: Credential(bearer_from_file(account / "token")))
+    authority = partial(read_file, account / "ca.crt", "the service account's CA")
+    trust = Trust(f"service account in {shown(account)}", authority(), read_authority=authority)
+
+    def token() -> Credential:
+        return Credential(bearer_from_file(account / "token"))
+
+    credentials = StoredCredentials(trust, token(), token)
     namespace = b""
     if _is_there(account / "namespace"):
         namespace = read_file(account / "namespace", "the pod's namespace")
@@ -122,7 +128,9 @@ def _from_pod(account: Path, environ: Mapping[str, str]) -> Connection:
     )
 
 
-def _from_context(context: Context, environ: Mapping[str, str]) -> Connection:
+def _from_files(paths: Sequence[Path], name: str | None, environ: Mapping[str, str]) -> Connection:
+    context = select_context(paths, name)
+    reread = partial(_reread, [path.absolute() for path in paths], context)
     cluster, user = context.cluster, context.user
     if user:
         refuse_impersonation(user)
@@ -134,7 +142,9 @@ def _from_context(context: Context, environ: Mapping[str, str]) -> Connection:
         raise ConfigError(f"{context.where}: its user is not defined; add it, or name another")
     else:
         trust = _trust_of(cluster)
-        credentials = credentials_for(user, trust, _for_plugins(cluster, trust), environ)
+        trust = evolve(trust, read_authority=lambda: _trust_of(reread().cluster).authority)
+        told = _for_plugins(cluster, trust)
+        credentials = credentials_for(user, trust, told, environ, lambda: reread().user)
 
     if proxy_url := cluster.text("proxy-url"):
         proxy: URL | None = parse_proxy(proxy_url, f"{cluster.where}: proxy-url")
@@ -152,6 +162,15 @@ def _from_context(context: Context, environ: Mapping[str, str]) -> Connection:
             compress=not cluster.flag("disable-compression"),
         ),
     )
+
+
+def _reread(paths: Sequence[Path], first: Context) -> Context:
+    """The context as its files have it now. What is meant for another server is never used."""
+    with suppress(ConfigError):
+        latest = select_context(paths, first.name)
+        if _server_of(latest.cluster) == _server_of(first.cluster):
+            return latest
+    return first
 
 
 def _server_of(cluster: Section) -> URL:

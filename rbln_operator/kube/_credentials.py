@@ -82,6 +82,17 @@ class Credentials:
         """The identity to use after the server refused one. It may be an equal one."""
         return self._identity
 
+    def reread_authority(self) -> Identity:
+        """The identity to use after the server's certificate failed. It may be an equal one."""
+        try:
+            if (trust := self._trust.reread()) != self._trust:
+                tls = trust.context(self._credential.key_pair)
+                self._trust, self._identity = trust, Identity(self._credential.authorization, tls)
+                log.info("Loaded a new certificate authority", source=trust.where)
+        except ConfigError as error:
+            log.warning("Keeping the certificate authority read earlier", error=str(error))
+        return self._identity
+
     def _adopt(self, credential: Credential) -> None:
         changed = credential.key_pair != self._credential.key_pair
         tls = self._trust.context(credential.key_pair) if changed else self._identity.tls
@@ -95,8 +106,8 @@ class Credentials:
 class StoredCredentials(Credentials):
     """Credentials from files that others replace. A failed reread keeps the last good ones."""
 
-    def __init__(self, trust: Trust, read: Callable[[], Credential]) -> None:
-        super().__init__(trust, read())
+    def __init__(self, trust: Trust, first: Credential, read: Callable[[], Credential]) -> None:
+        super().__init__(trust, first)
         self._read = read
         self._reread_at = -math.inf
 
@@ -117,6 +128,13 @@ class StoredCredentials(Credentials):
             self._adopt(self._read())
         except ConfigError as error:
             log.warning("Keeping the credentials read earlier", error=str(error))
+
+
+class EmbeddedCredentials(StoredCredentials):
+    """Credentials inside a kubeconfig. That is slow to parse, so it is reread only on a refusal."""
+
+    async def current(self) -> Identity:
+        return self._identity
 
 
 class IssuedCredentials(Credentials):

@@ -1,5 +1,6 @@
 """Lists and watches as raw JSON, for the reflector and for `Client.list`."""
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from ._answers import parser_for
 from ._discovery import Discovery
 from ._errors import NotFound, UnknownKind
 from ._frozen import Manifest
-from ._resource import Resource
+from ._resource import Key, Resource
 from ._transport import Transport
 from ._view import View
 
@@ -53,11 +54,26 @@ class Feed:
         query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         return (await self._list(query, obey_retry_after=False)).items
 
-    async def _list(self, query: Mapping[str, str], *, obey_retry_after: bool = True) -> Page:
+    async def version_at(self, key: Key, version: str) -> str:
+        """The version that one object had when the server was at `version`; "" if it was absent.
+
+        Raises `VersionTooLarge` or `Expired` if the server's history does not hold that moment.
+        """
+        name = re.sub(r"[\\,=]", r"\\\g<0>", key.name)  # RBAC's names may hold these
+        fields = ",".join(filter(None, (self._view.fields, f"metadata.name={name}")))
+        query = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        page = await self._list(
+            query | {"fieldSelector": fields}, key.namespace, obey_retry_after=False
+        )
+        return next((item["metadata"]["resourceVersion"] for item in page.items), "")
+
+    async def _list(
+        self, query: Mapping[str, str], namespace: str = "", *, obey_retry_after: bool = True
+    ) -> Page:
         with self._kind_may_go():
             body = await self._transport.request(
                 "GET",
-                await self._path(),
+                await self._path(namespace),
                 query=self._query(query),
                 accept=accept_header(self._view.kind, listing=True),
                 obey_retry_after=obey_retry_after,
@@ -104,11 +120,11 @@ class Feed:
             self._discovery.forget(kind.api_version)
             raise UnknownKind(kind.api_version, kind.kind) from None
 
-    async def _path(self) -> str:
+    async def _path(self, namespace: str = "") -> str:
         kind = self._view.kind
         endpoint = await self._discovery.endpoint(kind.api_version, kind.kind)
         self.namespaced = endpoint.namespaced
-        return endpoint.collection(self._view.namespace)
+        return endpoint.collection(self._view.namespace or namespace)
 
     def _query(self, more: Mapping[str, str]) -> dict[str, str]:
         query = {"labelSelector": self._view.labels, "fieldSelector": self._view.fields, **more}

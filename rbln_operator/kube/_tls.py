@@ -4,11 +4,11 @@ import os
 import re
 import ssl
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ._errors import ConfigError
 
@@ -31,6 +31,12 @@ class Trust:
     where: str
     authority: bytes | None = field(default=None, repr=False)
     insecure: bool = False
+    read_authority: Callable[[], bytes | None] | None = field(default=None, eq=False, repr=False)
+
+    def reread(self) -> "Trust":
+        """With the authority that its source holds now. Raises `ConfigError`."""
+        authority = self.read_authority and self.read_authority()
+        return evolve(self, authority=authority) if authority else self
 
     def context(self, client: KeyPair | None = None) -> ssl.SSLContext:
         # Not create_default_context: from Python 3.13 its strict profile rejects the CAs of

@@ -59,6 +59,8 @@ class _Call:
     """An earlier attempt at this write got a 5xx, and so may have taken effect."""
     sent: bool = False
     cut: bool = False
+    distrusted: bool = False
+    """The server's certificate failed verification, so nothing was sent."""
     retry_after: int | None = None
 
 
@@ -110,8 +112,8 @@ class Transport:
         """The body of a 2xx answer to a request for `path`, which is already percent-encoded.
 
         Tries again, up to MOST_RETRIES times, after a 429 or 5xx that has a Retry-After, and after
-        a GET is cut; and once after a 401, if there are new credentials. A write that is cut is
-        never sent again.
+        a GET is cut; once after a 401, if there are new credentials; and after the server's
+        certificate fails, if there is a new authority. A write that is cut is never sent again.
 
         `before_send` runs in each attempt once it has credentials and a connection, just before its
         first byte goes out. What it raises ends the request. Otherwise raises ApiError,
@@ -203,15 +205,17 @@ class Transport:
             if not call.may_reauthenticate:
                 raise
             call.may_reauthenticate = False
-            renewed = await credentials.replace(identity)
-            if renewed == identity:
+            if identity == await credentials.replace(identity):
                 raise
-        return await self._attempt(call, renewed)
+        except ConnectionFailed:
+            if not call.distrusted or identity == credentials.reread_authority():
+                raise
+        return await self._open(call)
 
     async def _attempt(self, call: _Call, identity: Identity) -> aiohttp.ClientResponse:
         self._check_open()
         call.started = asyncio.get_running_loop().time()
-        call.sent = call.cut = False
+        call.sent = call.cut = call.distrusted = False
         login = {"Authorization": identity.authorization} if identity.authorization else {}
         try:
             async with asyncio.timeout_at(call.started + call.timeout):
@@ -277,6 +281,7 @@ class Transport:
 
     def _failure(self, call: _Call, error: BaseException) -> ConnectionFailed:
         call.cut = was_cut(error)
+        call.distrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
         connecting = isinstance(error, aiohttp.ConnectionTimeoutError)
         timeout = _CONNECT_TIMEOUT if connecting else call.timeout
         return self._explain(error, sent=call.sent or call.in_doubt, timeout=timeout)

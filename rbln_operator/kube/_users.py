@@ -1,7 +1,7 @@
 """From a kubeconfig's `user` entry to its credentials, with kubectl's precedence."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from ._credentials import (
     Credential,
     Credentials,
+    EmbeddedCredentials,
     IssuedCredentials,
     StoredCredentials,
     bearer,
@@ -34,9 +35,16 @@ def refuse_impersonation(user: Section) -> None:
 
 
 def credentials_for(
-    user: Section, trust: Trust, cluster: Mapping[str, Any], environ: Mapping[str, str]
+    user: Section,
+    trust: Trust,
+    cluster: Mapping[str, Any],
+    environ: Mapping[str, str],
+    reread: Callable[[], Section | None],
 ) -> Credentials:
-    """Check `user` and read its files. `cluster` is what a plugin may ask to be told."""
+    """Check `user` and read its files.
+
+    `cluster` is what a plugin may ask to be told. `reread` gives the entry as it is by then.
+    """
     plugin, provider = user.section("exec"), user.section("auth-provider")
     if plugin.values and provider.values:
         raise user.error("both exec and auth-provider are set; remove auth-provider")
@@ -54,8 +62,15 @@ def credentials_for(
         oidc = OidcProvider(provider.section("config", provider.where), stored.key_pair)
         return IssuedCredentials(trust, oidc.issue)
     if any(user.text(key) for key in ("tokenFile", "client-certificate", "client-key")):
-        return StoredCredentials(trust, partial(_read, user))
-    return Credentials(trust, stored)
+        return StoredCredentials(trust, stored, partial(_read, user))
+    return EmbeddedCredentials(trust, stored, lambda: _read_again(reread()) or stored)
+
+
+def _read_again(user: Section | None) -> Credential | None:
+    if user is None:
+        return None
+    refuse_impersonation(user)
+    return None if (credential := _read(user)) == Credential() else credential
 
 
 def _read(user: Section) -> Credential:

@@ -62,7 +62,9 @@ class Informers:
         if view not in self._by_view:
             feed, store = self._client._feed(view), Store(view)
             await_kind = partial(self._await_crd, view.kind) if optional else None
-            reflector = Reflector(feed, store, random=self._random, await_kind=await_kind)
+            reflector = Reflector(
+                feed, store, random=self._random, await_kind=await_kind, on_restore=self.list_afresh
+            )
             self._by_view[view] = Informer(feed, store, reflector)
             self._by_kind.setdefault((view.kind.api_version, view.kind.kind), []).append(store)
         elif not optional:
@@ -81,11 +83,16 @@ class Informers:
     def problems(self) -> list[str]:
         """Why the cache cannot be relied on just now; empty if it can."""
         return [
-            f"{informer.store.view}: {reflector.error or 'not listed yet'}"
+            f"{informer.store.view}: {reflector.error or reflector.problem or 'not listed yet'}"
             for informer in self
             for reflector in [informer.reflector]
-            if not reflector.synced.is_set() or (reflector.error and not reflector.await_kind)
+            if not reflector.synced.is_set() or reflector.problem
         ]
+
+    def list_afresh(self) -> None:
+        """A restore that shows in one place has undone changes everywhere."""
+        for informer in self:
+            informer.reflector.list_afresh()
 
     def stores_of(self, api_version: str, kind: str) -> list[Store[Any]]:
         return self._by_kind.get((api_version, kind), [])

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from random import Random
@@ -25,7 +26,7 @@ from ..kube import (
 from ..telemetry import Metrics, get_logger
 from ._errors import LeadershipLost, ManagerError
 from ._reflector import Reflector
-from ._store import Change, Store
+from ._store import Change, Store, number
 
 log = get_logger("election")
 
@@ -65,15 +66,24 @@ class Lease(Resource, api_version="coordination.k8s.io/v1"):
 
 
 class Elector:
-    """Give it a client of its own, so that renewals never queue behind reconciles."""
+    """Give it a client of its own, so that renewals never queue behind reconciles.
+
+    The Lease changes every few seconds, so any restore of etcd sets it back. `on_restore` is told.
+    """
 
     def __init__(
-        self, election: Election, client: Client, metrics: Metrics, random: Random
+        self,
+        election: Election,
+        client: Client,
+        metrics: Metrics,
+        random: Random,
+        on_restore: Callable[[], None] = lambda: None,
     ) -> None:
         self.identity = f"{socket.gethostname()}_{uuid4()}"
         self._election = election
         self._client = client
         self._random = random
+        self._on_restore = on_restore
         self._key = Key(
             election.namespace or client.connection.namespace or "default", election.name
         )
@@ -95,7 +105,8 @@ class Elector:
         view = View(Lease, namespace=self._key.namespace, fields=f"metadata.name={self._key.name}")
         store = Store(view)
         store.subscribe(self._on_change)
-        reflector = Reflector(self._client._feed(view), store, random=self._random)
+        feed = self._client._feed(view)
+        reflector = Reflector(feed, store, random=self._random, on_restore=self._on_restore)
         try:
             async with asyncio.TaskGroup() as tasks:
                 watching = tasks.create_task(reflector.run())
@@ -177,11 +188,19 @@ class Elector:
 
     async def _catch_up(self) -> bool:
         """A rival was quicker, or our watch is behind. Whether there is anything new to go by."""
-        known, lease = self._lease, await self._client.get(Lease, self._key)
+        known, lease = self._lease, await self._read()
         if self._changed.is_set():
             return True  # the watch spoke meanwhile, and may be ahead of this answer
         self._observe(lease)
         return (known and known.resource_version) != (lease and lease.resource_version)
+
+    async def _read(self) -> Lease | None:
+        known, lease = self._lease, await self._client.get(Lease, self._key)
+        before, now = (number(each.resource_version) if each else 0 for each in (known, lease))
+        if now < before:
+            log.info("The Lease is gone or set back, as after a restore", lease=str(self._key))
+            self._on_restore()
+        return lease
 
     def _refuse_if_hopeless(self, error: KubeError) -> None:
         if isinstance(error, Forbidden):
@@ -217,7 +236,7 @@ class Elector:
             await self._claim()
             return
         self._slow_renewals.inc()
-        self._observe(lease := await self._client.get(Lease, self._key))
+        self._observe(lease := await self._read())
         if lease is not None and (holder := lease.spec.holder_identity) != self.identity:
             self._safe_until = -math.inf
             raise LeadershipLost(f"lost the Lease {self._key} to {holder or 'nobody'}")

@@ -112,7 +112,9 @@ class Manager:
                 _hooks=_Counting(self.metrics, connection),
             )
             self._clients.append(client)
-            self._elector = Elector(election, client, self.metrics, random)
+            self._elector = Elector(
+                election, client, self.metrics, random, on_restore=self._informers.list_afresh
+            )
 
     async def run(self) -> None:
         """Return after `stop`. Raise what made it stop otherwise, once all has been shut down."""

@@ -28,6 +28,7 @@ class Mirror(Cache):
         self._failure: BaseException | None = None
         for informer in informers:
             informer.store.subscribe(self._wake)
+            informer.reflector.listeners.append(self._wake)
 
     def on_change(self, view: ViewLike[R], handler: Callable[[Change[R]], None]) -> None:
         """Call `handler` with each present object, then with each change, in the server's order."""
@@ -48,13 +49,13 @@ class Mirror(Cache):
         """Why it may be out of date just now; empty if its watches are running."""
         return self._informers.problems()
 
-    def _wake(self, _: object) -> None:
+    def _wake(self, _: object = None) -> None:
         self._changed.set()
         self._changed.clear()
 
     def _fail(self, error: BaseException) -> None:
         self._failure = error
-        self._wake(None)
+        self._wake()
 
 
 @asynccontextmanager
@@ -68,7 +69,7 @@ async def mirror(
 
     async def wake_when_synced() -> None:
         await informers.synced()
-        looking._wake(None)
+        looking._wake()
 
     informers.start(tasks)
     tasks.start(wake_when_synced(), "first list")

@@ -59,6 +59,8 @@ class WorkQueue(Generic[K]):
         self._running: dict[K, float] = {}
         self._failures: dict[K, int] = {}
         self._available = asyncio.Semaphore(0)
+        self._flowing = asyncio.Event()
+        self._flowing.set()
         self._turns = count()
         self._overtakes = 0
         self._bucket_full_at = self._loop.time()
@@ -118,9 +120,18 @@ class WorkQueue(Generic[K]):
         """Start the key's retry delay over."""
         self._failures.pop(key, None)
 
+    def hold(self, is_held: bool) -> None:
+        """A queue that is held takes keys as ever, and hands out none."""
+        if is_held and not self._closed:
+            self._flowing.clear()
+        else:
+            self._flowing.set()
+
     async def get(self) -> tuple[K, int] | None:
         """The next key and its priority, or None once closed. Call `done` with the key."""
         await self._available.acquire()
+        while not self._flowing.is_set():
+            await self._flowing.wait()
         if self._closed:
             self._available.release()
             return None
@@ -146,6 +157,7 @@ class WorkQueue(Generic[K]):
         self._delayed.clear()
         self._dirty.clear()
         self._ready.clear()
+        self._flowing.set()
         self._available.release()
 
     def _fire(self, key: K) -> None:

@@ -17,6 +17,7 @@ from ._context import Context
 from ._controller import Controller, KeyedController, Requeue, Watch, own_key
 from ._errors import LeadershipLost, TerminalError
 from ._pace import Pace
+from ._predicates import Predicate
 from ._queue import LOW_PRIORITY
 from ._slices import in_slices
 from ._store import Change
@@ -35,6 +36,15 @@ def declare(controller: KeyedController, informers: Informers) -> None:
             informers.add(view)
     for index in controller._indexes:
         informers[index.view].store.add_index(index)
+
+
+def _passes(predicate: Predicate[Any], change: Change[Any]) -> bool:
+    if predicate(change):
+        return True
+    # After a restore one generation may stand for two specs, so the object is met as at a start.
+    old, new = change.old, change.new
+    is_ambiguous = change.listed and old and new and old.generation == new.generation > 0
+    return bool(is_ambiguous) and predicate(Change(None, new, replayed=True))
 
 
 class _About:
@@ -78,6 +88,7 @@ class Runner:
 
     async def start(self, workers: Tasks) -> None:
         """Call it once the cache is synced, so that mappers see all of it."""
+        self._hold_while_blind()
         for watch in self._controller._watches:
             store, handler = self._ctx._informers[watch.view].store, partial(self._enqueue, watch)
             await in_slices(store.listen(handler), partial(store.introduce, handler))
@@ -91,10 +102,23 @@ class Runner:
         """Start no further reconcile."""
         self._queue.close()
 
+    def _hold_while_blind(self) -> None:
+        """No reconcile starts while a view of this controller's is known to be out of date."""
+        controller = self._controller
+        views = {*controller._reads, *(as_view(watch.view) for watch in controller._watches)}
+        reflectors = [self._ctx._informers[view].reflector for view in views]
+
+        def follow() -> None:
+            self._queue.hold(any(reflector.is_blind for reflector in reflectors))
+
+        for reflector in reflectors:
+            reflector.listeners.append(follow)
+        follow()
+
     def _enqueue(self, watch: Watch[Any], change: Change[Any]) -> None:
         if change.old and not change.new and watch.keys is own_key:
             self._queue.forget(change.old.key)  # a namesake does not inherit the back-off
-        if watch.when is None or watch.when(change):
+        if watch.when is None or _passes(watch.when, change):
             priority = LOW_PRIORITY if change.replayed else 0
             for key in self._keys(watch, change):
                 after = watch.after() if isinstance(watch.after, Pace) else watch.after

@@ -9,7 +9,7 @@ watch then says about an older state of that object is skipped, so no reader eve
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Generic
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..kube import DecodeError, Key, Manifest, View
 from ..kube._resource import R, key_of
@@ -30,6 +30,8 @@ class Change(Generic[R]):
     new: R | None
     replayed: bool = False
     """Nothing happened in the cluster: this is start-up, a resync, or a relist's repeat."""
+    listed: bool = field(default=False, eq=False, kw_only=True)
+    """A list found it, so anything may lie between `old` and `new`, even a restore from backup."""
 
     @property
     def objects(self) -> tuple[R, ...]:
@@ -105,13 +107,17 @@ class Store(Generic[R]):
         """A consistent list starts, and will hold every write of ours so far."""
         self._before_list = dict(self._written), set(self._deleted)
 
-    def project(self, raw: Manifest) -> R | None:
-        """The object as we keep it. One that cannot be read keeps its last readable state."""
+    def project(self, raw: Manifest, *, listed: bool = False) -> R | None:
+        """The object as we keep it. One that cannot be read keeps its last readable state.
+
+        A `listed` object is read even if its version is known: a restore hands out versions twice.
+        """
         key, metadata = key_of(raw), raw["metadata"]
         known = self.objects.get(key)
         if known is not None and known.uid != metadata.get("uid"):
             known = None
-        if known is not None and known.resource_version == metadata.get("resourceVersion"):
+        is_known = known is not None and known.resource_version == metadata.get("resourceVersion")
+        if is_known and not listed:
             return known
         try:
             obj = self.view.kind.from_manifest(raw)
@@ -121,7 +127,7 @@ class Store(Generic[R]):
             self.unreadable[key] = str(error)
             return known
         self.unreadable.pop(key, None)
-        return obj
+        return known if is_known and obj == known else obj
 
     def preload(self, key: Key, obj: R | None) -> None:
         """Do part of the first `replace` ahead of it, while nobody reads yet."""
@@ -145,19 +151,21 @@ class Store(Generic[R]):
         changes = []
         for key in differing:
             if key not in self._written:
+                # After a restore, the generation that an apply left may stand for another spec.
+                self.applied.pop(key, None)
                 changes += self._swap(key, listed.get(key))
         for change in changes:
-            self._notify(change)
+            self._notify(evolve(change, listed=True))
         return same
 
     def advance(self, version: str) -> None:
         """The watch has shown everything up to `version`."""
-        self._position = _number(version)
+        self._position = number(version)
         self._written = {key: at for key, at in self._written.items() if at > self._position}
 
     def observe(self, raw: Manifest, *, deleted: bool) -> None:
         key, metadata = key_of(raw), raw["metadata"]
-        self._position = _number(metadata["resourceVersion"])
+        self._position = number(metadata["resourceVersion"])
         written = self._written.get(key, -1)
         if written > self._position:
             return
@@ -173,7 +181,7 @@ class Store(Generic[R]):
 
     def wrote(self, raw: Manifest) -> None:
         key, metadata = key_of(raw), raw["metadata"]
-        version = _number(metadata["resourceVersion"])
+        version = number(metadata["resourceVersion"])
         if version > max(self._position, self._written.get(key, 0)):
             self._written[key] = version
             obj = self.project(raw) if self.view.contains(raw) else None
@@ -244,6 +252,6 @@ class Store(Generic[R]):
             log.exception("A predicate or a mapper failed", view=str(self.view), key=str(key))
 
 
-def _number(version: str) -> int:
+def number(version: str) -> int:
     """Versions of one kind are ordered numbers. A server that differs gets no write-through."""
     return int(version) if version.isdecimal() else 0

@@ -3,8 +3,11 @@
 import contextlib
 import http.client
 import os
+import shutil
+import signal
 import ssl
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -107,11 +110,7 @@ class ControlPlane:
         self._binaries = fetch_binaries(self._packages, _PROGRAMS)
         try:
             self._prepare()
-            self._launch("etcd", *self._etcd_flags())
-            self._wait_until((self.directory / "etcd:0").exists, "etcd")
-            self._start_api_server()
-            self._launch("kube-scheduler", *self._client_flags())
-            self._start_controller_manager()
+            self._start_components()
         except BaseException:
             self.stop()
             raise
@@ -125,6 +124,27 @@ class ControlPlane:
         """Kill the API server, and return when a new one is ready on the same port and data."""
         self._kill("kube-apiserver")
         self._start_api_server()
+
+    def back_up(self) -> Path:
+        """A copy of etcd's data as it is now, for `restore`."""
+        backup, etcd = Path(tempfile.mkdtemp(dir=self._group().directory)), self._components["etcd"]
+        etcd.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, etcd.pid, os.WSTOPPED)
+            shutil.copytree(self.directory / "etcd", backup, dirs_exist_ok=True)
+        finally:
+            etcd.send_signal(signal.SIGCONT)
+        return backup
+
+    def restore(self, backup: Path) -> None:
+        """Start all four components afresh on a backup, so that resource versions go backwards."""
+        for name in reversed(_COMPONENTS):
+            self._kill(name)
+        self._components.clear()
+        (self.directory / "etcd:0").unlink()
+        shutil.rmtree(self.directory / "etcd")
+        shutil.copytree(backup, self.directory / "etcd")
+        self._start_components()
 
     def restart_controller_manager(self) -> None:
         """Start the built-in controllers afresh, so that they know every CRD installed by now.
@@ -233,6 +253,13 @@ class ControlPlane:
         self.audit = AuditLog(self.directory / "audit.log")
         policy = audit_policy(ignored_users=[_OWN_USER, "system:apiserver"])
         (self.directory / "audit-policy.json").write_bytes(policy)
+
+    def _start_components(self) -> None:
+        self._launch("etcd", *self._etcd_flags())
+        self._wait_until((self.directory / "etcd:0").exists, "etcd")
+        self._start_api_server()
+        self._launch("kube-scheduler", *self._client_flags())
+        self._start_controller_manager()
 
     def _etcd_flags(self) -> list[str]:
         return [

@@ -23,7 +23,14 @@ class Candidate:
 
     def __init__(self, lock, seed):
         self.client, self.metrics = ScriptedClient(lock), Metrics()
-        self.elector = Elector(Election(LEASE.name), self.client, self.metrics, Random(seed))
+        self.restores = []
+        self.elector = Elector(
+            Election(LEASE.name),
+            self.client,
+            self.metrics,
+            Random(seed),
+            on_restore=lambda: self.restores.append(now()),
+        )
         self.led_at = self.lost_at = self.loss = None
         self.task = asyncio.create_task(self._run())
 
@@ -327,3 +334,16 @@ async def test_no_two_candidates_may_ever_write_at_once(lock, candidate, seed):
         assert len(writers) <= 1
         leaders.update(writers)
     assert len(leaders) > 1
+
+
+async def test_a_lease_that_is_set_back_tells_of_a_restore_and_its_holder_leads_on(lock, candidate):
+    leader = candidate()
+    await asyncio.sleep(1)
+    backup = lock.lease
+    await asyncio.sleep(20)
+    leader.client.after["update"] = raising(CUT, times=1)  # this too makes it read the Lease
+    await asyncio.sleep(20)
+    assert not leader.restores
+    lock.lease = backup
+    await asyncio.sleep(20)
+    assert (len(leader.restores), leader.may_write) == (1, True)

@@ -15,7 +15,7 @@ from rbln_operator.kube._discovery import Endpoint
 from rbln_operator.kube._errors import error_from_status
 from rbln_operator.kube._feed import Feed, Page
 from rbln_operator.runtime import ManagerError
-from rbln_operator.runtime._cache import Informers
+from rbln_operator.runtime._cache import _CRDS, Informers
 from rbln_operator.runtime._reflector import Reflector
 from rbln_operator.runtime._store import Store
 from rbln_operator.runtime._tasks import Tasks
@@ -51,6 +51,7 @@ def error_event(code):
 
 TOO_LARGE = {"reason": "Timeout", "message": "Timeout: Too large resource version: 9, current: 1"}
 MISSING = UnknownKind("v1", "ConfigMap")
+FULL_TIME = object()
 LISTED = [refusal(422), Page([item("a", 3)], "5", "")]
 
 
@@ -63,7 +64,7 @@ class Ask(NamedTuple):
 class Script:
     """Stands in for a feed, and gives its answers in order whatever it is asked.
 
-    A watch's answer is a list of events, seconds of silence and errors.
+    A watch's answer is a list of events, seconds of silence and errors. It may last `FULL_TIME`.
     """
 
     def __init__(self, *answers):
@@ -72,11 +73,14 @@ class Script:
     async def page(self, token=""):
         return await self.next(Ask(f"list {token}".strip(), now()))
 
+    async def version_at(self, key, version):
+        return await self.next(Ask(f"check {key.name} at {version}", now()))
+
     @asynccontextmanager
     async def watch(self, version, seconds, *, list_first=False):
         verb = "stream" if list_first else "watch"
         steps = await self.next(Ask(f"{verb} {version}".strip(), now(), seconds))
-        async with aclosing(self.play(steps)) as events:
+        async with aclosing(self.play(steps, seconds)) as events:
             yield events
 
     async def next(self, ask):
@@ -88,14 +92,14 @@ class Script:
             raise answer
         return answer
 
-    async def play(self, steps):
+    async def play(self, steps, seconds):
         for step in steps:
             if isinstance(step, Exception):
                 raise step
             if isinstance(step, dict):
                 yield step
             else:
-                await asyncio.sleep(step)
+                await asyncio.sleep(seconds if step is FULL_TIME else step)
 
     @property
     def asked(self):
@@ -118,11 +122,9 @@ class Dice(Random):
 class Run:
     """Awaiting it runs a reflector until it has used up the script."""
 
-    def __init__(self, *answers, random=None, await_kind=None):
+    def __init__(self, *answers, random=None, **options):
         self.feed, self.store = Script(*answers), Store(View(ConfigMap))
-        self.reflector = Reflector(
-            self.feed, self.store, random=random or Dice(), await_kind=await_kind
-        )
+        self.reflector = Reflector(self.feed, self.store, random=random or Dice(), **options)
 
     def __await__(self):
         return self.finish().__await__()
@@ -149,22 +151,79 @@ async def test_nothing_is_published_before_the_last_page():
 
 
 async def test_the_watch_starts_at_the_lists_version_and_every_event_advances_it():
-    run = await Run(*LISTED, [event("b", 6)], [event("a", 7, "DELETED")], [bookmark(9)])
+    events = event("b", 6), event("a", 7, "DELETED"), bookmark(9)
+    run = await Run(*LISTED, *([each, FULL_TIME] for each in events))
     assert run.feed.asked[2:] == ["watch 5", "watch 6", "watch 7", "watch 9"]
-    assert (run.names, sum(run.feed.gaps)) == (["b"], 0)
+    assert (run.names, run.feed.gaps[2:]) == (["b"], [ask.seconds for ask in run.feed.asks[2:-1]])
 
 
 async def test_watches_last_five_to_ten_minutes_at_random_and_quiet_ones_cause_no_list():
-    run = await Run(*LISTED, *[[400]] * 50, random=Random(1))
+    run = await Run(*LISTED, *[[FULL_TIME]] * 50, random=Random(1))
     seconds = sorted(ask.seconds for ask in run.feed.asks[2:])
     assert 300 <= seconds[0] < 350 < 550 < seconds[-1] <= 600
     assert set(run.feed.asked[2:]) == {"watch 5"}
 
 
 async def test_a_cut_watch_resumes_at_once_and_the_last_contact_is_known():
-    run = await Run(*LISTED, [2, bookmark(6), 30, ConnectionFailed("cut")])
-    assert (run.feed.asked[-1], run.feed.gaps[-1]) == ("watch 6", 32)
+    run = await Run(*LISTED, [2, bookmark(6), 30, ConnectionFailed("cut")], "3")
+    assert (run.feed.asked[-2:], run.feed.gaps[-2:]) == (["check a at 6", "watch 6"], [32, 0])
     assert now() - run.reflector.last_contact == pytest.approx(30)
+
+
+@pytest.mark.parametrize(
+    ("last", "answer", "then"),
+    [
+        (event("b", 6), "6", "watch 6"),
+        (event("b", 6, "DELETED"), "", "watch 6"),
+        (event("b", 6), refusal(504, **TOO_LARGE), "stream"),
+        (event("b", 6), "", "stream"),
+        (event("b", 6), "4", "stream"),
+        (event("b", 6, "DELETED"), "4", "stream"),
+    ],
+)
+async def test_a_cut_watch_resumes_only_if_the_server_knows_its_last_change(last, answer, then):
+    restores = []
+    run = await Run(*LISTED, [last, 30], answer, on_restore=lambda: restores.append(now()))
+    assert (run.feed.asked[3:], run.feed.gaps[-1]) == (["check b at 6", then], 0)
+    assert len(restores) == (then == "stream")
+    assert run.reflector.is_blind  # the server has yet to answer
+
+
+async def test_a_restore_that_one_view_meets_ends_the_silent_watch_of_another():
+    cut, silent = Script(*LISTED, [30], ""), Script(*LISTED, [FULL_TIME], refusal(422))
+    feeds = Feeds(cut, silent)
+    informers = Informers(feeds, Random(1))
+    informers.add(View(ConfigMap)), informers.add(_CRDS)
+    informers.start(tasks := Tasks(pytest.fail))
+    await asyncio.sleep(29)
+    assert not informers.problems()
+    await asyncio.sleep(2)
+    assert (silent.asked[2:], silent.gaps[2]) == (["watch 5", "stream", "list"], 30)
+    assert "restored from a backup" in informers.problems()[1]
+    await tasks.stop(1)
+
+
+@pytest.mark.parametrize(
+    ("answers", "is_optional", "is_ready", "is_blind"),
+    [
+        ([[FULL_TIME]], False, True, False),
+        ([refusal(410)], False, False, True),
+        ([refusal(403)], False, False, True),
+        ([MISSING], False, False, True),
+        ([[event("a", 6, "DELETED"), 1], MISSING], False, False, False),
+        ([refusal(403)], True, True, False),
+        ([Unreachable("refused")], True, False, True),
+    ],
+)
+async def test_a_view_says_when_it_may_be_wrong(answers, is_optional, is_ready, is_blind):
+    run = await Run(*LISTED, *answers, await_kind=pytest.fail if is_optional else None)
+    assert (not run.reflector.problem, run.reflector.is_blind) == (is_ready, is_blind)
+
+
+async def test_a_version_that_a_restore_has_handed_out_again_is_read_again():
+    other = item("a", 3) | {"data": {"after": "the restore"}}
+    run = await Run(*LISTED, Unreachable("refused"), refusal(422), Page([other], "5", ""))
+    assert [obj.data for obj in run.store.objects.values()] == [other["data"]]
 
 
 @pytest.mark.parametrize("short", [[], [0, bookmark(5)], ConnectionFailed("cut")])
@@ -207,24 +266,26 @@ async def test_a_failed_watch_pauses_and_lists_and_only_surprises_are_logged(
     assert any(record.levelname == "ERROR" for record in caplog.records) == logged
 
 
-@pytest.mark.parametrize("error", [refusal(429), Unreachable("refused")])
+@pytest.mark.parametrize(
+    ("error", "again"), [(refusal(429), "watch 5"), (Unreachable("refused"), "stream")]
+)
 @pytest.mark.parametrize("jitter", [0, 1])
-async def test_a_busy_or_absent_server_is_watched_again_for_ever_with_back_off(
-    error, jitter, caplog
+async def test_a_busy_or_absent_server_is_asked_again_for_ever_with_back_off(
+    error, again, jitter, caplog
 ):
     caplog.set_level("INFO")
     dice = Dice()
     dice.randrange, dice.jitter = min, jitter
     run = await Run(*LISTED, *[error] * 1100, random=dice)
-    assert set(run.feed.asked[2:]) == {"watch 5"}
-    pauses = [0.8, 1.6, 3.2, 6.4, 12.8, 25.6] + [30] * 1094
+    assert set(run.feed.asked[3:]) == {again}
+    pauses = [0.8, 1.6, 3.2, 6.4, 12.8] + [15] * 1095
     assert run.feed.gaps[2:] == [pause * (1 + jitter) for pause in pauses]
     assert (run.reflector.error, len(caplog.records)) == (error, 1)
 
 
 @pytest.mark.parametrize(("healthy", "pause"), [(110, 6.4), (121, 0.8)])
 async def test_back_off_starts_afresh_after_two_minutes_unused(healthy, pause):
-    run = await Run(*LISTED, *[refusal(429)] * 3, [healthy], refusal(429))
+    run = await Run(*LISTED, *[refusal(429)] * 3, [healthy], "3", refusal(429))
     assert run.feed.gaps[-1] == pause
 
 
@@ -239,7 +300,7 @@ async def test_a_streaming_list_is_swapped_in_at_its_bookmark_and_read_on():
     heard, started = [], now()
     run.store.subscribe(lambda change: heard.append((change.new.name, round(now() - started))))
     await run
-    assert (run.feed.asked, heard) == (["stream", "watch 6"], [("a", 7), ("b", 8)])
+    assert (run.feed.asked, heard) == (["stream", "check b at 6"], [("a", 7), ("b", 8)])
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ class Blob(Resource, api_version="watching.example/v1"):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
+    monkeypatch.setattr(_reflector, "_SHORTEST_HEALTHY_WATCH", 0)
     monkeypatch.setattr(_reflector, "_FIRST_PAUSE", 0.02)
     monkeypatch.setattr(_reflector, "_LONGEST_PAUSE", 0.2)
 
@@ -36,7 +37,7 @@ def names(seen, view=MAPS):
 
 
 def lists(proxy, plural="configmaps"):
-    return [r for r in proxy.requests if r.path.endswith(plural) and not r.watch]
+    return [r for r in proxy.requests if r.path.endswith(plural) and "limit" in r.query]
 
 
 def is_resumed(request):
@@ -107,7 +108,27 @@ async def test_a_cut_watch_resumes_from_its_last_event(cluster, proxy):
         assert proxy.cut_watches() == 1
         await cluster.create(config_map("second"))
         await seen.until(lambda: names(seen) == {"first", "second"})
-    assert [r.query.get("resourceVersion") for r in proxy.requests[mark:]] == [version]
+    check, watch = proxy.requests[mark:]
+    assert check.query["fieldSelector"] == "metadata.name=first"
+    assert check.query["resourceVersion"] == watch.query["resourceVersion"] == version
+
+
+async def test_a_cut_watch_of_an_empty_view_or_an_odd_name_resumes_too(cluster, proxy):
+    roles = View(
+        metadata_of("rbac.authorization.k8s.io/v1", "ClusterRole"), labels="suite=watching"
+    )
+    async with following(proxy, roles) as seen, following(proxy, View(ConfigMap, labels="no=ne")):
+        metadata = {"name": "a=b,c\\d", "labels": {"suite": "watching"}}
+        await cluster.create(
+            {"apiVersion": roles.kind.api_version, "kind": "ClusterRole", "metadata": metadata}
+        )
+        await seen.until(lambda: seen.all(roles))
+        await proxy.seen(lambda request: is_resumed(request) and "configmaps" in request.path)
+        mark = len(proxy.requests)
+        proxy.cut_watches()
+        for plural in ("clusterroles", "configmaps"):
+            await proxy.seen(lambda r, p=plural: is_resumed(r) and p in r.path, since=mark)
+    assert (len(lists(proxy, "clusterroles")), len(lists(proxy))) == (1, 1)
 
 
 async def test_a_silent_connection_is_given_up_and_resumed(cluster, proxy, monkeypatch):
@@ -141,7 +162,7 @@ async def test_a_version_that_is_no_good_brings_a_list_and_the_missed_changes(
         second = await cluster.create(config_map("second"))
         await cluster.create(ConfigMap(Key("default", "outside")))
         fault(proxy)
-        mark = len(proxy.requests) + 1
+        mark = len(proxy.requests) + 2  # past the check, and the watch that fails
         proxy.cut_watches()
         resumed = await proxy.seen(is_resumed, since=mark)
     assert heard == [(None, first), (first, None), (None, second)]
@@ -149,16 +170,23 @@ async def test_a_version_that_is_no_good_brings_a_list_and_the_missed_changes(
     assert (len(lists(proxy)), caplog.records) == (2, [])
 
 
-async def test_throttling_and_refused_connections_bring_no_list(cluster, proxy, caplog):
+async def test_throttling_brings_no_list(cluster, proxy):
     async with established(cluster, proxy) as seen:
         busy = proxy.reject(429, watch=True, times=2)
-        async with proxy.refuse_connections():
-            await cluster.create(config_map("second"))
-            while not seen.error(MAPS):
-                await cluster.server_version()
-            assert names(seen) == {"first"}
+        proxy.cut_watches()
+        await cluster.create(config_map("second"))
         await seen.until(lambda: names(seen) == {"first", "second"})
         assert (busy.hits, len(lists(proxy)), seen.error(MAPS)) == (2, 1, None)
+
+
+async def test_an_outage_brings_a_list_since_etcd_may_have_been_restored(cluster, proxy):
+    async with established(cluster, proxy) as seen:
+        async with proxy.refuse_connections():
+            await cluster.create(config_map("second"))
+            await seen.until(lambda: seen.error(MAPS))
+            assert names(seen) == {"first"}
+        await seen.until(lambda: names(seen) == {"first", "second"})
+        assert (len(lists(proxy)), seen.error(MAPS)) == (2, None)
 
 
 async def test_the_cache_catches_up_after_the_api_server_restarts(cluster):
