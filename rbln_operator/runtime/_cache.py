@@ -16,12 +16,16 @@ from ..kube._crd import crd_name
 from ..kube._feed import Feed
 from ..kube._resource import R, as_key, group_of
 from ..kube._view import ViewLike, as_view
+from ..telemetry import get_logger
 from ._errors import NotWatched
 from ._reflector import Reflector
 from ._slices import in_slices
 from ._store import Index, Store
 from ._tasks import Tasks
 
+log = get_logger("cache")
+
+_STALE_SERVER = "etcd was restored under a running API server; restart every kube-apiserver"
 _RESYNC_SECONDS = 10 * 3600
 _CRD_WATCH_SECONDS = 600
 # Discovery follows a CRD by a moment, and no event tells when it has.
@@ -42,6 +46,7 @@ class Informers:
     def __init__(self, client: Client, random: Random) -> None:
         self._client = client
         self._random = random
+        self._is_server_stale = False
         self._by_view: dict[View[Any], Informer[Any]] = {}
         self._by_kind: dict[tuple[str, str], list[Store[Any]]] = {}
 
@@ -93,6 +98,17 @@ class Informers:
         """A restore that shows in one place has undone changes everywhere."""
         for informer in self:
             informer.reflector.list_afresh()
+
+    def note_stale_server(self, is_stale: bool) -> None:
+        """Whether the API server has run through a restore, and so shows what etcd has lost."""
+        if is_stale == self._is_server_stale:
+            return
+        self._is_server_stale = is_stale
+        if is_stale:
+            log.error("Cannot see the cluster", error=_STALE_SERVER)
+        self.list_afresh()
+        for informer in self:
+            informer.reflector.distrust(_STALE_SERVER if is_stale else "")
 
     def stores_of(self, api_version: str, kind: str) -> list[Store[Any]]:
         return self._by_kind.get((api_version, kind), [])

@@ -69,6 +69,7 @@ class Elector:
     """Give it a client of its own, so that renewals never queue behind reconciles.
 
     The Lease changes every few seconds, so any restore of etcd sets it back. `on_restore` is told.
+    `on_stale_server` is then told whether the API server still has its cache from before.
     """
 
     def __init__(
@@ -78,14 +79,20 @@ class Elector:
         metrics: Metrics,
         random: Random,
         on_restore: Callable[[], None] = lambda: None,
+        on_stale_server: Callable[[bool], None] = lambda _: None,
     ) -> None:
         self.identity = f"{socket.gethostname()}_{uuid4()}"
         self._election = election
         self._client = client
         self._random = random
         self._on_restore = on_restore
+        self._on_stale_server = on_stale_server
+        self._may_be_stale = False
         self._key = Key(
             election.namespace or client.connection.namespace or "default", election.name
+        )
+        self._view = View(
+            Lease, namespace=self._key.namespace, fields=f"metadata.name={election.name}"
         )
         self._leading = metrics.leading.labels(election.name)
         self._slow_renewals = metrics.slow_renewals.labels(election.name)
@@ -102,10 +109,9 @@ class Elector:
 
     async def acquire(self) -> Lease:
         """Wait, watching the Lease, until it is ours."""
-        view = View(Lease, namespace=self._key.namespace, fields=f"metadata.name={self._key.name}")
-        store = Store(view)
+        store = Store(self._view)
         store.subscribe(self._on_change)
-        feed = self._client._feed(view)
+        feed = self._client._feed(self._view)
         reflector = Reflector(feed, store, random=self._random, on_restore=self._on_restore)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -115,6 +121,8 @@ class Elector:
                 watching.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        with suppress(KubeError):
+            await self._check_server()
         self._leading.set(1)
         log.info("Leading", lease=str(self._key), identity=self.identity)
         return lease
@@ -129,6 +137,7 @@ class Elector:
                 try:
                     async with asyncio.timeout_at(self._safe_until):
                         await self._renew()
+                        await self._check_server()
                 except (KubeError, TimeoutError) as error:
                     log.info("Could not renew the Lease", error=str(error) or "timed out")
         finally:
@@ -199,8 +208,19 @@ class Elector:
         before, now = (number(each.resource_version) if each else 0 for each in (known, lease))
         if now < before:
             log.info("The Lease is gone or set back, as after a restore", lease=str(self._key))
+            self._may_be_stale = True
             self._on_restore()
         return lease
+
+    async def _check_server(self) -> None:
+        """An API server that has run through a restore serves every watch from the lost history."""
+        if self._may_be_stale and self._lease:
+            written = number(self._lease.resource_version)
+            cached = await self._client._feed(self._view).not_older_than("0")
+            self._may_be_stale = any(
+                number(each["metadata"]["resourceVersion"]) > written for each in cached
+            )
+            self._on_stale_server(self._may_be_stale)
 
     def _refuse_if_hopeless(self, error: KubeError) -> None:
         if isinstance(error, Forbidden):

@@ -113,7 +113,12 @@ class Manager:
             )
             self._clients.append(client)
             self._elector = Elector(
-                election, client, self.metrics, random, on_restore=self._informers.list_afresh
+                election,
+                client,
+                self.metrics,
+                random,
+                on_restore=self._informers.list_afresh,
+                on_stale_server=self._informers.note_stale_server,
             )
 
     async def run(self) -> None:

@@ -87,7 +87,7 @@ class Reflector(Generic[R]):
         self._on_restore = on_restore
         self._version = ""
         self._latest = _Sighting()
-        self._doubt = ""
+        self._doubt = self._distrust = ""
         self._interruption: asyncio.Timeout | None = None
         self._pause = _FIRST_PAUSE
         self._last_paused = float("-inf")
@@ -97,7 +97,7 @@ class Reflector(Generic[R]):
         """Why a listed store cannot be relied on. Empty if it can."""
         if self.await_kind and isinstance(self.error, UnknownKind | Forbidden):
             return ""
-        return str(self.error or self._doubt)
+        return str(self.error or self._distrust or self._doubt)
 
     @property
     def is_blind(self) -> bool:
@@ -130,6 +130,11 @@ class Reflector(Generic[R]):
             self._note(self.error, _RESTORED)
             if self._interruption and not self._interruption.expired():
                 self._interruption.reschedule(_now())
+
+    def distrust(self, why: str) -> None:
+        """Take the store for wrong whatever the server says, until `why` is empty."""
+        self._distrust = why
+        self._note(self.error, self._doubt)
 
     async def list_once(self) -> None:
         """In place of `run`: fill the store, and leave it at that."""

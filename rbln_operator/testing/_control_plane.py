@@ -110,7 +110,8 @@ class ControlPlane:
         self._binaries = fetch_binaries(self._packages, _PROGRAMS)
         try:
             self._prepare()
-            self._start_components()
+            self._start_etcd()
+            self._start_kubernetes()
         except BaseException:
             self.stop()
             raise
@@ -136,15 +137,20 @@ class ControlPlane:
             etcd.send_signal(signal.SIGCONT)
         return backup
 
-    def restore(self, backup: Path) -> None:
-        """Start all four components afresh on a backup, so that resource versions go backwards."""
-        for name in reversed(_COMPONENTS):
+    def restore(self, backup: Path, *, restart: bool = True) -> None:
+        """Put etcd back to a backup, so that resource versions go backwards.
+
+        Without `restart`, the other components run on, with caches that are wrong from then on.
+        """
+        for name in reversed(_COMPONENTS) if restart else ["etcd"]:
             self._kill(name)
-        self._components.clear()
+            del self._components[name]
         (self.directory / "etcd:0").unlink()
         shutil.rmtree(self.directory / "etcd")
         shutil.copytree(backup, self.directory / "etcd")
-        self._start_components()
+        self._start_etcd()
+        if restart:
+            self._start_kubernetes()
 
     def restart_controller_manager(self) -> None:
         """Start the built-in controllers afresh, so that they know every CRD installed by now.
@@ -254,9 +260,11 @@ class ControlPlane:
         policy = audit_policy(ignored_users=[_OWN_USER, "system:apiserver"])
         (self.directory / "audit-policy.json").write_bytes(policy)
 
-    def _start_components(self) -> None:
+    def _start_etcd(self) -> None:
         self._launch("etcd", *self._etcd_flags())
         self._wait_until((self.directory / "etcd:0").exists, "etcd")
+
+    def _start_kubernetes(self) -> None:
         self._start_api_server()
         self._launch("kube-scheduler", *self._client_flags())
         self._start_controller_manager()

@@ -64,6 +64,8 @@ class ScriptedClient:
         self.lock = lock
         self.calls, self.events = [], []
         self.before, self.after = {}, {}
+        self.stale = None
+        """The Lease in the API server's cache, if that has stopped following etcd."""
         self.watch_flows = asyncio.Event()
         self.watch_flows.set()
 
@@ -109,6 +111,9 @@ class ScriptedClient:
 
     def _feed(self, _view):
         return self
+
+    async def not_older_than(self, _version):
+        return await self._call("list", lambda: [(self.stale or self.lock.lease).to_manifest()])
 
     @asynccontextmanager
     async def watch(self, _version, _seconds, *, list_first):

@@ -14,7 +14,9 @@ from tests.runtime.reconciling import Calls
 from tests.runtime.test_manager import ANY_PORT, probe, probe_until
 
 # The test's own control plane may be away for longer than an ordinary Lease lasts.
-PATIENT = Election("restored", namespace="default", duration=200, renew_deadline=150)
+PATIENT = Election(
+    "restored", namespace="default", duration=200, renew_deadline=150, retry_period=0.5
+)
 
 
 class Wish(Resource, api_version="blindness.example/v1"):
@@ -44,8 +46,9 @@ async def advance_version(cluster, past):
     return version
 
 
-async def test_managers_are_at_work_again_after_etcd_is_restored():
+async def test_managers_are_at_work_again_after_etcd_is_restored(monkeypatch):
     """One meets the outage. Two notice only a cut: before and after the versions overtake."""
+    monkeypatch.setattr("rbln_operator.runtime._reflector._LONGEST_PAUSE", 0.8)
     async with AsyncExitStack() as stack:
         plane = stack.enter_context(ControlPlane())
         cluster = await stack.enter_async_context(Cluster(plane))
@@ -88,6 +91,14 @@ async def test_managers_are_at_work_again_after_etcd_is_restored():
         await overtaken.granted(cluster, "new")
         for each in (direct, behind, overtaken):
             assert await probe_until(each.manager, "/readyz", "ok") == 200
+
+        # An API server that runs through a restore goes on serving what was lost.
+        await asyncio.to_thread(plane.restore, backup, restart=False)
+        assert await probe_until(direct.manager, "/readyz", "restart every kube-apiserver") == 503
+        await asyncio.to_thread(plane.restart_api_server)
+        await direct.granted(cluster, "saved")
+        await cluster.patch(wish, {"spec": {"for": "last"}})
+        await direct.granted(cluster, "last")
 
 
 async def test_only_the_controllers_that_read_a_forbidden_view_wait_for_it(cluster, proxy):
