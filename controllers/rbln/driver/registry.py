@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import re
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import aiohttp
@@ -13,10 +13,11 @@ from yarl import URL
 
 from rbln_operator.commands import CommandError
 
-from .credentials import DOCKER_HUB, canonical_host
+from .credentials import DOCKER_HUB, DOCKER_INDEX, Login, logins_for
 from .trust import registry_tls
 
 TIMEOUT_SECONDS = 10.0
+_HUB_ADDRESS = "registry-1.docker.io"
 _MOST_REDIRECTS = 5
 _LARGEST_ANSWER = 1 << 20
 _MANIFEST_TYPES = (
@@ -37,6 +38,10 @@ class NoAnswer(Exception):
     """The registry did not say whether it has the image."""
 
 
+class _Refused(NoAnswer):
+    """The registry does not accept the login, or not for this image."""
+
+
 class Reference(NamedTuple):
     host: str
     repository: str
@@ -46,9 +51,8 @@ class Reference(NamedTuple):
     def parse(image: str) -> "Reference":
         if (parts := _REFERENCE.fullmatch(image)) is None:
             raise NoAnswer("it is not a valid image reference")
-        host = parts["host"] or DOCKER_HUB
-        is_hub = canonical_host(host) == DOCKER_HUB
-        return Reference(DOCKER_HUB if is_hub else host, parts["repository"], parts["tag"])
+        host = DOCKER_HUB if parts["host"] in (None, DOCKER_INDEX) else parts["host"]
+        return Reference(host, parts["repository"], parts["tag"])
 
 
 def is_loopback(url: URL) -> bool:
@@ -65,10 +69,13 @@ def may_ask(url: URL, registry: URL) -> bool:
     return url.scheme == "https"
 
 
-async def has_image(image: str, logins: Mapping[str, str]) -> bool:
-    """False only if the registry answers 404 for the manifest itself. Raises `NoAnswer`."""
+async def has_image(image: str, logins: Iterable[Login]) -> bool:
+    """Whether any fitting login finds it. Raises `NoAnswer`.
+
+    False only if the registry answers 404 for the manifest itself, to each login that it accepts.
+    """
     reference = Reference.parse(image)
-    login = logins.get(canonical_host(reference.host))
+    fitting = logins_for(reference.host, reference.repository, logins) or [""]
     try:
         # The CA is read for each inquiry, so that a renewed one needs no restart.
         tls = await asyncio.to_thread(registry_tls)
@@ -78,13 +85,34 @@ async def has_image(image: str, logins: Mapping[str, str]) -> bool:
                 connector=aiohttp.TCPConnector(ssl=tls or True), cookie_jar=aiohttp.DummyCookieJar()
             ) as session,
         ):
-            return await _Inquiry(session, reference, login and f"Basic {login}").has_manifest()
+            return await _try_each(session, reference, fitting)
     except TimeoutError:
         raise NoAnswer(f"no answer within {TIMEOUT_SECONDS:g} s") from None
     except aiohttp.ClientResponseError as error:  # its own text may hold a proxy's password
         raise NoAnswer(f"unusable answer: {error.status} {error.message}") from None
     except (aiohttp.ClientError, OSError, ValueError, CommandError) as error:
         raise NoAnswer(str(error) or type(error).__name__) from None
+
+
+async def _try_each(
+    session: aiohttp.ClientSession, reference: Reference, logins: list[str]
+) -> bool:
+    """A 404 is no last word: a registry may hide from one login what it shows to another."""
+    failures: list[NoAnswer] = []
+    for login in logins:
+        try:
+            if await _Inquiry(session, reference, login and f"Basic {login}").has_manifest():
+                return True
+        except NoAnswer as failure:
+            failures.append(failure)
+    doubts = [each for each in failures if not isinstance(each, _Refused)]
+    if doubts or len(failures) == len(logins):
+        raise (doubts or failures)[0]
+    return False
+
+
+def _failure(status: int, message: str) -> NoAnswer:
+    return _Refused(message) if status in (401, 403) else NoAnswer(message)
 
 
 class _Answer(NamedTuple):
@@ -101,7 +129,8 @@ class _Inquiry:
         self._session = session
         self._reference = reference
         self._basic = basic
-        self._base = URL(f"https://{reference.host}/v2/")
+        host = _HUB_ADDRESS if reference.host == DOCKER_HUB else reference.host
+        self._base = URL(f"https://{host}/v2/")
 
     async def has_manifest(self) -> bool:
         greeting = await self._greet()
@@ -117,7 +146,9 @@ class _Inquiry:
         is_informed = not authorization or _is_same_host(answer.url, url)
         if answer.status == 200 or (answer.status == 404 and is_informed):
             return answer.status == 200
-        raise NoAnswer(f"{answer.url.host} answered {answer.status} for the manifest")
+        raise _failure(
+            answer.status, f"{answer.url.host} answered {answer.status} for the manifest"
+        )
 
     async def _greet(self) -> _Answer:
         if is_loopback(secure := self._base):
@@ -144,7 +175,7 @@ class _Inquiry:
             query["service"] = told["service"]
         granted = await self._ask("GET", URL(told.get("realm", "")).update_query(query), basic)
         if granted.status != 200:
-            raise NoAnswer(f"its token service answered {granted.status}")
+            raise _failure(granted.status, f"its token service answered {granted.status}")
         match orjson.loads(granted.body):
             case {"token": str(token)} | {"access_token": str(token)}:
                 return f"Bearer {token}"

@@ -13,7 +13,7 @@ from yarl import URL
 
 from rbln_controllers.rbln.driver import images
 from rbln_controllers.rbln.driver import registry as check
-from rbln_controllers.rbln.driver.credentials import logins_in
+from rbln_controllers.rbln.driver.credentials import Login, logins_for, logins_in
 from rbln_controllers.rbln.driver.registry import NoAnswer, Reference, has_image, may_ask
 from rbln_operator import Key
 from rbln_operator.kinds import Secret
@@ -54,7 +54,7 @@ def redirect(to):
 )
 async def test_an_image_is_found_or_missing_and_never_downloaded(auth, users):
     async with Registry(auth=auth, users=users) as registry:
-        logins = {registry.host: LOGIN} if users else {}
+        logins = [Login(registry.host, LOGIN)] if users else []
         assert await has_image(registry.push("a/driver:1"), logins)
         assert not await has_image(f"{registry.host}/a/driver:2", logins)
     assert {each.method for each in registry.requests if "/manifests/" in each.path} == {"HEAD"}
@@ -64,10 +64,10 @@ async def test_an_image_is_found_or_missing_and_never_downloaded(auth, users):
 async def test_a_refusal_says_nothing_about_the_image_and_no_other_login_is_offered(auth):
     async with Registry(auth=auth, users=USERS) as registry:
         with pytest.raises(NoAnswer, match="401"):
-            await has_image(f"{registry.host}/a:1", {"other.example": LOGIN})
+            await has_image(f"{registry.host}/a:1", [Login("other.example", LOGIN)])
         assert not any("Authorization" in each.headers for each in registry.requests)
         with pytest.raises(NoAnswer, match="401"):
-            await has_image(f"{registry.host}/a:1", {registry.host: b64("me:wrong")})
+            await has_image(f"{registry.host}/a:1", [Login(registry.host, b64("me:wrong"))])
 
 
 ODD_REGISTRIES = {
@@ -91,7 +91,7 @@ ODD_REGISTRIES = {
 async def test_only_a_404_for_the_manifest_means_missing(why):
     async with serving(ODD_REGISTRIES[why]) as host:
         with pytest.raises(NoAnswer, match=why):
-            await has_image(f"{host}/a:1", {})
+            await has_image(f"{host}/a:1", [])
 
 
 async def test_a_private_ca_is_trusted_besides_the_systems_and_read_anew(tmp_path, monkeypatch):
@@ -101,18 +101,18 @@ async def test_a_private_ca_is_trusted_besides_the_systems_and_read_anew(tmp_pat
     ):
         monkeypatch.setenv("SSL_CERT_FILE", str(systems))
         with pytest.raises(NoAnswer, match="CERTIFICATE_VERIFY_FAILED"):
-            await has_image(f"{private}/a:1", {})
+            await has_image(f"{private}/a:1", [])
 
         monkeypatch.setenv("REGISTRY_CA_FILE", str(ca))
-        assert not await has_image(f"{private}/a:1", {})
-        assert not await has_image(f"{public}/a:1", {})
+        assert not await has_image(f"{private}/a:1", [])
+        assert not await has_image(f"{public}/a:1", [])
 
         ca.write_bytes(systems.read_bytes())
         with pytest.raises(NoAnswer, match="CERTIFICATE_VERIFY_FAILED"):
-            await has_image(f"{private}/a:1", {})
+            await has_image(f"{private}/a:1", [])
         ca.unlink()
         with pytest.raises(NoAnswer, match=r"REGISTRY_CA_FILE names .* cannot be read"):
-            await has_image(f"{private}/a:1", {})
+            await has_image(f"{private}/a:1", [])
 
 
 async def test_a_silent_registry_is_given_up_on(monkeypatch):
@@ -120,7 +120,7 @@ async def test_a_silent_registry_is_given_up_on(monkeypatch):
     writers = []
     async with await asyncio.start_server(lambda _, w: writers.append(w), "127.0.0.1") as server:
         with pytest.raises(NoAnswer, match="no answer within"):
-            await has_image(f"127.0.0.1:{server.sockets[0].getsockname()[1]}/a:1", {})
+            await has_image(f"127.0.0.1:{server.sockets[0].getsockname()[1]}/a:1", [])
         for writer in writers:
             writer.close()
 
@@ -135,9 +135,9 @@ async def test_credentials_follow_a_redirect_only_within_their_host(registry):
 
     registry.push("a:1")
     async with serving(answer) as host:
-        assert await has_image(f"{host}/a:1", {host: LOGIN})
+        assert await has_image(f"{host}/a:1", [Login(host, LOGIN)])
         with pytest.raises(NoAnswer, match="404"):
-            await has_image(f"{host}/a:2", {host: LOGIN})
+            await has_image(f"{host}/a:2", [Login(host, LOGIN)])
     assert ["Authorization" in each.headers for each in registry.requests] == [False, False]
 
 
@@ -148,7 +148,7 @@ async def test_a_host_that_we_were_redirected_to_cannot_ask_for_the_password(aut
         serving(lambda request: redirect(f"http://{other.host}{request.path}")) as host,
     ):
         with pytest.raises(NoAnswer, match="401"):
-            await has_image(f"{host}/a:1", {host: LOGIN})
+            await has_image(f"{host}/a:1", [Login(host, LOGIN)])
     assert not any("Authorization" in each.headers for each in other.requests)
 
 
@@ -168,7 +168,7 @@ def test_plain_http_is_for_loopback_alone(url, of_registry, allowed):
 
 
 def test_references_are_read_as_container_runtimes_read_them():
-    hub = ("registry-1.docker.io", "a/b", "1")
+    hub = ("docker.io", "a/b", "1")
     assert Reference.parse("docker.io/a/b:1") == Reference.parse("a/b:1") == hub
     assert Reference.parse("mirror:5000/a/b:1_x") == ("mirror:5000", "a/b", "1_x")
     for invalid in ("r.example/A/b:1", "https://r.example/a:1", "r.example/../a:1", "a/b:1?x"):
@@ -176,14 +176,85 @@ def test_references_are_read_as_container_runtimes_read_them():
             Reference.parse(invalid)
 
 
+@pytest.mark.parametrize(
+    ("image", "scopes", "tried"),
+    [
+        ("r.io/rebellions/d", ["r.io/rebellions", "r.io/team-a"], [0]),
+        ("r.io/rebellions/d", ["r.io", "r.io/rebellions/d", "r.io/rebel", "r.io"], [1, 2, 0, 3]),
+        ("r.io/a/d", ["r.io/a/d/more", "r.io/*", "R.io", "r.io:443", "io"], []),
+        ("r.io:5000/a/d", ["r.io", "r.io:5000", "r.io:*", "*.io:5000/a/"], [1, 3]),
+        ("eu.r.io/a/d", ["*.io", "*.r.io", "*.*.*", "eu.r.io", "*"], [3, 1, 2]),
+        ("app-1.r.io/a/d", ["app*.r.io", "a*-*1.r.io", "app-1*1.r.io", "*x*.r.io"], [0, 1]),
+        ("[::1]:5000/a/d", ["[::1]", "[::1]:5000"], [1]),
+        ("a/d", ["index.docker.io", "registry-1.docker.io"], [0]),
+        ("index.docker.io/a/d", ["index.docker.io", "docker.io/a"], [1]),
+        ("r.io/a/d", ["index.docker.io"], []),
+    ],
+)
+def test_logins_are_chosen_and_ordered_as_by_the_kubelet(image, scopes, tried):
+    host, repository, _ = Reference.parse(f"{image}:1")
+    logins = [Login(scope, str(number)) for number, scope in enumerate(scopes)]
+    assert logins_for(host, repository, logins) == [str(number) for number in tried]
+
+
+@pytest.mark.parametrize(
+    ("answers", "is_found"),
+    [
+        ([404, 200], True),
+        ([401, 503, 200], True),
+        ([401, 404], False),
+        ([404, 403], False),
+        ([404, 503], None),
+        ([401, 403], None),
+    ],
+)
+async def test_every_fitting_login_is_tried_before_an_image_counts_as_missing(answers, is_found):
+    def answer(request):
+        if login := request.headers.get("Authorization"):
+            return web.Response(status=int(login.removeprefix("Basic ")))
+        return challenge('Basic realm="x"')
+
+    async with serving(answer) as host:
+        try:
+            found = await has_image(f"{host}/a:1", [Login(host, str(each)) for each in answers])
+        except NoAnswer:
+            found = None
+    assert found is is_found
+
+
+async def test_the_login_of_another_path_is_never_sent():
+    async def get(_kind, key):
+        auths = {f"{host}/{p}": {"auth": b64(f"{p}:pass")} for p in ("rebellions", "team-a")}
+        data = {".dockerconfigjson": b64(json.dumps({"auths": auths}))}
+        secret = Secret(key, type="kubernetes.io/dockerconfigjson", data=data)
+        return secret if key.name == "both" else None
+
+    def answer(request):
+        if not (login := request.headers.get("Authorization")):
+            return challenge('Basic realm="x"')
+        sent.append(base64.b64decode(login.removeprefix("Basic ")).decode())
+        return web.Response(status=200 if sent[-1] == "rebellions:pass" else 404)
+
+    sent = []
+    async with serving(answer) as host:
+        image, client = f"{host}/rebellions/driver:1", SimpleNamespace(get=get)
+        state, _, unusable = await images.check_image(client, "ns", image, ("absent", "both"))
+    assert (state, sent, list(unusable)) == ("found", ["rebellions:pass"], ["absent"])
+
+
 def test_logins_are_read_from_both_kinds_of_secret_however_the_host_is_spelt():
     entries = {
         "https://index.docker.io/v1/": {"auth": LOGIN},
-        "R.Example:443/path": {"username": "me", "password": "pass:wörd"},
-        "r.example:5000": {"auth": b64("a:bc").rstrip("=")},
+        "http://r.example/v2/path": {"username": "me", "password": "pass:wörd"},
+        "r.example:5000/": {"auth": b64("a:bc").rstrip("=")},
         "empty.example": {},
     }
-    expected = {"registry-1.docker.io": LOGIN, "r.example": LOGIN, "r.example:5000": b64("a:bc")}
+    expected = [
+        ("index.docker.io", LOGIN),
+        ("r.example/path", LOGIN),
+        ("r.example:5000", b64("a:bc")),
+        ("empty.example", ""),
+    ]
     for kind, content in (("dockerconfigjson", {"auths": entries}), ("dockercfg", entries)):
         data = {f".{kind}": b64(json.dumps(content))}
         secret = Secret(Key("ns", "s"), type=f"kubernetes.io/{kind}", data=data)
