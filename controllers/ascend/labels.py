@@ -14,8 +14,15 @@ from .operands import DRIVER, selects
 
 _NFD = "feature.node.kubernetes.io/"
 _CHIPS = {"d100": "310", "d500": "310P", "d801": "910", "d802": "910", "d803": "910", "d806": "A5"}
-# An accelerator of Huawei's, in a form of NFD's labels from which we cannot tell the chip.
-_OTHER_FORM = re.compile(rf"{_NFD}pci-(19e5(_.*)?|1200_19e5(_\w+_\w+)?)\.present")
+_ANY_CHIP = "|".join(_CHIPS)
+# NFD joins the fields that it is told to, of: class, vendor, device, subsystem vendor and device.
+_PCI = r"feature\.node\.kubernetes\.io/pci-(?:{})\.present"
+_CHIP = re.compile(_PCI.format(rf"(?:1200_)?19e5_({_ANY_CHIP})(?:_[0-9a-f]{{4}}){{0,2}}"))
+# A form that lacks the vendor or the device neither proves an NPU nor rules one out: a Kunpeng
+# processor has accelerators of the same class and vendor.
+_OTHER_FORM = re.compile(
+    _PCI.format(rf"1200|19e5(_.*)?|1200_19e5(_19e5|_\w+_\w+)?|(1200_)?({_ANY_CHIP})(_.*)?")
+)
 _ARCHITECTURES = {"arm64": "huawei-arm", "amd64": "huawei-x86"}
 # Other vendors use some of these keys too, so only values that begin so are ours to remove.
 _OURS = {
@@ -43,10 +50,8 @@ def controller() -> Controller:
 
 def wanted(labels: Mapping[str, str]) -> dict[str, str | None]:
     """Until discovery has looked at a node's devices, labels are added and never changed."""
-    chips = (
-        c for d, c in _CHIPS.items() if labels.get(f"{_NFD}pci-1200_19e5_{d}.present") == "true"
-    )
-    chip = next(chips, None)
+    devices = {pci[1] for pci in map(_CHIP.fullmatch, labels) if pci and labels[pci[0]] == "true"}
+    chip = _CHIPS[min(devices)] if devices else None
     is_discovered = chip or (
         any(key.startswith(_NFD) for key in labels) and not any(map(_OTHER_FORM.fullmatch, labels))
     )

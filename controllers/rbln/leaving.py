@@ -21,7 +21,8 @@ _FINALIZER = "rebellions.ai/clusterpolicy-cleanup"
 
 class RblnLifecycle(AcceleratorLifecycle):
     def __init__(self) -> None:
-        super().__init__(KEYS, _NOTES, labels=[names.NPU_PRESENT, names.OWNER, names.POOL])
+        labels = [names.NPU_PRESENT, names.OWNER, names.POOL, names.RUNTIME]
+        super().__init__(KEYS, _NOTES, labels=labels)
 
     def is_upgraded(self, node: Node) -> bool:
         return node.annotations.get(names.UPGRADE_ENABLED) == "true"

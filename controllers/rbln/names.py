@@ -3,6 +3,7 @@
 # On nodes, from Node Feature Discovery.
 _NFD = "feature.node.kubernetes.io/"
 PCI_LABELS = (f"{_NFD}pci-1200_1eff.present", f"{_NFD}pci-1eff.present")
+"""The usual forms. NFD can be told to add the device and its subsystem."""
 OS_ID = f"{_NFD}system-os_release.ID"
 OS_VERSION = f"{_NFD}system-os_release.VERSION_ID"
 KERNEL = f"{_NFD}kernel-version.full"
@@ -20,6 +21,8 @@ DEPLOY_DRIVER = f"{DEPLOY}driver"
 DEPLOY_SMD = f"{DEPLOY}rbln-smd"
 OWNER = "rebellions.ai/npu.driver.owner"
 POOL = "rebellions.ai/npu.driver.pool"
+RUNTIME = "rebellions.ai/npu.container-runtime"
+"""`crio` or `docker`. A node of containerd has none. Also on the toolkit's DaemonSets."""
 UPGRADE_ENABLED = "rebellions.ai/npu-driver-upgrade-enabled"
 
 WARNER = "ignored-npu-settings"

@@ -164,7 +164,15 @@ def test_only_an_engine_that_reboots_has_series_for_it():
     }
 
 
-@pytest.mark.parametrize("form", ["19e5", "19e5_d802", "1200_19e5", "1200_19e5_d802_19e5"])
+@pytest.mark.parametrize("start", ["", "1200_"])
+@pytest.mark.parametrize("end", ["", "_19e5", "_3000", "_19e5_3000"])
+def test_every_form_of_the_pci_label_that_has_vendor_and_device_shows_the_chip(start, end):
+    assert wanted({f"{NFD}pci-{start}19e5_d802{end}.present": "true"}) == npu("910")
+
+
+@pytest.mark.parametrize(
+    "form", ["1200", "19e5", "1200_19e5", "1200_19e5_19e5", "1200_19e5_19e5_3000", "1200_d802"]
+)
 def test_a_pci_label_in_another_form_takes_no_hand_set_label_away(form):
     assert PRESENT not in wanted({f"{NFD}pci-{form}.present": "true", PRESENT: ""})
 

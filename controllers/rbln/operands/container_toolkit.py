@@ -1,9 +1,18 @@
-"""The container toolkit writes the CDI spec and sets up the container runtime."""
+"""The container toolkit writes the CDI spec and sets up the container runtime.
 
+Its pod mounts one runtime's socket, so a cluster of several runtimes has a DaemonSet for each.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 from pathlib import PurePosixPath
 
+from attrs import evolve
+
+from rbln_operator.kinds import DaemonSet
 from rbln_operator.manifests import literal_env, rule, with_default_requests
 
+from .. import names
 from ..api.components import Check, ContainerToolkit
 from ..pods import VALIDATIONS, HostPath
 from .operand import Container, Operand, OperandInputs, Pod
@@ -14,6 +23,11 @@ _SOCKET_AND_CONFIG = {
     "crio": ("/var/run/crio/crio.sock", "/etc/crio/crio.conf.d/99-rbln.conf"),
     "docker": ("/var/run/docker.sock", "/etc/docker/daemon.json"),
 }
+RUNTIMES = tuple(_SOCKET_AND_CONFIG)
+"""In order of preference for the first DaemonSet."""
+UNLABELLED = "containerd"
+"""The runtime of the nodes that have no label for it."""
+_RUNTIME, _SOCKET, _CONFIG = (f"RBLN_CTK_DAEMON_{x}" for x in ("RUNTIME", "SOCKET", "CONFIG_PATH"))
 _CONFIG_DIR = "/runtime/config-dir"
 _ENTRYPOINT = MountedScript(
     source="toolkit-entrypoint.sh",
@@ -35,11 +49,16 @@ def _host_file(toolkit: ContainerToolkit, variable: str, default: str) -> PurePo
     return path
 
 
+def runtime_named(reported: str) -> str:
+    """From a kubelet's `cri-o://1.31`. An unknown runtime is taken for a build of containerd."""
+    return {"cri-o": "crio", "docker": "docker"}.get(reported.partition(":")[0], UNLABELLED)
+
+
 def _pod(inputs: OperandInputs) -> Pod:
     toolkit, validator = inputs.spec.container_toolkit, inputs.validator
     usual_socket, usual_config = _SOCKET_AND_CONFIG[inputs.runtime]
-    socket = str(_host_file(toolkit, "RBLN_CTK_DAEMON_SOCKET", usual_socket))
-    config = _host_file(toolkit, "RBLN_CTK_DAEMON_CONFIG_PATH", usual_config)
+    socket = str(_host_file(toolkit, _SOCKET, usual_socket))
+    config = _host_file(toolkit, _CONFIG, usual_config)
     wait = check(
         inputs,
         "driver-validation",
@@ -86,3 +105,43 @@ OPERAND = Operand(
     rules=[rule("apps", "daemonsets", "list")],
     extras=_ENTRYPOINT.objects,
 )
+
+
+def for_runtimes(in_use: Sequence[str], first: DaemonSet | None) -> tuple[str, list[Operand]]:
+    """The runtime of the first DaemonSet, and an operand for every DaemonSet that there may be.
+
+    Any change to the `first` restarts its pods. So it keeps its runtime while a node has that, and
+    once it is kept off other runtimes' nodes it stays so, for such nodes may come and go.
+    """
+    served = first and (first.labels.get(names.RUNTIME) or first.containers[0].env.get(_RUNTIME))
+    choices = in_use or RUNTIMES
+    runtime = served if served and served in choices else choices[0]
+    others = [each for each in in_use if each != runtime]
+    is_mixed = others or (first and first.labels.get(names.RUNTIME) == runtime)
+    variants = [
+        evolve(
+            _only_for(each),
+            variant=each,
+            pod=partial(_pod_of_variant, each),
+            settings=OPERAND.settings if each in others else lambda _: None,
+        )
+        for each in RUNTIMES
+    ]
+    return runtime, [_only_for(runtime) if is_mixed else OPERAND, *variants]
+
+
+def _only_for(runtime: str) -> Operand:
+    test = {"operator": "In", "values": [runtime]}
+    only_on = {
+        "key": names.RUNTIME,
+        **({"operator": "DoesNotExist"} if runtime == UNLABELLED else test),
+    }
+    return evolve(OPERAND, only_on=only_on, labels={names.RUNTIME: runtime})
+
+
+def _pod_of_variant(runtime: str, inputs: OperandInputs) -> Pod:
+    """What the spec says of the runtime and its files is meant for the first DaemonSet."""
+    toolkit = inputs.spec.container_toolkit
+    env = tuple(each for each in toolkit.env if each.name not in (_RUNTIME, _SOCKET, _CONFIG))
+    spec = evolve(inputs.spec, container_toolkit=evolve(toolkit, env=env))
+    return _pod(evolve(inputs, spec=spec, runtime=runtime))

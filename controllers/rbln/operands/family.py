@@ -8,7 +8,7 @@ NAME = "rbln-npu-family"
 GROUPS = ("nfd.k8s-sigs.io", "nfd.openshift.io")
 
 _VENDOR = "1eff"
-_DEVICES = {
+DEVICES = {
     "atom": ("1220", "1221", "1250", "1251"),
     "rebel100": ("2030", "2031", "2130", "2131"),
 }
@@ -30,7 +30,7 @@ def rule(api_version: str, namespace: str) -> Manifest:
                 }
             ],
         }
-        for family, devices in _DEVICES.items()
+        for family, devices in DEVICES.items()
     ]
     return {
         "apiVersion": api_version,

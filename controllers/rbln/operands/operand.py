@@ -1,12 +1,12 @@
 """How an operand is declared, and the objects that follow from a declaration."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from attrs import frozen
 
-from rbln_operator.kinds import EnvVar, ResourceRequirements
-from rbln_operator.kube import EMPTY, Manifest
+from rbln_operator.kinds import Affinity, EnvVar, ResourceRequirements
+from rbln_operator.kube import EMPTY, Manifest, encode
 from rbln_operator.manifests import (
     cluster_role,
     daemon_set,
@@ -104,9 +104,19 @@ class Operand:
     cluster_role: str = ""
     cluster_binding: str = ""
     extras: Callable[[OperandInputs], Sequence[Manifest]] = lambda _: ()
+    only_on: Manifest = EMPTY
+    """An expression of node affinity that binds besides the user's."""
+    labels: Mapping[str, str] = EMPTY
+    """For the DaemonSet itself. A variant also tells its pods by them."""
+    variant: str = ""
+    """Names a further DaemonSet of the operand, which shares the first one's other objects."""
 
     @property
     def name(self) -> str:
+        return f"{self._shared_name}-{self.variant}" if self.variant else self._shared_name
+
+    @property
+    def _shared_name(self) -> str:
         return f"rbln-{self.id}"
 
     def enabled(self, spec: PolicySpec) -> bool:
@@ -122,6 +132,8 @@ class Operand:
 
     def support(self, inputs: OperandInputs) -> list[Manifest]:
         """The objects besides the DaemonSet, whether or not the operand is enabled."""
+        if self.variant:
+            return []
         return [
             service_account(self.name, inputs.namespace),
             *role(self.name, inputs.namespace, self.rules, openshift=inputs.openshift),
@@ -143,22 +155,41 @@ class Operand:
         volumes = {m.volume["name"]: m.volume for each in containers for m in each.mounts}
         pulls_validator = any(isinstance(each.image, Validator) for each in containers)
         spec = {
-            "serviceAccountName": self.name,
+            "serviceAccountName": self._shared_name,
             "nodeSelector": {names.DEPLOY + self.id: "true"},
-            "affinity": settings.affinity,
+            "affinity": _narrowed(settings.affinity, self.only_on),
             "tolerations": settings.tolerations or defaults.tolerations or None,
             "priorityClassName": defaults.priority_class_name or None,
             "imagePullSecrets": pull_secrets(
                 settings.image_pull_secrets,
                 inputs.validator.image_pull_secrets if pulls_validator else (),
             ),
-            "initContainers": [each.manifest(self.name) for each in pod.init],
-            "containers": [pod.main.manifest(self.name)],
+            "initContainers": [each.manifest(self._shared_name) for each in pod.init],
+            "containers": [pod.main.manifest(self._shared_name)],
             "volumes": list(volumes.values()),
             **pod.more,
         }
-        notes = {"labels": labels or None, "annotations": annotations}
-        metadata = {"namespace": inputs.namespace, "name": self.name, **notes}
-        return daemon_set(
-            metadata, pods.labels(self.id), spec, pod_metadata=notes | {"labels": labels}
-        )
+        metadata = {
+            "namespace": inputs.namespace,
+            "name": self.name,
+            "labels": {**labels, **self.labels} or None,
+            "annotations": annotations,
+        }
+        selector = {**pods.labels(self.id), **(self.labels if self.variant else {})}
+        of_pod = {"labels": labels, "annotations": annotations}
+        return daemon_set(metadata, selector, spec, pod_metadata=of_pod)
+
+
+def _narrowed(affinity: Affinity | None, expression: Manifest) -> object:
+    if not expression:
+        return affinity
+    whole = encode(affinity) or {}
+    of_nodes = whole.setdefault("nodeAffinity", {})
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    if required not in of_nodes:
+        of_nodes[required] = {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}
+        return whole
+    for term in of_nodes[required]["nodeSelectorTerms"]:
+        if any(term.values()):  # an empty term selects no node, and should go on so
+            term["matchExpressions"] = [*term.get("matchExpressions", ()), expression]
+    return whole

@@ -11,11 +11,10 @@ from rbln_operator.runtime import Cache, Change
 
 from ..api.policy import WORKLOADS
 from ..keys import labels_but_state
+from ..operands.container_toolkit import RUNTIMES
 from . import labels
 
 _NAMED = 3
-# By the name that the kubelet reports, in order of preference.
-_RUNTIMES = {"containerd": "containerd", "cri-o": "crio", "docker": "docker"}
 
 
 @frozen
@@ -43,7 +42,8 @@ class NpuNodes:
     discovered: bool
     """Whether NFD shows a card on any node."""
     groups: Mapping[str, Group]
-    runtime: str = "containerd"
+    runtimes: tuple[str, ...] = ()
+    """Of the nodes that are to run the container toolkit, in order of preference."""
 
     @property
     def count(self) -> int:
@@ -56,7 +56,9 @@ def _facts(node: Node) -> set[str]:
     for default in WORKLOADS:
         if workload := labels.workload_of(node.labels, default):
             group = f"{default}/{workload}"
-            facts |= {group, f"runtime/{node.container_runtime.partition(':')[0]}"}
+            facts.add(group)
+            if runtime := labels.toolkit_runtime(node, default):
+                facts.add(f"{default}/runtime/{runtime}")
             if labels.paused(node.labels, default):
                 facts.add(f"{group}/paused")
             if labels.changes(node.labels, default):
@@ -94,9 +96,8 @@ def observe(cache: Cache, default: str) -> NpuNodes:
             unlabelled=filed(f"{fact}/unlabelled"),
         )
 
-    in_use = (ours for name, ours in _RUNTIMES.items() if cache.count(FACTS, f"runtime/{name}"))
     return NpuNodes(
         discovered=is_discovered(cache),
         groups={workload: group(f"{default}/{workload}") for workload in WORKLOADS},
-        runtime=next(in_use, "containerd"),
+        runtimes=tuple(r for r in RUNTIMES if cache.count(FACTS, f"{default}/runtime/{r}")),
     )

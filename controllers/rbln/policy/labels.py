@@ -1,7 +1,8 @@
-"""Which of our labels a node should have. These are pure functions of the labels that it has."""
+"""Which of our labels a node should have. These are pure functions of the node."""
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 from typing import TypeAlias
 
 from rbln_operator.kinds import Node
@@ -9,7 +10,7 @@ from rbln_operator.kube import Manifest
 
 from .. import names
 from ..api.policy import CONTAINER, VM_PASSTHROUGH, WORKLOADS
-from ..operands import ALL_WORKLOADS, OPERANDS
+from ..operands import ALL_WORKLOADS, OPERANDS, container_toolkit, family
 
 Labels: TypeAlias = Mapping[str, str]
 
@@ -28,12 +29,18 @@ _DEPLOY_LABELS = _DEPLOYED[CONTAINER] | _DEPLOYED[VM_PASSTHROUGH] | {f"{names.DE
 _FROM_NFD_WORKER = tuple(
     f"feature.node.kubernetes.io/{source}-" for source in ("cpu", "kernel", "pci", "system")
 )
-# NFD can be told to put other fields into the label, such as the device's ID.
-_CARD_IN_ANY_FORM = re.compile(r"feature\.node\.kubernetes\.io/pci-.*1eff.*\.present")
+# NFD joins the fields that it is told to, of: class, vendor, device, subsystem vendor and device.
+_PCI = r"feature\.node\.kubernetes\.io/pci-({})\.present"
+_CARD = re.compile(_PCI.format(r"(1200_)?1eff(_[0-9a-f]{4}){0,3}"))
+# A form without the vendor's field neither proves a card nor rules one out.
+_ANY_DEVICE = "|".join(chain(*family.DEVICES.values()))
+_PERHAPS_A_CARD = re.compile(_PCI.format(rf"1200|.*1eff.*|(1200_)?({_ANY_DEVICE})(_.*)?"))
+_TOOLKIT = names.DEPLOY + container_toolkit.OPERAND.id
 
 
 def shows_card(labels: Labels) -> bool:
-    return any(labels.get(key) == "true" for key in names.PCI_LABELS)
+    keys = chain(names.PCI_LABELS, filter(_CARD.fullmatch, labels))
+    return any(labels.get(key) == "true" for key in keys)
 
 
 def _had_card(labels: Labels) -> bool:
@@ -55,7 +62,7 @@ def has_card(labels: Labels) -> bool:
         return False
     reported = [key for key in labels if key.startswith(_FROM_NFD_WORKER)]
     return not reported or any(
-        labels[key] == "true" and _CARD_IN_ANY_FORM.fullmatch(key) for key in reported
+        labels[key] == "true" and _PERHAPS_A_CARD.fullmatch(key) for key in reported
     )
 
 
@@ -78,6 +85,14 @@ def wanted(labels: Labels, default: str) -> frozenset[str]:
     return keys - {names.DEPLOY_SMD} if pre_installed else keys
 
 
+def toolkit_runtime(node: Node, default: str) -> str | None:
+    """The container runtime that the toolkit is to set up on the node, if it is to run there."""
+    is_on = node.labels.get(_TOOLKIT, "true") in ("true", names.PAUSED)
+    if is_on and node.container_runtime and _TOOLKIT in wanted(node.labels, default):
+        return container_toolkit.runtime_named(node.container_runtime)
+    return None
+
+
 def paused(labels: Labels, default: str) -> list[str]:
     return [key for key in wanted(labels, default) if labels.get(key) == names.PAUSED]
 
@@ -94,6 +109,17 @@ def changes(labels: Labels, default: str) -> dict[str, str | None]:
     }
 
 
+def _runtime_change(node: Node, default: str) -> dict[str, str | None]:
+    runtime = container_toolkit.runtime_named(node.container_runtime)
+    if _TOOLKIT not in wanted(node.labels, default):
+        value = None
+    elif not node.container_runtime:
+        return {}  # a kubelet that does not say must not cost its node the toolkit
+    else:
+        value = None if runtime == container_toolkit.UNLABELLED else runtime
+    return {} if node.labels.get(names.RUNTIME) == value else {names.RUNTIME: value}
+
+
 def takes_away(labels: Labels, default: str) -> bool:
     return any(value != "true" for value in changes(labels, default).values())
 
@@ -108,7 +134,7 @@ def patch(
     if not is_examined(node.labels):
         return None
     is_held = not discovered and takes_away(node.labels, default)
-    labels = {} if is_held else changes(node.labels, default)
+    labels = {} if is_held else changes(node.labels, default) | _runtime_change(node, default)
     runs_our_driver = {**node.labels, **labels}.get(names.DEPLOY_DRIVER) == "true"
     enabled = "true" if auto_upgrade and runs_our_driver else None
     metadata = {"labels": labels} if labels else {}

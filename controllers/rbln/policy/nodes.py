@@ -28,9 +28,7 @@ def controller(installation: Installation) -> Controller:
         Node,
         partial(_reconcile, Pauses(installation), held),
         name="rblnclusterpolicy-nodes",
-        when=changed(
-            lambda node: (labels_but_state(node), node.annotations.get(names.UPGRADE_ENABLED))
-        ),
+        when=changed(_what_labels_follow),
         watches=[
             Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
             Watch(installation.pods, _managed_node, when=changed(manager_of)),
@@ -39,6 +37,11 @@ def controller(installation: Installation) -> Controller:
         reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node],
         workers=8,
     )
+
+
+def _what_labels_follow(node: Node) -> object:
+    enabled = node.annotations.get(names.UPGRADE_ENABLED)
+    return labels_but_state(node), enabled, node.container_runtime
 
 
 def _what_nodes_follow(policy: StoredPolicy) -> object:

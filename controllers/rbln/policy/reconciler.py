@@ -14,14 +14,14 @@ from rbln_operator.runtime import Backoff, Cache, Change, Pace, changed, content
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
-from ..operands import OPERANDS, Operand, OperandInputs
+from ..operands import OPERANDS, Operand, OperandInputs, container_toolkit
 from ..stored import StoredPolicy, active_policy
 from . import bridge, family_rule, fleet, status
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Outcome
 
 _LONGEST_FAILURE = 1000
-_DAEMON_SETS = {operand.name for operand in OPERANDS}
+_DAEMON_SETS = tuple(operand.name for operand in OPERANDS)
 
 
 def controller(installation: Installation) -> Controller:
@@ -38,7 +38,7 @@ def controller(installation: Installation) -> Controller:
             Watch(
                 installation.daemon_sets,
                 _active_policy,
-                when=lambda c: c.objects[0].name in _DAEMON_SETS and content_changed(c),
+                when=lambda c: c.objects[0].name.startswith(_DAEMON_SETS) and content_changed(c),
                 after=pace,
             ),
             *(
@@ -96,16 +96,16 @@ async def _serve(
     nodes, namespace = fleet.observe(ctx.cache, spec.workload_type), installation.namespace
     if outcome := status.nothing_to_serve(nodes):
         return outcome, False
-    runtime = "crio" if installation.openshift else nodes.runtime
+    runtime, operands = _operands(installation, nodes, ctx.cache)
     inputs = OperandInputs(
         spec=spec, namespace=namespace, openshift=installation.openshift, runtime=runtime
     )
     objects = Objects(ctx, policy, inputs)
     family, again = await family_rule.keep(objects)
-    failures = await _apply_operands(objects)
+    failures = await _apply_operands(objects, operands)
 
     nodes, components = fleet.observe(ctx.cache, spec.workload_type), [family]
-    for operand in OPERANDS:
+    for operand in operands:
         if operand.enabled(spec):
             daemon_set = ctx.cache.get(installation.daemon_sets, Key(namespace, operand.name))
             failure = failures.get(operand.name, "")
@@ -114,7 +114,18 @@ async def _serve(
     return evolve(outcome, caveat=bridge.caveat(ctx.cache, spec)), again or bool(failures)
 
 
-async def _apply_operands(objects: Objects) -> dict[str, str]:
+def _operands(
+    installation: Installation, nodes: fleet.NpuNodes, cache: Cache
+) -> tuple[str, list[Operand]]:
+    """The usual container runtime, and the operands with a toolkit for each runtime."""
+    toolkit = container_toolkit.OPERAND
+    first = cache.get(installation.daemon_sets, Key(installation.namespace, toolkit.name))
+    in_use = ["crio"] if installation.openshift else nodes.runtimes
+    runtime, toolkits = container_toolkit.for_runtimes(in_use, first)
+    return runtime, [each for o in OPERANDS for each in (toolkits if o is toolkit else [o])]
+
+
+async def _apply_operands(objects: Objects, operands: list[Operand]) -> dict[str, str]:
     """Why each component failed, of those that did. None stops another."""
     failures: dict[str, str] = {}
 
@@ -132,9 +143,9 @@ async def _apply_operands(objects: Objects) -> dict[str, str]:
 
     # Removal comes first, so that a plugin is on its way out before its replacement starts.
     await attempt("obsolete objects", objects.remove(OBSOLETE))
-    for operand in OPERANDS:
+    for operand in operands:
         await attempt(operand.name, objects.prune(operand))
-    for operand in OPERANDS:
+    for operand in operands:
         await attempt(operand.name, apply(operand))
     return failures
 

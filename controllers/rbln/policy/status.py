@@ -59,7 +59,7 @@ def nothing_to_serve(fleet: NpuNodes) -> Outcome | None:
     if not fleet.discovered:
         return Outcome(
             "NodeFeatureDiscoveryNotFound",
-            f"no node has the label {' or '.join(names.PCI_LABELS)}; "
+            f"no node has the label {names.PCI_LABELS[0]}, or another form of it with the vendor; "
             "install Node Feature Discovery, and check that it runs on the NPU nodes",
         )
     if not fleet.count:

@@ -4,7 +4,7 @@ from rbln_controllers.rbln.api.policy import PolicySpec
 from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
 from rbln_operator.kube import decode, encode
 
-_REQUIRED = (
+REQUIRED = (
     "devicePlugin",
     "metricsExporter",
     "npuFeatureDiscovery",
@@ -24,7 +24,7 @@ _SHORT = {
 
 def objects(component, *, openshift=False, runtime="containerd", **spec):
     """By `Kind/name`. Every operand is on."""
-    whole = {name: {} for name in _REQUIRED} | {"draKubeletPlugin": {"enabled": True}} | spec
+    whole = {name: {} for name in REQUIRED} | {"draKubeletPlugin": {"enabled": True}} | spec
     site = OperandInputs(
         spec=decode(whole, PolicySpec), namespace="ns", openshift=openshift, runtime=runtime
     )

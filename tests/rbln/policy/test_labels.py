@@ -1,5 +1,7 @@
 """Which labels a node gets, whatever it has."""
 
+from itertools import combinations
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +17,7 @@ KERNEL = f"{NFD}kernel-version.full"
 PRESENT, WORKLOAD = "rebellions.ai/npu.present", "rebellions.ai/npu.workload.config"
 ENABLED = "rebellions.ai/npu-driver-upgrade-enabled"
 DRIVER, SKIP = f"{DEPLOY}driver", f"{DEPLOY}skip"
+RUNTIME = "rebellions.ai/npu.container-runtime"
 VM = "vm-passthrough"
 SERVED = {PRESENT: "true", **{DEPLOY + name: "true" for name in CONTAINER_LABELS}}
 
@@ -56,6 +59,40 @@ def after(labels, default="container", auto_upgrade=False, annotations=()):
 )
 def test_deploy_labels_follow_the_card_and_the_workload(labels, default, expected):
     assert deployed(after(labels, default).labels).keys() == expected
+
+
+def pci_labels(*fields):
+    """One for each way to set NFD's `deviceLabelFields`, with the places of its fields."""
+    for count in range(1, 6):
+        for chosen in combinations(range(5), count):
+            yield chosen, {f"{NFD}pci-{'_'.join(fields[n] for n in chosen)}.present": "true"}
+
+
+def test_every_form_of_the_pci_label_that_has_the_vendor_shows_a_card():
+    for chosen, label in pci_labels("1200", "1eff", "1220", "1eff", "0000"):
+        if 1 in chosen:
+            assert deployed(after(label).labels).keys() == CONTAINER_LABELS, label
+        if {0, 1, 2} & set(chosen) and chosen != (0, 4):
+            assert decide.has_card(SERVED | label), label
+    for chosen, label in pci_labels("1200", "10de", "1eff", "10de", "1eff"):
+        assert not (1 in chosen and decide.shows_card(label)), label
+
+
+@pytest.mark.parametrize(
+    ("reported", "labels", "expected"),
+    [
+        ("cri-o://1.31", {}, "crio"),
+        ("", {RUNTIME: "crio"}, "crio"),
+        ("docker://27.1", {RUNTIME: "crio"}, "docker"),
+        ("containerd://1.7.2-k3s1", {RUNTIME: "crio"}, None),
+        ("cri-o://1.31", {RUNTIME: "crio", f"{DEPLOY}container-toolkit": PAUSED}, "crio"),
+        ("cri-o://1.31", {RUNTIME: "crio", SKIP: "true"}, None),
+    ],
+)
+def test_a_node_of_another_runtime_than_containerd_is_labelled_so(reported, labels, expected):
+    node = Node(Key("", "n"), labels={CARD: "true", **labels}, container_runtime=reported)
+    patch = decide.patch(node, "container", auto_upgrade=False)
+    assert merged(node.labels, patch["metadata"]["labels"]).get(RUNTIME) == expected
 
 
 @pytest.mark.parametrize(
