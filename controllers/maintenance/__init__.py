@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from rbln_operator import Client
 from rbln_operator.commands import Lifecycle
+from rbln_operator.nodes import near_miss_warner
 from rbln_operator.runtime import KeyedController
 
-from .api import MaintenanceOperatorConfig, NodeMaintenance
+from .api import NEVER_EXPIRE, MaintenanceOperatorConfig, NodeMaintenance
 from .installation import Installation, Vendor
 
 KINDS = (NodeMaintenance, MaintenanceOperatorConfig)
@@ -31,16 +32,20 @@ async def set_up(
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
-    from .config import log_level_controller
+    from .config import log_level_controller, misplaced_config_warner
     from .holds import abandoned_holds_controller
     from .pools import Pools
     from .reconciler import Reconciler
 
     pools = Pools() if installation.has_pools else None
     return [
-        Reconciler(installation, pools).controller(),
+        *Reconciler(installation, pools).controllers(),
         abandoned_holds_controller(installation),
         log_level_controller(installation.namespace),
+        misplaced_config_warner(installation.namespace),
+        near_miss_warner(
+            "ignored-maintenance-settings", on=NodeMaintenance, annotations=[NEVER_EXPIRE]
+        ),
         *([pools.controller()] if pools else []),
     ]
 

@@ -197,7 +197,7 @@ class ConfigSpec:
     ] = None
     """Start no request that would put more than this many nodes out of service, also counting
     those that are NotReady, cordoned or upgrading. A percentage is of all nodes, rounded up.
-    Absent or negative: no limit."""
+    0: start none. Absent or negative: no limit."""
     log_level: Literal["debug", "info", "error"] = "info"
     """Of the whole operator, for as long as this object exists."""
     max_node_maintenance_time_seconds: Count = 3600

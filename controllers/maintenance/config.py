@@ -5,9 +5,10 @@ import re
 
 from attrs import frozen
 
-from rbln_operator import Context, Controller, Key, View
+from rbln_operator import Context, Controller, Key, Resource, View
+from rbln_operator.kube import metadata_of
 from rbln_operator.nodes import MOST_SLOTS
-from rbln_operator.runtime import Cache, generation_changed
+from rbln_operator.runtime import Cache, changed, generation_changed
 
 from .api import ConfigSpec, MaintenanceOperatorConfig
 
@@ -65,6 +66,24 @@ class Config:
 def _scaled(value: int | str, nodes: int) -> int:
     """A percentage is rounded up."""
     return value if isinstance(value, int) else (int(value[:-1]) * nodes + 99) // 100
+
+
+def misplaced_config_warner(namespace: str) -> Controller:
+    """Records one event for each config that does not count, and again after a restart."""
+    in_force = Key(namespace, _NAME)
+
+    async def warn(config: Resource, ctx: Context) -> None:
+        if config.key != in_force:
+            fix = f"create it with the name {_NAME} in the namespace {namespace}"
+            message = f"This config has no effect: only {in_force} counts; {fix}"
+            ctx.events.warning(config, "IgnoredSetting", message)
+
+    return Controller(
+        metadata_of(MaintenanceOperatorConfig.api_version, MaintenanceOperatorConfig.kind),
+        warn,
+        name="maintenance-misplaced-configs",
+        when=changed(lambda config: config.uid),
+    )
 
 
 def log_level_controller(namespace: str) -> Controller:

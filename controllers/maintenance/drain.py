@@ -22,10 +22,10 @@ class Attempt:
     _pods: frozenset[str] = frozenset()
     _controllers: frozenset[str] = frozenset()
 
-    @staticmethod
-    def begun(spec: DrainSpec, pods: Iterable[Workload]) -> "Attempt":
-        """These replace nothing, even if a cache shows one only after its sibling's eviction."""
-        return Attempt(spec, frozenset(pod.uid for pod in pods))
+    def followed_by(self, spec: DrainSpec, pods: Iterable[Workload]) -> "Attempt":
+        """These pods replace nothing, even if a cache shows one after its sibling's eviction."""
+        controllers = self._controllers if spec == self.spec else frozenset()
+        return Attempt(spec, frozenset(pod.uid for pod in pods), controllers)
 
     def with_pods(self, pods: Sequence[Workload]) -> "Attempt":
         return evolve(

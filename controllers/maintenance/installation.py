@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Selector
@@ -43,6 +43,10 @@ class Installation:
         """Whether a request or an upgrade has been admitted to the node, cordoned yet or not."""
         return bool(holders(node)) or any(each.keys.holds_slot(node) for each in self.vendors)
 
+    def is_claimed(self, node: Node) -> bool:
+        """Whether a vendor's annotation says whose the node's cordon is."""
+        return any(each.keys.claims.key in node.annotations for each in self.vendors)
+
     def is_unavailable(self, node: Node) -> bool:
         return node.unschedulable or not node.ready or self.is_taken(node)
 
@@ -52,7 +56,6 @@ class Installation:
         return Cordon.of(node, claims, adopt=adopt, inherit=inherit)
 
     def released(self, node: Node, holds: Iterable[str]) -> Edit:
-        cordon = self.cordon(node)
-        for holder in holds:
-            cordon = cordon.released_by(holder)
-        return cordon.edit
+        """Give at least one hold."""
+        cordon, (last, *rest) = self.cordon(node), holds
+        return evolve(cordon, holders=cordon.holders.difference(rest)).released_by(last).edit

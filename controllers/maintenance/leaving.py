@@ -9,16 +9,16 @@ from functools import partial
 from rbln_operator import Client, View
 from rbln_operator.commands import Chore, Lifecycle, RequestLine, list_if_served
 from rbln_operator.kinds import Node, Pod
-from rbln_operator.kube import encode, find_condition
+from rbln_operator.kube import encode
 from rbln_operator.nodes import Edit, naming
 from rbln_operator.runtime import Cache
 
 from . import api
 from .api import NodeMaintenance, Phase
-from .decide import in_phase
 from .installation import Installation
 from .pools import MachineConfigPool, unpause
-from .request import HOLDER, has_started, holds_on, is_over, phase_of
+from .request import HOLDER, has_started, holds_on, is_over, phase_of, ready_condition
+from .situation import in_phase
 
 
 class MaintenanceLifecycle(Lifecycle):
@@ -38,7 +38,7 @@ class MaintenanceLifecycle(Lifecycle):
                 message=ready.message if ready else "",
             )
             for each in requests
-            for ready in [find_condition(each.status.conditions if each.status else (), api.READY)]
+            for ready in [ready_condition(each.status)]
         ]
 
     async def objections(self, client: Client) -> list[str]:

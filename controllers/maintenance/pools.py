@@ -10,7 +10,7 @@ from rbln_operator.kube import EMPTY, Manifest, UnknownKind, Unstructured, metad
 from rbln_operator.runtime import Backoff, Cache, changed, content_changed
 
 from .api import POOL_LABEL, POOL_PAUSED, NodeMaintenance, Phase
-from .request import has_started, is_released, phase_of
+from .request import is_released, phase_of
 from .steps import PoolFacts
 
 _API_VERSION = "machineconfiguration.openshift.io/v1"
@@ -39,9 +39,10 @@ class MachineConfigPool(Resource, api_version=_API_VERSION):
 
 
 def _pools_needed_by(request: NodeMaintenance) -> list[str]:
-    """None by one that is `Pending` again, as its node has gone."""
+    """A request that is `Pending` again needs none. One that has lost its status still does."""
     name = request.labels.get(POOL_LABEL)
-    return [name] if name and has_started(request) and not is_released(request) else []
+    has_let_go = phase_of(request) is Phase.PENDING or is_released(request)
+    return [name] if name and not has_let_go else []
 
 
 BY_POOL = Index(NodeMaintenance, _pools_needed_by)

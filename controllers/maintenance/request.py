@@ -4,21 +4,26 @@ from functools import lru_cache
 
 import re2  # type: ignore[import-untyped]
 
-from rbln_operator import Index, Key, Resource
+from rbln_operator import Client, Index, Key, Resource
 from rbln_operator.kinds import Node
-from rbln_operator.kube import Selector, SelectorError, find_condition
+from rbln_operator.kube import Condition, Selector, SelectorError, find_condition
 from rbln_operator.nodes import holders
 
 from .api import (
     FINALIZER,
     LONGEST_PATTERN,
     MOST_FILTERS,
+    POOL_LABEL,
+    PROGRESS_NOTES,
     READY,
+    READY_CLOCK,
     RELEASED,
     REQUESTOR_FAILED,
+    SERVED,
     DrainSpec,
     NodeMaintenance,
     Phase,
+    RequestStatus,
 )
 
 HOLDER = "maintenance"
@@ -47,20 +52,42 @@ def holds_on(node: Node) -> frozenset[str]:
     return frozenset(each for each in holders(node) if each.startswith(f"{HOLDER}:"))
 
 
+def ready_condition(status: RequestStatus | None) -> Condition | None:
+    return find_condition(status.conditions if status else (), READY)
+
+
+def phase_in(status: RequestStatus | None) -> Phase | None:
+    return _PHASES.get(ready.reason) if (ready := ready_condition(status)) else None
+
+
 def phase_of(request: NodeMaintenance) -> Phase | None:
-    ready = find_condition(request.status.conditions if request.status else (), READY)
-    return _PHASES.get(ready.reason) if ready else None
+    return phase_in(request.status)
 
 
 def has_started(request: NodeMaintenance) -> bool:
     return phase_of(request) not in (None, Phase.PENDING)
 
 
+STARTED_BY_NODE = Index(NodeMaintenance, lambda r: [r.spec.node_name] if has_started(r) else [])
+
+
+def was_handed_over(request: NodeMaintenance) -> bool:
+    """It has been Ready, so its requestor may be at work on the node, whatever the phase is now."""
+    is_noted = has_started(request) and bool(request.annotations.get(READY_CLOCK))
+    return is_noted or phase_of(request) in (Phase.READY, Phase.FAILED)
+
+
+def has_run_before(request: NodeMaintenance) -> bool:
+    """Whether it bears the marks of progress, as a copy or a restored backup does too."""
+    notes = request.annotations
+    has_marks = POOL_LABEL in request.labels or any(key in notes for key in PROGRESS_NOTES)
+    return has_marks and (SERVED in notes or FINALIZER in request.finalizers)
+
+
 def has_failed(request: NodeMaintenance) -> bool:
     """Whether the requestor says so. That counts only once it has been given the node."""
     failed = find_condition(request.status.conditions if request.status else (), REQUESTOR_FAILED)
-    had_node = phase_of(request) in (Phase.READY, Phase.FAILED)
-    return had_node and failed is not None and failed.status == "True"
+    return was_handed_over(request) and failed is not None and failed.status == "True"
 
 
 def is_over(request: Resource) -> bool:
@@ -77,6 +104,20 @@ def is_wanted(request: NodeMaintenance) -> bool:
     """A deleted request still is, while it is shared or has failed."""
     is_kept = bool(request.spec.additional_requestors) or has_failed(request)
     return not request.terminating or (is_kept and not is_released(request))
+
+
+def is_placed(request: NodeMaintenance, node: Node | None) -> bool:
+    """Whether the node lists the request as a holder."""
+    return node is not None and holder_of(request) in holders(node)
+
+
+def lacks_its_cordon(request: NodeMaintenance, node: Node | None) -> bool:
+    return request.spec.cordon and not (node and node.unschedulable)
+
+
+async def is_current(request: NodeMaintenance, client: Client) -> bool:
+    live = await client.get(NodeMaintenance, request.key)
+    return live is not None and live.resource_version == request.resource_version
 
 
 def is_about(request: NodeMaintenance, node: Node) -> bool:

@@ -15,11 +15,13 @@ from .installation import Installation
 from .request import (
     HOLDER,
     NOBODY,
+    has_run_before,
     has_started,
     holder_of,
     holds_on,
     is_about,
     is_over,
+    is_placed,
     is_wanted,
     problem_of,
 )
@@ -42,6 +44,13 @@ class _Placed(NamedTuple):
     node: Node
 
 
+def contends(request: NodeMaintenance) -> bool:
+    """Whether it has a node or may be given one. A copy first sheds its marks of progress."""
+    if has_started(request):
+        return not is_over(request)
+    return is_wanted(request) and not has_run_before(request) and not problem_of(request)
+
+
 def schedule(
     slots: Sequence[Slot],
     requests: Iterable[NodeMaintenance],
@@ -50,7 +59,10 @@ def schedule(
     installation: Installation,
     now: datetime,
 ) -> tuple[Admission, dict[Key, str]]:
-    """Also returns which limit and which nodes keep the requests waiting that are next in line."""
+    """Of the requests that pass `contends`.
+
+    Also returns which limit and which nodes keep the requests waiting that are next in line.
+    """
     running, pending = _sort_out(requests, nodes)
     occupied = {each.node.name for each in running}
     occupied |= {node.name for node in nodes.unavailable if holds_on(node)}
@@ -70,9 +82,10 @@ def schedule(
         now=now,
         slots=list(slots),
         node=nodes.get,
-        is_held=lambda node: bool(holds_on(node)),
+        # A request in progress keeps its slot even if the node's list of holders is overwritten.
+        is_held=lambda node: node.name in occupied or bool(holds_on(node)),
         start=start,
-        busy=occupied,
+        busy=set(occupied),
         down={node.name for node in nodes.unavailable},
         most_busy=0 if config.problem else config.most_in_progress(nodes.size),
         most_out=None if config.problem else config.most_unavailable(nodes.size),
@@ -81,7 +94,9 @@ def schedule(
     for request, node in () if config.problem else queue.values():
         if node.name in admission.busy:
             continue
-        if (limit := admission.limit_on([node])) is None:
+        # 0 is a pause, also for a node that is cordoned already: it may still have work to lose.
+        limit = Limit.UNAVAILABLE if admission.most_out == 0 else admission.limit_on([node])
+        if limit is None:
             admission.reserve([node])
         elif len(in_the_way) < _MOST_TOLD:
             in_the_way[request.key] = _in_words(limit, admission)
@@ -89,6 +104,8 @@ def schedule(
 
 
 def _in_words(limit: Limit, admission: Admission) -> str:
+    if admission.most_out == 0:
+        return "maxUnavailable allows 0 node(s) out of service, which pauses all maintenance"
     most_busy = admission.most_busy
     rule = {
         Limit.PARALLEL: f"maxParallelOperations allows {most_busy} node(s) in maintenance",
@@ -105,11 +122,11 @@ def _sort_out(
     running, pending = [], []
     for request in requests:
         node = nodes.get(request.spec.node_name)
-        if node is None or not is_about(request, node) or is_over(request):
+        if node is None or not is_about(request, node):
             continue
-        if has_started(request) or holder_of(request) in holds_on(node):
+        if has_started(request) or is_placed(request, node):
             running.append(_Placed(request, node))
-        elif is_wanted(request) and not problem_of(request):
+        else:
             pending.append(_Placed(request, node))
     return running, pending
 

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from rbln_operator.kinds import Node
 from rbln_operator.kube import EMPTY, Manifest
-from rbln_operator.nodes import Budget, Edit, NodeDrain, Refusal, Workload
+from rbln_operator.nodes import Budget, Edit, Ledger, NodeDrain, Refusal, Workload
 
 from .api import NodeMaintenance, RequestStatus
 from .config import Config
@@ -34,12 +34,22 @@ class Facts:
     config: Config = Config()
     in_the_way: str | None = ""
     """What the scheduler last said of this request; None before its first pass."""
+    is_crowded: bool = False
+    """So many requests are for this node that they are not told who has it."""
+    ledger: Ledger | None = None
+    """Read only for a request that has started, and that its node does not list."""
+    rivals: bool = False
+    """Likewise: another request that exists holds the node."""
     pool: PoolFacts = PoolFacts()
     pods: tuple[Workload, ...] = ()
     """The unfinished pods on the node, the operator's own included."""
+    own_controller: str = ""
+    """The UID of what runs the operator's pods."""
     budgets: tuple[Budget, ...] = ()
     attempt: Attempt | None = None
     refusals: Mapping[str, Refusal] = EMPTY
+    awaits_return: float = 0
+    """The seconds for which an evicted pod that tolerates the cordon may yet be replaced here."""
 
 
 @frozen
@@ -76,7 +86,7 @@ class SetStatus:
     """When to look again, if nothing happens before."""
     evict: NodeDrain | None = None
     trusts_pods: bool = False
-    """It moves on because no pod is left, which a cache alone cannot vouch for."""
+    """The phase changes because of which pods there are, and a cache cannot vouch for that."""
     staying: tuple[Workload, ...] = ()
     """Pods that the filters match but that no drain removes."""
 

@@ -70,10 +70,11 @@ class Requestor:
         )
         return await self.until(lambda: (p := self.seen.get(Pod, pod.key)) and p.ready and p)
 
-    async def add_workload(self, name, *, kind="Deployment", gpu=False):
+    async def add_workload(self, name, *, kind="Deployment", gpu=False, **spec):
         limits = {GPU: 1} if gpu else {}
         container = {"name": "main", "image": "localhost/job:1", "resources": {"limits": limits}}
-        template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}}
+        spec = {"containers": [container]} | spec
+        template = {"metadata": {"labels": {"app": name}}, "spec": spec}
         await self.cluster.create(
             {
                 "apiVersion": "apps/v1",

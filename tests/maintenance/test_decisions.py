@@ -1,5 +1,8 @@
 """Deadlines, late news, and input that only NVIDIA's more lenient CRDs let in."""
 
+from datetime import UTC, datetime
+
+import orjson
 import pytest
 from attrs import evolve
 
@@ -9,12 +12,21 @@ from rbln_controllers.maintenance.config import Config
 from rbln_controllers.maintenance.decide import decide
 from rbln_controllers.maintenance.pools import _pools_needed_by
 from rbln_controllers.maintenance.request import holder_of, is_found
-from rbln_controllers.maintenance.steps import Expire, Facts, PatchMetadata, SetStatus
+from rbln_controllers.maintenance.schedule import contends
+from rbln_controllers.maintenance.steps import (
+    BeginDrain,
+    EditNode,
+    Expire,
+    Facts,
+    PatchMetadata,
+    SetStatus,
+)
 from rbln_operator import Key
-from rbln_operator.kinds import Node
+from rbln_operator.kinds import ConfigMap, Node
 from rbln_operator.kube import Condition, Owner, encode
-from rbln_operator.nodes import Cordon, Workload
+from rbln_operator.nodes import Cordon, Ledger, Slot, Workload, holders
 from tests.maintenance.requestor import INSTALLATION, filters, request_manifest
+from tests.rbln.fleet import NAMESPACE
 
 NOON, NOON_SECONDS = "2025-01-01T12:00:00Z", 1_735_732_800
 
@@ -102,6 +114,7 @@ def test_a_copy_of_an_earlier_request_starts_without_its_clocks_and_its_pool(clo
     assert step.metadata["annotations"][clock] is None
     assert step.metadata["labels"] == {api.POOL_LABEL: None}
     assert isinstance(step_in("Pending"), SetStatus)
+    assert not contends(facts_in("Pending", notes={clock: NOON}).request)
 
 
 def test_a_request_that_outlives_its_node_keeps_no_pool_paused():
@@ -110,3 +123,154 @@ def test_a_request_that_outlives_its_node_keeps_no_pool_paused():
     assert _pools_needed_by(request) == ["worker"]
     step = decide(evolve(facts, request=request, node=None), INSTALLATION)
     assert _pools_needed_by(request.replace(status=step.status)) == []
+
+
+# What others do meanwhile.
+
+WAS_OPEN = {api.FOUND_CORDONED: "false"}
+HANDED_OVER = WAS_OPEN | {api.READY_CLOCK: NOON}
+WEB = Owner("apps/v1", "ReplicaSet", "web", "web", controller=True)
+
+
+def pod(name, namespace="default"):
+    return Workload(Key(namespace, name), uid=name, labels={"app": name}, owners=(WEB,))
+
+
+def said(step):
+    [ready] = (each for each in step.status.conditions if each.type == "Ready")
+    return f"{ready.reason}: {ready.message}"
+
+
+def with_request(facts, **changes):
+    return evolve(facts, request=facts.request.replace(**changes))
+
+
+def played(facts):
+    """The facts before each step, up to the one that changes nothing or drops the finalizer."""
+    while True:
+        yield facts
+        match decide(facts, INSTALLATION):
+            case SetStatus(status) if status != facts.request.status:
+                facts = with_request(facts, status=status)
+            case PatchMetadata({"annotations": notes}):
+                merged = {**facts.request.annotations, **notes}
+                facts = with_request(facts, annotations={k: v for k, v in merged.items() if v})
+            case EditNode(node, edit):
+                facts = evolve(facts, node=edit.applied_to(node))
+            case _:
+                return
+
+
+def outcome(facts):
+    *_, last = played(facts)
+    return last
+
+
+def test_whoever_joins_a_deleted_request_that_reads_as_ready_keeps_the_node():
+    deleted = with_request(facts_in("Ready", notes=HANDED_OVER), deletion_time=datetime.now(UTC))
+    moments = list(played(deleted))
+    assert not moments[-1].node.unschedulable
+    served = []
+    for facts in moments:
+        shared = evolve(facts.request.spec, additional_requestors=("joiner",))
+        end = outcome(with_request(facts, spec=shared))
+        served.append(end.node.unschedulable)
+        assert said(end.request).startswith("Ready") == served[-1]
+        assert served[-1] or not said(facts.request).startswith("Ready")
+    assert served == [True, True, False, False]
+
+
+@pytest.mark.parametrize("phase", ["WaitForPodCompletion", "Draining", "Ready"])
+def test_an_uncordon_stands_and_the_wait_begins_anew(phase):
+    wait = {"timeoutSeconds": 1}
+    facts = facts_in(phase, notes=WAS_OPEN | {api.WAIT_CLOCK: NOON}, waitForPodCompletion=wait)
+    end = outcome(evolve(facts, node=facts.node.replace(unschedulable=False)))
+    assert said(end.request).startswith("WaitForPodCompletion: Waiting for a to be cordoned")
+    assert not end.node.unschedulable
+    assert api.WAIT_CLOCK not in end.request.annotations
+
+
+def test_a_cordon_that_is_asked_for_later_is_placed():
+    facts = facts_in("Ready")
+    end = outcome(evolve(facts, node=facts.node.replace(unschedulable=False)))
+    assert (said(end.request), end.node.unschedulable) == ("Ready: ", True)
+
+
+def test_a_wait_that_is_added_in_mid_drain_stops_the_evictions():
+    facts = facts_in("Draining", drainSpec={}, waitForPodCompletion={"podSelector": "app=job"})
+    step = decide(evolve(facts, pods=(pod("job"),)), INSTALLATION)
+    assert said(step) == "WaitForPodCompletion: Waiting for default/job to finish"
+
+
+@pytest.mark.parametrize(
+    ("spec", "phase"),
+    [
+        ({"drainSpec": {}}, "Draining"),
+        ({"waitForPodCompletion": {}}, "WaitForPodCompletion"),
+        ({"drainSpec": {"podSelector": "app!=late"}}, "Ready"),
+        ({"drainSpec": {}, "cordon": False}, "Ready"),
+        ({}, "Ready"),
+    ],
+)
+def test_a_latecomer_withdraws_ready_only_if_the_request_is_about_it(spec, phase):
+    end = outcome(evolve(facts_in("Ready", notes=HANDED_OVER, **spec), pods=(pod("late"),)))
+    step = decide(end, INSTALLATION)
+    assert (said(step).partition(":")[0], step.evict) == (phase, None)
+
+
+def test_the_leader_that_a_drain_spared_is_no_latecomer_as_a_standby():
+    facts = facts_in("Ready", notes=HANDED_OVER, drainSpec={})
+    facts = evolve(facts, pods=(pod("standby", NAMESPACE),), own_controller=WEB.uid)
+    assert said(decide(facts, INSTALLATION)) == "Ready: "
+
+
+def test_expiry_and_failure_count_while_ready_is_withdrawn():
+    facts = evolve(facts_in("Draining", notes=HANDED_OVER, drainSpec={}), pods=(pod("late"),))
+    late = evolve(facts, now=decide(facts, INSTALLATION).until)
+    assert decide(late, INSTALLATION) == Expire()
+    status, failure = late.request.status, Condition.of("RequestorFailed", True, "Failed")
+    failed = with_request(late, status=evolve(status, conditions=(*status.conditions, failure)))
+    assert said(decide(failed, INSTALLATION)).startswith("RequestorFailed")
+
+
+def test_a_clock_that_cannot_be_read_is_named():
+    assert "will not expire" in said(step_in("Ready", notes={api.READY_CLOCK: "yesterday"}))
+
+
+def test_a_node_that_may_only_look_empty_is_not_ready():
+    facts = evolve(facts_in("Draining", drainSpec={}), awaits_return=5)
+    step = decide(facts, INSTALLATION)
+    assert (said(step).partition(":")[0], step.until) == ("Draining", NOON_SECONDS + 5)
+
+
+@pytest.mark.parametrize(("cordon", "evicted"), [(True, ["db", "second"]), (False, ["db"])])
+def test_the_next_attempt_takes_on_a_replacement_only_behind_a_cordon(cordon, evicted):
+    facts = facts_in("Draining", notes={api.DRAIN_CLOCK: NOON}, drainSpec={}, cordon=cordon)
+    first = decide(evolve(facts, pods=(pod("db"), pod("first"))), INSTALLATION)
+    facts = evolve(
+        with_request(facts, status=first.status),
+        attempt=first.attempt.with_pods([pod("db"), pod("first")]),
+        pods=(pod("db"), pod("second")),
+    )
+    second = decide(evolve(facts, now=NOON_SECONDS + 301), INSTALLATION)
+    assert isinstance(second, BeginDrain)
+    step = decide(evolve(facts, attempt=second.attempt), INSTALLATION)
+    assert [each.name for each in step.evict.pods] == evicted
+
+
+def test_a_pool_stays_paused_while_a_lost_status_is_rebuilt():
+    facts = facts_in("Ready", notes=HANDED_OVER)
+    moments = list(played(with_request(facts, status=None, labels={api.POOL_LABEL: "worker"})))
+    assert all(_pools_needed_by(each.request) == ["worker"] for each in moments)
+    assert said(moments[-1].request) == "Ready: "
+
+
+@pytest.mark.parametrize("found_cordoned", [False, True])
+def test_an_overwritten_list_does_not_change_whose_the_cordon_is(found_cordoned):
+    facts = facts_in("Ready", notes={api.FOUND_CORDONED: str(found_cordoned).lower()})
+    node = facts.node.replace(annotations={"rbln-operator/held-by": "x"}, resource_version="1")
+    slot = orjson.dumps(encode(Slot.reserve("maintenance", node, datetime.now(UTC)))).decode()
+    ledger = Ledger(ConfigMap(Key(NAMESPACE, Ledger.NAME), data={"slot": slot}))
+    facts = with_request(evolve(facts, node=node, ledger=ledger), deletion_time=datetime.now(UTC))
+    end = outcome(facts).node
+    assert (end.unschedulable, holders(end)) == (found_cordoned, set())

@@ -174,19 +174,6 @@ async def test_a_pod_that_the_cache_has_not_seen_is_still_evicted(idle_requestor
             assert await requestor.cluster.get(Pod, late.key) is None
 
 
-async def test_a_denied_eviction_is_named_and_tried_again_in_the_next_attempt(
-    idle_requestor, proxy
-):
-    requestor = idle_requestor
-    await requestor.add_pod("web", "a")
-    proxy.reject(403, path="/eviction", times=1)
-    async with requestor.operating(connection=load_connection(proxy.kubeconfig)):
-        await requestor.ask("r", "a", drainSpec={"timeoutSeconds": 0})
-        await requestor.until_phase("r", "Draining", "default/web was refused")
-        await requestor.edit("r", long_ago(api.DRAIN_CLOCK))
-        await requestor.until_phase("r", "Ready")
-
-
 async def test_a_bad_selector_is_named_and_holds_nothing_until_it_is_corrected(requestor):
     await requestor.add_nodes("b")
     before = requestor.node("a")

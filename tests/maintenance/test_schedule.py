@@ -123,8 +123,26 @@ def test_a_request_that_is_over_budget_does_not_starve_one_whose_node_is_down_al
     assert world.run() == ["n04"]
 
 
+@pytest.mark.parametrize("zero", [0, "0%"])
+def test_a_pause_holds_for_nodes_that_are_down_already(zero):
+    world = asked_for_all(2, max_unavailable=zero)
+    world.change("n00", unschedulable=True)
+    world.change("n01", ready=False)
+    assert world.run() == []
+
+
+def test_a_request_keeps_its_slot_when_the_list_of_holders_is_overwritten():
+    world = asked_for_all(2)
+    assert world.run() == ["n00"]
+    world.change("n00", annotations={"rbln-operator/held-by": "nonsense"})
+    assert world.run() == []
+    assert [slot.node for slot in world.slots] == ["n00"]
+
+
 def test_a_node_that_an_upgrade_has_only_reserved_is_not_free_of_charge():
-    world = asked_for_all(1, max_unavailable=0)
+    world = World(2, max_unavailable=1)
+    world.ask("n00")
+    world.change("n01", ready=False)
     world.slots = (Slot.reserve("driver-upgrade", world.nodes["n00"], EPOCH),)
     assert world.run() == []
 

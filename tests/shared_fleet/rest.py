@@ -196,6 +196,8 @@ def _the_request_says_what_it_waits_for(world, request):
         return
     if phase == "Pending":
         names = [node, "maxParallelOperations", "maxUnavailable", o.refusal_of(o.LEDGER)]
+    elif request["spec"]["cordon"] and not o.is_cordoned(world.server.get("Node", node)):
+        names = [f"{node} to be cordoned"]
     else:
         names = [o.name_of(pod) for pod in world.cluster.pods_on(node) if not o.is_finished(pod)]
     is_named = any(each in message for each in names)

@@ -44,7 +44,6 @@ rules:
     verbs: [patch]
   - apiGroups: [maintenance.nvidia.com]
     resources: [maintenanceoperatorconfigs]
-    resourceNames: [default]
     verbs: [list, watch]
   # The rest is for OpenShift.
   - apiGroups: [machineconfiguration.openshift.io]
