@@ -8,9 +8,9 @@ from rbln_operator.kinds import Node
 from rbln_operator.nodes import WORKLOADS, Edit, Workload, live_workloads
 from rbln_operator.runtime import Cache, changed
 
-from .api import NAME, NPUClusterPolicy
+from .api import NAME, NPUClusterPolicy, Spec
 from .names import KEYS, NPU_PRESENT, RESOURCE_PREFIXES, RUNS_DRIVER
-from .operands import DRIVER, selects
+from .operands import DRIVER, RUNTIME, selects
 
 _NFD = "feature.node.kubernetes.io/"
 _CHIPS = {"d100": "310", "d500": "310P", "d801": "910", "d802": "910", "d803": "910", "d806": "A5"}
@@ -88,6 +88,21 @@ async def _reconcile(node: Node, ctx: Context) -> None:
     if (edit := Edit(labels=labels)).changes(node):
         await edit.write(ctx.client, node)
         ctx.log.info("Labelled a node", node=node.name, labels=labels)
+        if NPU_PRESENT not in node.labels and labels.get(NPU_PRESENT) is not None:
+            _warn_of_another_runtime(node, policy.spec, ctx)
+
+
+def _warn_of_another_runtime(node: Node, spec: Spec, ctx: Context) -> None:
+    is_served = (
+        spec.oci_runtime.managed and RUNTIME.node_selector(spec).items() <= node.labels.items()
+    )
+    if is_served and node.container_runtime.partition(":")[0] not in ("", "containerd"):
+        ctx.events.warning(
+            node,
+            "UnsupportedRuntime",
+            f"The node runs {node.container_runtime}, and {RUNTIME.name} sets up only containerd. "
+            "Set up the node's runtime yourself, and leave it out by spec.ociRuntime.nodeSelector",
+        )
 
 
 async def _is_in_use(node: Node, ctx: Context) -> bool:

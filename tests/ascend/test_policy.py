@@ -101,3 +101,11 @@ async def test_only_a_policy_named_cluster_is_accepted(site, cluster):
     manifest = {"apiVersion": "npu.openfuyao.com/v1", "kind": "NPUClusterPolicy"}
     with pytest.raises(Invalid, match="name it cluster"):
         await cluster.create(manifest | {"metadata": {"name": "second"}})
+
+
+async def test_a_node_of_another_runtime_than_containerd_is_warned_of(site, operator):
+    async with operator():
+        await site.install("usual")
+        await site.kubelets.add_node("odd", labels=DISCOVERED, container_runtime="cri-o://1.31")
+        await site.until(lambda: site.node("odd") and site.events("odd", "UnsupportedRuntime"))
+        assert not site.events("usual", "UnsupportedRuntime")

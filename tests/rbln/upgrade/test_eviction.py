@@ -1,6 +1,5 @@
 """Which pods go, which stay, and what a node that cannot be emptied says."""
 
-
 import pytest
 
 from rbln_controllers.rbln import names
