@@ -24,11 +24,19 @@ from tests.shared_fleet.operators import (
     MAINTENANCE,
     REBOOT,
     RELOAD,
+    TOLERATED_BY_ALL,
+    TOLERATED_BY_DRIVERS,
 )
 from tests.shared_fleet.rest import GARBLED
 
 FAULTS = {}
 NAMES = [f"node-{letter}" for letter in "abcde"]
+_TAINTS = [
+    *[{"key": "dedicated", "effect": "NoSchedule"}] * 3,
+    {"key": "dedicated", "effect": "PreferNoSchedule"},
+    {"key": TOLERATED_BY_ALL, "effect": "NoSchedule"},
+    {"key": TOLERATED_BY_DRIVERS, "effect": "NoSchedule"},
+]
 
 
 class Odds(NamedTuple):
@@ -193,6 +201,31 @@ def an_autoscaler_removes_the_next_node_that_fails(world, dice):
     look()
 
 
+@fault(3, REPLACEMENTS)
+def a_node_is_tainted_or_cleared(world, dice):
+    node = a_busy_node(world, dice) if dice.random() < 0.5 else _a_node(world, dice)
+    taints = None if node["spec"].get("taints") else [dice.choice(_TAINTS)]
+    world.server.patch(node, {"spec": {"taints": taints}})
+
+
+@fault(1, REPLACEMENTS, needs=RELOAD.name)
+def a_validator_is_switched_off_or_on(world, dice):
+    node = _a_node(world, dice)
+    if RELOAD.present in o.labels_of(node):
+        value = None if RELOAD.validated in o.labels_of(node) else "true"
+        world.server.patch(node, {"metadata": {"labels": {RELOAD.validated: value}}})
+
+
+@fault(1, LIMITS)
+def a_person_overwrites_who_holds_a_node(world, dice):
+    node = a_busy_node(world, dice)
+    if MAINTENANCE in world.holders:
+        return
+    if erased := [each for each in o.listed_on(node) if each not in ("others", o.NONSENSE)]:
+        patch = {"metadata": {"annotations": {o.HELD_BY: o.NONSENSE}}, o.ERASED: erased}
+        world.server.patch(node, patch)
+
+
 @fault(2, VERDICTS)
 def a_node_joins(world, dice):
     """It may have the name of a deleted node, once that one's pods have been collected."""
@@ -215,6 +248,11 @@ def every_node_sends_a_heartbeat(world, dice):
 def a_pod_arrives(world, dice):
     """On a cordoned node too, as one does that is bound by name."""
     add_workload(world, dice, a_busy_node(world, dice), dice.choice(["plain", *o.SORTS]))
+
+
+@fault(2, REASONS)
+def a_pod_arrives_that_returns_when_evicted(world, dice):
+    add_workload(world, dice, _a_node(world, dice), o.RETURNING)
 
 
 def add_workload(world, dice, node, sort):

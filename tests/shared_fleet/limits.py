@@ -2,6 +2,7 @@
 
 Limits bind admission: a node that goes down later, or a limit that is lowered later, breaks no
 promise. So the ledger says when each hold was admitted, and the nodes say what is really held.
+A hold lasts for as long as its holder has left the node without a working driver.
 """
 
 import math
@@ -12,6 +13,7 @@ import orjson
 from rbln_operator.nodes import Ledger
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.operators import CHIPS, MAINTENANCE
+from tests.shared_fleet.sight import drivers_seen
 
 _HOLDER_OF_SLOT = {chip.keys.holder: chip.name for chip in CHIPS.values()}
 
@@ -70,9 +72,8 @@ def slots_in(config_map):
 class Limits:
     def __init__(self, world):
         self.used_slots = set()
-        self.left_unproven = set()
-        """Each is a holder and the UID of a node that it let go with no driver seen to work."""
         self._world = world
+        self._replaced = set()
         self._admissions = {}
         self._holds = {}
         world.server.listeners.append(self._notice)
@@ -93,11 +94,29 @@ class Limits:
             if write.new is None:
                 for holder in CHIPS:
                     self._holds.pop((holder, o.uid_of(write.old)), None)
+        elif write.kind == "Pod":
+            self._follow_driver(write)
+
+    def _follow_driver(self, write):
+        chip = next((each for each in CHIPS.values() if o.is_driver(write.obj, each)), None)
+        if not (node := chip and self._world.server.get("Node", o.node_of(write.obj))):
+            return
+        key = chip.name, o.uid_of(node)
+        if write.request:
+            self._replaced.add(key)
+        elif o.works(write.new, chip):
+            self._replaced.discard(key)
+            if chip.name not in o.holders_of(node):
+                self._holds.pop(key, None)
 
     def _let_go(self, holder, write):
         key, chip = (holder, o.uid_of(write.old)), CHIPS.get(holder)
-        if chip and write.request and o.state_of(write.new, chip) != o.DONE:
-            self.left_unproven.add(key)
+        if chip and write.request:
+            drivers = drivers_seen(self._world, write.request.by, chip, o.name_of(write.old))
+            if o.state_of(write.new, chip) != o.DONE:
+                self._world.left_unproven.add(key)
+            if key in self._replaced and not any(o.works(pod, chip) for pod in drivers):
+                return
         del self._holds[key]
 
     def _admission(self, write):
@@ -125,6 +144,11 @@ class Limits:
         admission = self._admissions.get(slot) or self._admission(write)
         is_held = any(uid == o.uid_of(node) for _, uid in self._holds)
         was_in_service = not (o.is_down(node) or is_held)
+        is_closed = holder in CHIPS and admission.most_out == 0
+        is_new = (holder, o.uid_of(node)) not in self._holds
+        self._world.require(
+            not (is_closed and is_new), "P1", f"{holder} took {name}, and may take none"
+        )
         self._holds.setdefault((holder, o.uid_of(node)), Hold(name, admission, was_in_service))
         # A hold that was admitted earlier may land later, so each is judged again.
         for (owner, uid), hold in self._holds.items():

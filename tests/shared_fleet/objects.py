@@ -156,7 +156,14 @@ def is_down(node):
 
 
 def state_of(node, chip):
-    return labels_of(node).get(chip.keys.state)
+    lacks_driver = chip.keys.no_driver in notes_of(node)
+    return labels_of(node).get(chip.keys.state, UNKNOWN if lacks_driver else None)
+
+
+def has_passed_its_checks(write, chip):
+    """Whether this write takes an admitted node on to being emptied."""
+    before, after = state_of(write.old, chip), state_of(write.new, chip)
+    return before == ADMITTED != after and after in IN_FLIGHT
 
 
 def reason_on(node, chip):

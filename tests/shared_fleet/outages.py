@@ -2,13 +2,23 @@
 
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.faults import a_busy_node, fault
-from tests.shared_fleet.mix import PROCESSES, PROOF, REFUSALS, VERDICTS
+from tests.shared_fleet.mix import PROCESSES, PROOF, REFUSALS, REPLACEMENTS, VERDICTS
 from tests.shared_fleet.network import Rates
+
+
+@fault(2, REPLACEMENTS, REFUSALS)
+def new_pods_are_refused(world, dice):
+    _begin_outage(world, dice, o.PODS)
 
 
 @fault(2, REFUSALS)
 def evictions_are_refused(world, dice):
     _begin_outage(world, dice, o.EVICTIONS)
+
+
+@fault(2, REFUSALS)
+def writes_to_config_maps_are_refused(world, dice):
+    _begin_outage(world, dice, dice.choice([o.LEDGER, o.LEDGER, o.RECORDS]))
 
 
 @fault(1, REFUSALS)

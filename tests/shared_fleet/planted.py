@@ -1,4 +1,4 @@
-"""Bugs that the schedules must catch. Each replaces one public name of the library."""
+"""Bugs that the schedules must catch. Each takes one safeguard out of the library."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,8 +7,16 @@ from typing import NamedTuple
 from attrs import evolve
 
 from rbln_operator import Client, Context
-from rbln_operator.nodes import Cordon, Devices, Evictor, Slot
+from rbln_operator.kinds import Toleration
+from rbln_operator.nodes import Cordon, Devices, Edit, Evictor, NodeDrain, Slot
 from rbln_operator.rollout import Accelerator, Keys, Revision, State
+from rbln_operator.rollout._engine.dry_runs import DryRuns
+from rbln_operator.rollout._engine.pools import Pools
+from rbln_operator.rollout._engine.records import Records
+from rbln_operator.rollout._engine.waits import WaitList
+from rbln_operator.rollout._stages import prepare, soak, transitions, turn_back
+from rbln_operator.rollout._stages.blame import Blame
+from rbln_operator.rollout._stages.facts import Facts
 from rbln_operator.runtime import KeyedController
 from tests.shared_fleet.operators import RELOAD, Policy
 
@@ -16,18 +24,24 @@ BUGS = []
 
 
 class Bug(NamedTuple):
-    owner: type
+    owner: object
     name: str
     code: Callable
     promise: str
     seed: int
+
+    def plant(self, monkeypatch):
+        is_property = isinstance(getattr(self.owner, self.name), property)
+        monkeypatch.setattr(
+            self.owner, self.name, property(self.code) if is_property else self.code
+        )
 
 
 def planted(owner, name, *, breaks, seed):
     return lambda code: BUGS.append(Bug(owner, name, code, breaks, seed))
 
 
-@planted(Slot, "is_past", breaks="P1", seed=62)
+@planted(Slot, "is_past", breaks="P1", seed=1)
 def trusts_its_cache_about_slots(slot, node):
     return True
 
@@ -37,24 +51,29 @@ def frees_the_slot_of_a_failed_node(keys, node, holds_slot=Keys.holds_slot):
     return holds_slot(keys, node) and keys.state_of(node) is not State.FAILED
 
 
-@planted(Devices, "requested_by", breaks="P2", seed=1)
+@planted(transitions, "slot_if_driverless", breaks="P1", seed=44)
+def frees_the_slot_of_a_node_without_a_driver(facts):
+    return Edit()
+
+
+@planted(Devices, "requested_by", breaks="P2", seed=6)
 def overlooks_terminating_pods(devices, pod, requested_by=Devices.requested_by):
     return requested_by(devices, pod) and not pod.terminating
 
 
-@planted(Devices, "requested_by", breaks="P3", seed=2)
+@planted(Devices, "requested_by", breaks="P3", seed=1)
 def takes_every_device_for_its_own(devices, pod):
     return any("/" in name for name in pod.resources)
 
 
-@planted(Evictor, "evict", breaks="P3", seed=6)
+@planted(Evictor, "evict", breaks="P3", seed=31)
 async def deletes_what_a_budget_protects(evictor, client, pods, budgets):
     for pod in pods:
         is_protected = any(budget.covers(pod) for budget in budgets)
         await (client.delete(pod) if is_protected else client.evict(pod))
 
 
-@planted(Cordon, "held_by", breaks="P4", seed=700)
+@planted(Cordon, "held_by", breaks="P4", seed=840)
 def takes_every_cordon_for_its_own(cordon, holder, held_by=Cordon.held_by, **options):
     return held_by(evolve(cordon, closed=False), holder, **options)
 
@@ -75,11 +94,9 @@ def is_not_woken_by_driver_pods(*arguments, watches, init=KeyedController.__init
     init(*arguments, watches=kept, **options)
 
 
-@planted(Context, "set_status", breaks="P6", seed=317)
-async def reports_only_new_counts(ctx, obj, status, set_status=Context.set_status):
-    if isinstance(obj, Policy) and status.driver_upgrade == obj.status.driver_upgrade:
-        return obj
-    return await set_status(ctx, obj, status)
+@planted(WaitList, "of", breaks="P6", seed=0)
+def does_not_say_what_a_node_waits_for(waits, node):
+    return None
 
 
 @planted(Context, "set_status", breaks="P7", seed=0)
@@ -99,13 +116,78 @@ async def polls(ctx, obj, status, set_status=Context.set_status):
     return await set_status(ctx, obj, status)
 
 
-@planted(Accelerator, "revision", breaks="P8", seed=60)
+@planted(Accelerator, "revision", breaks="P8", seed=1427)
 def upgrades_for_any_new_template(accelerator, obj):
     digest, template = Revision.of(obj)
     return Revision(digest + template, template)
 
 
-@planted(Client, "patch", breaks="P1", seed=1)
+@planted(Client, "patch", breaks="P1", seed=40)
 async def writes_a_node_that_has_changed(client, obj, body, patch=Client.patch, **options):
     options["if_unchanged"] = options.get("if_unchanged") and obj.kind != "Node"
     return await patch(client, obj, body, **options)
+
+
+@planted(Toleration, "tolerates", breaks="P9", seed=49)
+def overlooks_taints(toleration, taint):
+    return True
+
+
+@planted(DryRuns, "ask", breaks="P9", seed=287)
+async def makes_no_dry_run(dry_runs, client, daemon_sets):
+    pass
+
+
+@planted(Pools, "faults", breaks="P10", seed=127)
+def forgets_a_failure_with_its_node(pools, cache, record, faults=Pools.faults):
+    return [each for each in faults(pools, cache, record) if pools.is_borne(cache, each)]
+
+
+@planted(Records, "write", breaks="P10", seed=211)
+async def keeps_revisions_only_in_the_status(records, client, old, new, write=Records.write):
+    await write(records, client, old, new.replace(revisions=None))
+
+
+@planted(Keys, "_blame_of", breaks="P10", seed=92)
+def blames_the_version_for_everything(keys, node):
+    return Blame.DRIVER
+
+
+@planted(Pools, "_last_good_digest", breaks="P10", seed=211)
+def wants_a_canary_for_the_way_back(pools, cache, name, daemon_set):
+    return None
+
+
+@planted(turn_back, "settle_cause", breaks="P11", seed=87)
+def goes_on_after_a_revert(facts):
+    return None
+
+
+@planted(turn_back, "withdrawal", breaks="P11", seed=129)
+def goes_on_despite_the_skip_label(facts):
+    return None
+
+
+@planted(Evictor, "_note_eviction", breaks="P11", seed=255)
+def forgets_what_it_has_evicted(evictor, pod):
+    pass
+
+
+@planted(Facts, "stale_validators", breaks="P12", seed=5)
+def trusts_the_old_validator(facts):
+    return []
+
+
+@planted(soak, "say_whether_done", breaks="P12", seed=257)
+def stays_done_without_a_driver(facts):
+    return None
+
+
+@planted(prepare, "_prepull", breaks="P12", seed=26)
+def takes_an_evicted_puller_for_a_pull(facts, prepull=prepare._prepull):
+    return None if facts.puller and facts.puller.phase == "Failed" else prepull(facts)
+
+
+@planted(NodeDrain, "refused_for_good", breaks="patience", seed=4)
+def takes_every_refusal_for_final(drain):
+    return [pod for pod in drain.pods if pod.uid in drain.refusals]

@@ -19,7 +19,7 @@ _COUNTS = {
 }
 
 
-def check_at_rest(world, limits, safety):
+def check_at_rest(world, limits, safety, verdicts):
     for node in _writable(world, world.nodes()):
         _no_hold_or_cordon_is_left_behind(world, node, safety)
     for chip in world.chips:
@@ -27,7 +27,9 @@ def check_at_rest(world, limits, safety):
             _the_rollout_says_what_it_waits_for(world, chip)
             for node in _writable(world, world.managed_by(chip)):
                 _its_state_is_true(world, chip, node)
-            for node in _startable_nodes(world, chip):
+            if not world.server.get("Outage", o.RECORDS):
+                verdicts.check_at_rest(chip)
+            for node in () if verdicts.may_halt(chip) else _startable_nodes(world, chip):
                 _only_a_limit_keeps_it_waiting(world, chip.name, node, limits)
     if world.is_running(MAINTENANCE):
         for request in _requests(world):
@@ -60,18 +62,16 @@ def _no_hold_or_cordon_is_left_behind(world, node, safety):
 def _its_state_is_true(world, chip, node):
     name, state = o.name_of(node), o.state_of(node, chip)
     driver, require = world.cluster.driver_on(name, chip), world.require
+    if state == o.DONE and o.is_ready(node):
+        require(driver and o.is_ready(driver), "P12", f"{name} is done, with no Ready {chip.name}")
     if driver is None or o.is_leaving(driver):
         return
     is_current = o.version_of(driver) == world.wanted_version(chip)
     require(is_current or state not in o.IDLE, "P5", f"{chip.name} leaves {name} outdated")
-
-
-def _keeping_the_replacement_off(world, chip, node):
-    """The words that a status would use for each such thing."""
-    refusal = world.server.get("Outage", o.PODS) and o.refusal_of(o.PODS)
-    taints = [each["key"] for each in node["spec"].get("taints", ())]
-    key = world.keeping_operands_off(chip, node)
-    return list(filter(None, [refusal, key, *(taints if key else ())]))
+    if state in (o.ADMITTED, *_EMPTYING) and o.works(driver, chip) and not is_current:
+        kept = f"{chip.name} keeps {name} in {state}"
+        require(not world.keeping_operands_off(chip, node), "P9", f"{kept}, to no end")
+        require(chip.keys.skip not in o.labels_of(node), "P11", f"{kept}, despite the skip label")
 
 
 # P5: whatever is wrong elsewhere, a node that could start does.
@@ -81,8 +81,6 @@ def _startable_nodes(world, chip):
     policy = world.spec_of(chip.name)["upgrade"]
     if any(map(policy.get, ("paused", "canary", "topologyKey"))):
         return []
-    if policy.get("onFailure", "Continue") != "Continue":
-        return []
     if world.server.get("Outage", o.EVICTIONS) or world.server.get("Outage", o.RECORDS):
         return []
     return [
@@ -90,7 +88,7 @@ def _startable_nodes(world, chip):
         for node in _writable(world, world.managed_by(chip))
         if o.state_of(node, chip) == o.QUEUED and o.is_ready(node)
         if chip.keys.skip not in o.labels_of(node) and set(o.holders_of(node)) <= {chip.name}
-        if not _keeping_the_replacement_off(world, chip, node)
+        if not world.keeping_operands_off(chip, node)
     ]
 
 
@@ -115,7 +113,7 @@ def _only_a_limit_keeps_it_waiting(world, holder, node, limits):
         for chip in world.chips
         if not o.works(world.cluster.driver_on(o.name_of(each), chip), chip)
         or world.keeping_operands_off(chip, each)
-    } & limits.left_unproven
+    } & world.left_unproven
     held = sum(
         holder in o.holders_of(each) or (holder, uid) in bare for uid, each in others.items()
     )
@@ -127,10 +125,12 @@ def _only_a_limit_keeps_it_waiting(world, holder, node, limits):
     orphans = [slot for slot in slots if not world.is_running(slot.holder)]
     # A stopped holder's slot that was never used may count: its write could be under way.
     out |= {slot.uid for slot in orphans if slot not in limits.used_slots} & others.keys()
-    if len(out) < most_out and world.server.get("Outage", o.LEDGER):
-        kind = "NodeMaintenance" if holder == MAINTENANCE else "Policy"
-        is_quoted = any(o.refusal_of(o.LEDGER) in _text_of(each) for each in world.server.all(kind))
-        world.require(is_quoted, "P6", f"{holder} does not say that the ledger cannot be written")
+    needs = (o.LEDGER,) if holder == MAINTENANCE else (o.LEDGER, o.PODS)
+    refusals = [o.refusal_of(what) for what in needs if world.server.get("Outage", what)]
+    if len(out) < most_out and refusals:
+        reports = world.server.all("NodeMaintenance" if holder == MAINTENANCE else "Policy")
+        is_quoted = any(refusal in _text_of(each) for each in reports for refusal in refusals)
+        world.require(is_quoted, "P6", f"{holder} does not quote the server: {refusals}")
         return
     world.require(
         len(out) >= most_out,
@@ -181,7 +181,9 @@ def _names_in_the_way(world, chip, node):
             return ["Ready"]
         others = [each for each in o.listed_on(node) if each not in (keys.holder, "others")]
         others += [each for each in o.holders_of(node) if each != chip.name]
-        return others or _keeping_the_replacement_off(world, chip, node)
+        if not others and world.keeping_operands_off(chip, node):
+            return [chip.validated, *(each["key"] for each in node["spec"].get("taints", ()))]
+        return others
     if state in _EMPTYING:
         return [*map(o.name_of, world.cluster.pods_on(name)), "no driver pod"]
     return ["waits for"]

@@ -154,5 +154,13 @@ def only_another_driver_starts_an_upgrade(world, write, by):
     if chip.reboots and chip.keys.reboot.loaded in notes:
         versions.add(notes[chip.keys.reboot.loaded])
     needs_recovery = chip.reboots and not all(map(o.is_ready, drivers))
-    has_cause = len(versions) > 1 or chip.keys.requested in notes or needs_recovery
+    # An upgrade that was cut short goes on, unless the new driver has been seen to work.
+    is_proven = drivers and all(
+        o.works(pod, chip) and (chip.reboots or o.uid_of(pod) in world.cluster.validated)
+        for pod in drivers
+    )
+    is_resumed = (chip.name, o.uid_of(write.old)) in world.left_unproven and (
+        not is_proven or o.state_of(write.new, chip) == o.VALIDATING
+    )
+    has_cause = len(versions) > 1 or chip.keys.requested in notes or needs_recovery or is_resumed
     world.require(has_cause, "P8", f"{by} queued {name}, though its driver has not changed")

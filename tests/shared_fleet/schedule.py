@@ -11,9 +11,10 @@ import pytest
 from rbln_controllers.maintenance import api
 from rbln_operator.runtime import _slices
 from rbln_operator.telemetry import Logger
-from tests.shared_fleet import faults, mix, outages
+from tests.shared_fleet import faults, mix, outages, proof  # noqa: F401
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.clock import Loop, virtual_wall_clock
+from tests.shared_fleet.harm import Harm
 from tests.shared_fleet.limits import Limits, is_counted_by
 from tests.shared_fleet.network import Rates
 from tests.shared_fleet.operators import (
@@ -25,6 +26,7 @@ from tests.shared_fleet.operators import (
 )
 from tests.shared_fleet.rest import GARBLED, check_at_rest, check_that_all_has_ended
 from tests.shared_fleet.safety import Safety
+from tests.shared_fleet.verdicts import Verdicts
 from tests.shared_fleet.world import Broken, World
 
 # Longer than the engine's own timeouts, for a validation, a canary's settling and a recovery.
@@ -107,6 +109,8 @@ class _Schedule:
     def __init__(self, world):
         self.world, self.server, self.dice = world, world.server, world.dice["schedule"]
         self.limits, self.safety = Limits(world), Safety(world)
+        self.verdicts = Verdicts(world)
+        Harm(world, self.verdicts)
         self._has_stepped = asyncio.Event()
         self.moves = []
         """The writes that were more than a report or a drain's next attempt, with their times."""
@@ -286,7 +290,7 @@ class _Schedule:
             await asyncio.sleep(left)
 
     def _check_at_rest(self):
-        check_at_rest(self.world, self.limits, self.safety)
+        check_at_rest(self.world, self.limits, self.safety, self.verdicts)
 
     async def check_that_a_takeover_changes_nothing(self):
         """A new process looks at everything, so whatever it does was missed by the old one."""

@@ -47,7 +47,7 @@ def find(promise, known_seed):
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.code.__name__)
 def test_a_planted_bug_is_caught(monkeypatch, bug):
-    monkeypatch.setattr(bug.owner, bug.name, bug.code)
+    bug.plant(monkeypatch)
     find(bug.promise, bug.seed)
 
 

@@ -50,6 +50,8 @@ class World:
         """That any request of the schedule may have met so far."""
         self.is_stormy = True
         """A fault that lies in wait may still strike."""
+        self.left_unproven = set()
+        """Each is a holder, and the UID of a node that it has let go before that was done."""
         self.processes = []
         self.stopped = []
         """The groups of holders whose process is not started again."""
