@@ -29,12 +29,22 @@ class Installation:
     """The operator's pod in that namespace, if it runs in one."""
 
     daemon_sets: View[DaemonSet] = field(init=False)
+    driver_sets: Index[DaemonSet] = field(init=False)
+    """By the name of their RBLNDriver."""
     pods: View[Pod] = field(init=False)
     pods_by_node: Index[Pod] = field(init=False)
 
     @daemon_sets.default
     def _daemon_sets(self) -> View[DaemonSet]:
         return View(DaemonSet, namespace=self.namespace)
+
+    @driver_sets.default
+    def _driver_sets(self) -> Index[DaemonSet]:
+        def instance(daemon_set: DaemonSet) -> list[str]:
+            is_driver = daemon_set.labels.get(names.COMPONENT) == names.DRIVER
+            return [daemon_set.labels.get(names.INSTANCE, "")] if is_driver else []
+
+        return Index(self.daemon_sets, instance)
 
     @pods.default
     def _pods(self) -> View[Pod]:

@@ -24,7 +24,7 @@ _COVERAGE = ("empty", "ready", "progressing", "uncovered")
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
-    reads = (StoredPolicy, Instance, installation.daemon_sets)
+    reads = (StoredPolicy, Instance, installation.driver_sets)
     collect = _Gauges(installation).collect
     return [Exporter("rbln-metrics", collect, reads=[*reads, fleet.PLACED, fleet.TIED])]
 

@@ -16,10 +16,11 @@ from rbln_operator.runtime import Cache, KeyedController, Pace, changed, generat
 
 from . import names, pods
 from .api import RBLNDriver
+from .driver import fleet
 from .driver.instance import Instance, driver_sets, every_instance, instances_of, source_of_spec
 from .driver.kind import RblnDrivers
 from .driver.manifests import script
-from .driver.objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
+from .driver.objects import DaemonSets, NameTaken, Shared, check_name, view_of
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
 from .pods import VALIDATIONS, HostPath
@@ -95,12 +96,13 @@ class _Reconciler:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._daemon_sets = DaemonSets(installation.daemon_sets)
-        self._shared = [
+        self._manifests = [
             manifests.service_account(names.SMD, installation.namespace),
             *manifests.role(
                 names.SMD, installation.namespace, (), openshift=installation.openshift
             ),
         ]
+        self._shared = Shared(map(view_of, self._manifests))
 
     def controller(self) -> Controller:
         return Controller(
@@ -111,8 +113,9 @@ class _Reconciler:
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
                 Watch(self._installation.daemon_sets, _concerned_with, after=Pace(first=0.1)),
-                *shared_watches(self._shared),
+                *self._shared.watches(),
             ],
+            reads=[self._installation.driver_sets, fleet.PLACED],
         )
 
     async def _reconcile(self, instance: Instance, ctx: Context) -> None:
@@ -130,10 +133,11 @@ class _Reconciler:
             await self._report(instance, ctx)
 
     async def _keep(self, instance: Instance, ctx: Context) -> None:
-        await apply_shared(ctx, *self._shared)
+        await self._shared.keep(ctx, instance, self._manifests)
         own = self._own(ctx.cache, instance.name)
         if not (drivers := driver_sets(ctx.cache, self._installation, instance.name)):
-            if own:
+            # Driver pods outlive a DaemonSet that was deleted without them, and so must RSMD.
+            if own and not ctx.cache.count(fleet.PLACED, instance.name):
                 await self._daemon_sets.delete(ctx, own)
             return
         check_name(self._get(ctx.cache, names.smd_set(instance.name)), instance.name, names.SMD)

@@ -71,6 +71,8 @@ def encode(value: Any, *, keep_nulls: bool = False) -> Any:
     """
     if type(value) in _SCALARS:  # most values, and the checks below are slow
         return value
+    if _is_record(type(value)):
+        return encode_fields(value, fields_of(type(value)))
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, dict | Mapping):
@@ -83,9 +85,12 @@ def encode(value: Any, *, keep_nulls: bool = False) -> Any:
         return [encode(item, keep_nulls=keep_nulls) for item in value]
     if isinstance(value, datetime):
         return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    if attrs.has(type(value)):
-        return encode_fields(value, fields_of(type(value)))
     return value
+
+
+@per_class
+def _is_record(cls: type) -> bool:
+    return attrs.has(cls) and not issubclass(cls, Mapping)
 
 
 def encode_fields(instance: object, fields: tuple[Field, ...]) -> dict[str, Any]:
@@ -93,7 +98,7 @@ def encode_fields(instance: object, fields: tuple[Field, ...]) -> dict[str, Any]
         field.json_name: encode(value)
         for field in fields
         if (value := getattr(instance, field.name)) is not None
-        and not (is_blank(value) and value == field.default)
+        and not (value == field.default and is_blank(value))
     }
 
 
@@ -133,6 +138,14 @@ def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
             nested = isinstance(before, Mapping) and isinstance(value, Mapping)
             patch[key] = merge_patch(old[key], value) if nested else value
     return patch
+
+
+def patch_between(old: Any, new: Any) -> dict[str, Any]:
+    """`merge_patch` of what `encode` takes. Fields that are equal are not encoded at all."""
+    if type(old) is not type(new) or not attrs.has(type(new)):
+        return merge_patch(encode(old) or {}, encode(new))
+    changed = tuple(f for f in fields_of(type(new)) if getattr(old, f.name) != getattr(new, f.name))
+    return merge_patch(encode_fields(old, changed), encode_fields(new, changed))
 
 
 def _decode_scalar(raw: Any, expected: type) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
-from ..kube import Client, Key, Manifest, Resource, encode, owned_by
+from ..kube import Client, Forbidden, Key, Manifest, Resource, metadata_of, owned_by
 from ..kube._client import kind_and_manifest
-from ..kube._codec import merge_patch
+from ..kube._codec import patch_between
 from ..kube._resource import R, key_of
 from ..telemetry import Logger, Metrics, get_logger
 from ._cache import Cache, Informers
@@ -55,7 +55,27 @@ class Context:
         If the object is cached, and neither it nor the manifest has changed since the last
         call, no request is made. So call it on every pass.
         """
-        await self._apply(owned_by(obj, owner) if owner else kind_and_manifest(obj)[1])
+        manifest = owned_by(obj, owner) if owner else kind_and_manifest(obj)[1]
+        stores = self._informers.stores_of(manifest["apiVersion"], manifest["kind"])
+        for _, cached in _holders(stores, key_of(manifest))[:1]:
+            if owner and not await self.may_adopt(cached, owner):
+                return
+        await self._apply(manifest)
+
+    async def may_adopt(self, obj: Resource, owner: Resource) -> bool:
+        """Whether `owner` owns `obj` already, or by a live read is still there to own it.
+
+        `kubectl delete --cascade=orphan` takes the owner off its objects, and the cache may show
+        that before it shows the deletion. Putting the owner back would have them deleted after all.
+        """
+        if any(each.uid == owner.uid for each in obj.owners):
+            return True
+        try:
+            live = await self.client.get(metadata_of(owner.api_version, owner.kind), owner.key)
+        except Forbidden:
+            return True  # an operator that may only list and watch its kind cannot know
+        # One that the cache shows as terminating is being finalized, by a caller that knows.
+        return live is not None and (live.uid, live.terminating) == (owner.uid, owner.terminating)
 
     async def _apply(self, manifest: Manifest) -> None:
         """`manifest` is plain JSON already."""
@@ -80,7 +100,7 @@ class Context:
         """Write `status` if it differs from the object's. Raises `Conflict` if `obj` is stale."""
         if not hasattr(obj, "status"):
             raise TypeError(f"{type(obj).__name__} declares no `status` field; add one to it")
-        if patch := merge_patch(encode(obj.status) or {}, encode(status)):
+        if patch := patch_between(obj.status, status):
             body = {"status": patch}
             return await self.client.patch(obj, body, subresource="status", if_unchanged=True)
         return obj

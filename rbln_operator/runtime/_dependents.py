@@ -74,6 +74,8 @@ class Dependents:
             )
         if found and found.terminating:
             return  # its end wakes us
+        if found and not await ctx.may_adopt(found, owner):
+            return
         try:
             if found and await adopt(ctx.client, found):
                 # The object looks unchanged, so `ctx.apply` might not ask.

@@ -13,7 +13,7 @@ from ..installation import Installation
 from ..policy.labels import shows_card
 from . import fleet
 from .instance import Instance
-from .routing import matches
+from .routing import matches, may_concern
 
 _NODES_AT_A_TIME = 100
 
@@ -48,7 +48,8 @@ class Backlog:
         self.waiting.pop(key, None)
 
     async def _search(self, cache: Cache, instance: Instance) -> str:
-        nodes = [node.name for node in cache.all(Node)]
+        name, selector = instance.name, instance.spec.node_selector
+        nodes = [node.name for node in cache.all(Node) if may_concern(name, selector, node)]
         for start in range(0, len(nodes), _NODES_AT_A_TIME):
             if due := self._first_due(cache, instance, nodes[start : start + _NODES_AT_A_TIME]):
                 return due
@@ -56,13 +57,11 @@ class Backlog:
         return ""
 
     def _first_due(self, cache: Cache, instance: Instance, nodes: Iterable[str]) -> str:
-        rules = fleet.rules_of(cache, self._installation)
-
         def is_due(node: Node) -> bool:
             if _awaits_policy(node):
                 return matches(instance.spec.node_selector, node.labels)
             # A move that is noted counts as routed, whether or not there is a pod.
-            route = fleet.route_of(node, rules, cache, self._installation, in_gap=True)
+            route = fleet.route_of(node, cache, self._installation, in_gap=True)
             return instance.name in route.instances and route.patch(node) is not None
 
         return next((n for n in nodes if (node := cache.get(Node, n)) and is_due(node)), "")

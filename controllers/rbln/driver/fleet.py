@@ -1,5 +1,6 @@
 """What routing has left on the nodes, read through indexes, at a cost that ignores their number."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from rbln_operator import Index
@@ -9,9 +10,9 @@ from rbln_operator.runtime import Cache
 from .. import names, placement
 from ..installation import Installation
 from ..stored import usable_policy
-from .instance import driver_sets, living
+from .instance import Instance, driver_sets
 from .pools import PLATFORM, POOL_OF_POD, Platform, Pool, lacks_family
-from .routing import Route, Rules, in_scope, route
+from .routing import Route, Rules, in_scope, matches, route
 
 
 def _pools(node: Node) -> Iterator[str]:
@@ -42,6 +43,10 @@ def _without_pool(node: Node) -> Iterator[str]:
         yield node.labels[names.OWNER]
 
 
+def _one_selected_label(instance: Instance) -> list[str]:
+    return [min(map("=".join, instance.spec.node_selector.items()), default="")]
+
+
 POOLS = Index(Node, _pools)
 PLACED = Index(Node, _places)
 """By owner, and by `str(Placement)`."""
@@ -51,15 +56,19 @@ TIED = Index(Node, lambda node: Route.of(node).tie)
 WITHOUT_FAMILY = Index(Node, _without_family)
 WITHOUT_POOL = Index(Node, _without_pool)
 """By owner: the nodes that routing has yet to label with the pool of their platform."""
-INDEXES = (POOLS, PLACED, ARRIVING, TIED, WITHOUT_FAMILY, WITHOUT_POOL)
+SELECTING = Index(Instance, _one_selected_label)
+"""By one label of the selector, which every node that it matches must therefore have."""
+INDEXES = (POOLS, PLACED, ARRIVING, TIED, WITHOUT_FAMILY, WITHOUT_POOL, SELECTING)
 
 
 def wanted_pools(cache: Cache, owner: str) -> list[Pool]:
     """The pools that nodes are in, or wait to move to."""
-    pools = []
-    for value in cache.values(POOLS):
+    values, pools = cache.values(POOLS), []
+    for value in values[bisect_left(values, f"{owner}/") :]:
         of_owner, name, text = value.split("/", 2)
-        if of_owner == owner and (platform := Platform.parse(text)):
+        if of_owner != owner:
+            break
+        if platform := Platform.parse(text):
             pools.append(Pool(name, platform))
     return pools
 
@@ -75,29 +84,41 @@ def is_driver(pod: Pod) -> bool:
     return pod.labels.get(names.COMPONENT) == names.DRIVER
 
 
-def rules_of(cache: Cache, installation: Installation) -> Rules:
-    instances, policy = living(cache), usable_policy(cache)
+def rules_for(node: Node, cache: Cache, installation: Installation) -> Rules:
+    """They name only the RBLNDrivers that select the node, or that its route names."""
+    now, policy = Route.of(node), usable_policy(cache)
+    labels = {**now.platform.labels, **node.labels} if now.platform else node.labels
+    filed = ("", *map("=".join, labels.items()))
+    found = (each for label in filed for each in cache.find(SELECTING, label))
+    named = (cache.get(Instance, place.owner) for place in (now.placement, now.pending) if place)
+    concerned = (*(e for e in found if matches(e.spec.node_selector, labels)), *filter(None, named))
+    instances = {each.name: each for each in concerned if not each.terminating}
+    unusable, orphaned = {name for name, each in instances.items() if each.problem}, set()
+    if (owner := now.placement.owner) and owner not in instances:
+        left = [each for each in driver_sets(cache, installation, owner) if not each.terminating]
+        if any(each.controller for each in left):
+            unusable.add(owner)  # until the garbage collector has deleted or orphaned them
+        elif left:
+            orphaned.add(owner)
 
     def existing_pools(owner: str) -> list[Pool]:
         running = filter(None, map(pool_of, driver_sets(cache, installation, owner)))
         return [*running, *wanted_pools(cache, owner)]
 
     return Rules(
-        selectors={each.name: each.spec.node_selector for each in instances if not each.problem},
-        unusable={each.name for each in instances if each.problem},
-        pools={each.name: existing_pools(each.name) for each in instances},
+        selectors={n: each.spec.node_selector for n, each in instances.items() if not each.problem},
+        unusable=unusable,
+        orphaned=orphaned,
+        pools=existing_pools,
         has_policy=policy is not None,
         rds=bool(policy and policy.spec.rds and policy.spec.rds.enabled),
         auto_upgrade=bool(policy and policy.spec.upgrades.auto_upgrade),
     )
 
 
-def route_of(
-    node: Node, rules: Rules, cache: Cache, installation: Installation, *, in_gap: bool
-) -> Route:
+def route_of(node: Node, cache: Cache, installation: Installation, *, in_gap: bool) -> Route:
     owner = node.labels.get(names.OWNER)
     drivers = filter(is_driver, cache.find(installation.pods_by_node, node.name))
     own = [pod for pod in drivers if pod.labels.get(names.INSTANCE) == owner]
-    return route(
-        node, min(own, key=lambda pod: pod.terminating, default=None), rules, in_gap=in_gap
-    )
+    pod = min(own, key=lambda pod: pod.terminating, default=None)
+    return route(node, pod, rules_for(node, cache, installation), in_gap=in_gap)

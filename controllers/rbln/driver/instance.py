@@ -81,15 +81,11 @@ def every_instance(_: object, cache: Cache) -> Iterable[Key]:
 
 def driver_sets(cache: Cache, installation: Installation, instance: str) -> list[DaemonSet]:
     """The instance's driver DaemonSets, by name."""
-    found = (
-        each
-        for each in cache.all(installation.daemon_sets)
-        if each.labels.get(names.COMPONENT) == names.DRIVER
-        and each.labels.get(names.INSTANCE) == instance
-    )
-    return sorted(found, key=lambda each: each.name)
+    return cache.find(installation.driver_sets, instance)
 
 
 def instances_of(daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:
     """Whom a DaemonSet concerns: its instance, and any that might want its name."""
-    return (each.key for each in cache.all(Instance) if daemon_set.name.startswith(f"{each.name}-"))
+    name = daemon_set.name
+    prefixes = (Key("", name[:end]) for end, letter in enumerate(name) if letter == "-")
+    return (key for key in prefixes if cache.get(Instance, key))

@@ -1,43 +1,79 @@
 """Writing what RBLNDrivers own: their DaemonSets, and the objects that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from rbln_operator import Context, Key, Resource, View, Watch
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Manifest, encode, metadata_of, owned_by
+from rbln_operator.runtime import Cache
 
 from .. import names
-from .instance import every_instance, living
+from .instance import Instance, living
+
+MOST_OWNERS = 64
+"""Of a shared object. When one is deleted, another RBLNDriver takes its place."""
 
 
 class NameTaken(Exception):
     """A DaemonSet of the wanted name is not this RBLNDriver's."""
 
 
-def shared_watches(manifests: Iterable[Manifest]) -> list[Watch[Any]]:
-    """Wake every instance when one of these objects changes."""
-    return [
-        Watch(
-            View(
-                metadata_of(each["apiVersion"], each["kind"]),
-                namespace=each["metadata"].get("namespace", ""),
-                fields=f"metadata.name={each['metadata']['name']}",
-            ),
-            every_instance,
-        )
-        for each in manifests
-    ]
+class Shared:
+    """Keeps objects that RBLNDrivers own together, so that they go with the last of them.
 
+    A pass that finds them as they were left costs the same however many RBLNDrivers there are.
+    """
 
-async def apply_shared(ctx: Context, *manifests: Manifest) -> None:
-    """Every RBLNDriver is an owner, so that the objects go with the last of them."""
-    for manifest in manifests:
-        if not (instances := living(ctx.cache)):
+    def __init__(self, views: Iterable[View[Any]]) -> None:
+        self._views = tuple(views)
+        self._kept: object = None
+        self._kept_for: set[str] = set()
+
+    def watches(self) -> list[Watch[Any]]:
+        return [Watch(view, _any_usable_instance) for view in self._views]
+
+    async def keep(self, ctx: Context, instance: Instance, manifests: Sequence[Manifest]) -> None:
+        """`manifests` has one for each view."""
+        found = [each for view in self._views for each in ctx.cache.all(view)]
+        state = manifests, [each.resource_version for each in found]
+        if instance.uid in self._kept_for and state == self._kept:
             return
-        for instance in instances:
-            manifest = owned_by(manifest, instance, controller=False)
-        await ctx.apply(manifest)
+        unowned = next((each for each in found if not each.owners), None)
+        if unowned and not await ctx.may_adopt(unowned, instance):
+            return
+        instances = living(ctx.cache)
+        owners = sorted(instances, key=_seniority)[:MOST_OWNERS]
+        for manifest in manifests if owners else ():
+            await ctx.apply(_owned_by_all(manifest, owners))
+        self._kept, self._kept_for = state, {each.uid for each in instances}
+
+
+def view_of(manifest: Manifest) -> View[Resource]:
+    """Of the metadata of just that object."""
+    kind, metadata = metadata_of(manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
+    namespace = metadata.get("namespace", "")
+    return View(kind, namespace=namespace, fields=f"metadata.name={metadata['name']}")
+
+
+def _any_usable_instance(_: Resource, cache: Cache) -> Iterable[Key]:
+    """One pass repairs the shared objects for all."""
+    usable = (each for each in cache.all(Instance) if not (each.problem or each.terminating))
+    return [each.key for each in islice(usable, 1)]
+
+
+def _seniority(instance: Instance) -> tuple[bool, float]:
+    created = instance.creation_time
+    return not instance.status.node_pools, created.timestamp() if created else 0
+
+
+def _owned_by_all(manifest: Manifest, owners: Iterable[Resource]) -> Manifest:
+    references = [
+        {"apiVersion": each.api_version, "kind": each.kind, "name": each.name, "uid": each.uid}
+        for each in sorted(owners, key=lambda each: each.name)
+    ]
+    return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": references}}
 
 
 def check_name(existing: DaemonSet | None, instance: str, component: str) -> None:
@@ -77,6 +113,8 @@ class DaemonSets:
                 k: v for k, v in self._replaced.items() if ctx.cache.get(self._view, k)
             }
             self._replaced[key] = state(ctx.cache.get(self._view, key))
+            return
+        if not await ctx.may_adopt(existing, owner):
             return
         if self._replaced.get(key) != state(existing):
             patch = _replacement(existing, wanted)

@@ -21,7 +21,7 @@ from . import fleet, manifests, status
 from .backlog import Backlog
 from .images import Finding, ImageChecks
 from .instance import Instance, driver_sets, every_instance, instances_of
-from .objects import DaemonSets, NameTaken, apply_shared, check_name, shared_watches
+from .objects import DaemonSets, NameTaken, Shared, check_name, view_of
 from .pools import POOL_OF_POD, Pool, driver_image
 from .revision import PodInputs, read_aliases, revision_of
 from .router import routing_input
@@ -48,12 +48,14 @@ class _Pass:
 class Reconciler:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
-        self._shared = manifests.shared(installation)
+        self._manifests = manifests.shared(installation)
+        self._shared = Shared(map(view_of, self._manifests))
         self._rds_config = View(
             ConfigMap,
             namespace=installation.namespace,
             fields=f"metadata.name={manifests.RDS_CONFIG}",
         )
+        self._shared_rds = Shared([self._rds_config])
         self._pods_by_digest = Index(installation.pods, _pool_and_digest)
         self._images = ImageChecks(installation.namespace)
         self._daemon_sets = DaemonSets(installation.daemon_sets)
@@ -74,12 +76,13 @@ class Reconciler:
                 Watch(Node, self._concerned_with, when=changed(routing_input), after=after),
                 Watch(installation.daemon_sets, instances_of, after=after),
                 *self._rollback.watches(after),
-                Watch(self._rds_config, every_instance),
-                *shared_watches(self._shared),
+                *self._shared_rds.watches(),
+                *self._shared.watches(),
             ],
             reads=[
                 *fleet.INDEXES,
                 installation.pods_by_node,
+                installation.driver_sets,
                 self._pods_by_digest,
                 *self._rollback.reads,
             ],
@@ -100,7 +103,7 @@ class Reconciler:
         work = _Pass(ctx, instance, policy.spec)
         try:
             work.instance = await self._rollback.choose(instance, policy.spec.upgrades, ctx)
-            await apply_shared(ctx, *self._shared)
+            await self._shared.keep(ctx, instance, self._manifests)
             await self._keep_rds_config(work)
             await self._keep_pools(work)
         except KubeError as error:
@@ -124,7 +127,7 @@ class Reconciler:
             # An apply would keep another writer's keys, and the disks in them get formatted.
             if existing and (extra := existing.data.keys() - wanted["data"].keys()):
                 await ctx.client.patch(existing, {"data": dict.fromkeys(extra)})
-            await apply_shared(ctx, wanted)
+            await self._shared_rds.keep(ctx, work.instance, [wanted])
         elif existing:
             # Without it, an RDS pod that restarts would choose disks by itself.
             pools = map(fleet.pool_of, ctx.cache.all(self._installation.daemon_sets))

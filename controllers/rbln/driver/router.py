@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 
 from rbln_operator import Context, Controller, Key, Watch
-from rbln_operator.kinds import Node, Pod
+from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import Manifest
 from rbln_operator.runtime import Cache, Change, Recorder, changed
 
@@ -18,7 +18,7 @@ from ..placement import Placement
 from ..stored import StoredPolicy
 from . import fleet
 from .instance import Instance
-from .routing import ANNOTATIONS, Route, Rules, in_scope
+from .routing import ANNOTATIONS, Route, in_scope, may_concern
 
 # A deleted driver pod is replaced at once, and the gap must not look like a node without one.
 _REPLACEMENT_SECONDS = 5
@@ -78,11 +78,12 @@ class Router:
             name="rblndriver-routing",
             when=changed(routing_input),
             watches=[
-                Watch(Instance, _concerned_nodes, when=changed(_of_instance)),
+                Watch(Instance, _nodes_of_instance, when=_is_news_for_routing),
+                Watch(installation.daemon_sets, _nodes_left_behind, when=changed(_ownership)),
                 Watch(StoredPolicy, _concerned_nodes, when=changed(_of_policy)),
                 Watch(installation.pods, self._note_gap, when=_is_gone),
             ],
-            reads=[fleet.POOLS, installation.pods_by_node, installation.daemon_sets],
+            reads=[*fleet.INDEXES, installation.pods_by_node, installation.driver_sets],
             workers=4,
         )
 
@@ -91,9 +92,9 @@ class Router:
         node = cache.get(Node, pod.node)
         return [node.key] if node and placement.pending(node) else []
 
-    def _route(self, node: Node, rules: Rules, ctx: Context) -> Route:
+    def _route(self, node: Node, ctx: Context) -> Route:
         left = self._gaps.seconds_left(node, asyncio.get_running_loop().time())
-        route = fleet.route_of(node, rules, ctx.cache, self._installation, in_gap=left > 0)
+        route = fleet.route_of(node, ctx.cache, self._installation, in_gap=left > 0)
         if left and route.pending:
             ctx.enqueue(node.key, after=left)
         return route
@@ -101,8 +102,7 @@ class Router:
     async def _reconcile(self, node: Node, ctx: Context) -> None:
         if not _is_concerned(node):
             return
-        rules = fleet.rules_of(ctx.cache, self._installation)
-        route = self._route(node, rules, ctx)
+        route = self._route(node, ctx)
         if route.placement.owner and not route.placement.pool:
             ctx.log.info(
                 "A node lacks a usable family, OS or kernel label",
@@ -113,7 +113,7 @@ class Router:
         if route.patch(node):
             # Two platforms can shorten to one name, so new pools are named one at a time.
             place = route.pending or route.placement
-            is_known = any(pool.name == place.pool for pool in rules.pools.get(place.owner, ()))
+            is_known = any(p.name == place.pool for p in fleet.wanted_pools(ctx.cache, place.owner))
             async with self._naming if place.pool and not is_known else nullcontext():
                 await self._write(node, ctx)
 
@@ -123,8 +123,7 @@ class Router:
         def change(latest: Node) -> Manifest | None:
             nonlocal old
             old = placement.present(latest)
-            rules = fleet.rules_of(ctx.cache, self._installation)
-            return self._route(latest, rules, ctx).patch(latest)
+            return self._route(latest, ctx).patch(latest)
 
         if written := await ctx.client.modify(node, change):
             new, _, pending, _ = Route.of(written)
@@ -140,6 +139,28 @@ def _is_concerned(node: Node) -> bool:
 
 def _concerned_nodes(_: object, cache: Cache) -> Iterable[Key]:
     return (node.key for node in cache.all(Node) if _is_concerned(node))
+
+
+def _nodes_of_instance(instance: Instance, cache: Cache) -> Iterable[Key]:
+    name, selector = instance.name, instance.spec.node_selector
+    return (n.key for n in cache.all(Node) if may_concern(name, selector, n) and _is_concerned(n))
+
+
+def _nodes_left_behind(daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:
+    """The nodes of a deleted RBLNDriver stay for as long as its DaemonSets do."""
+    owner = daemon_set.labels.get(names.INSTANCE, "")
+    if (instance := cache.get(Instance, owner)) and not instance.terminating:
+        return ()
+    return (node.key for node in cache.find(fleet.PLACED, owner))
+
+
+def _ownership(daemon_set: DaemonSet) -> object:
+    return daemon_set.controller, daemon_set.terminating, daemon_set.labels
+
+
+def _is_news_for_routing(change: Change[Instance]) -> bool:
+    """At start-up every node is routed anyway."""
+    return not change.replayed and changed(_of_instance)(change)
 
 
 def _of_instance(instance: Instance) -> object:

@@ -1,12 +1,13 @@
 """Which RBLNDriver and pool a node should have, and whether it may go there now. No I/O."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from attrs import frozen
 
 from rbln_operator.kinds import Node, Pod
-from rbln_operator.kube import EMPTY, Manifest
+from rbln_operator.kube import Manifest
 
 from .. import names, placement
 from ..placement import Placement
@@ -24,10 +25,13 @@ class Rules:
     """All that routing knows besides the node."""
 
     selectors: Mapping[str, Labels]
-    """Of the usable RBLNDrivers, by name."""
+    """Of the usable RBLNDrivers, by name. Those that do not concern the node may be left out."""
     unusable: Collection[str] = ()
-    pools: Mapping[str, Sequence[Pool]] = EMPTY
-    """The pools that exist, by owner."""
+    """Those that keep the nodes that they have, and gain none."""
+    orphaned: Collection[str] = ()
+    """The names of deleted RBLNDrivers whose DaemonSets were left running."""
+    pools: Callable[[str], Sequence[Pool]] = lambda _: ()
+    """The existing pools of an owner."""
     has_policy: bool = True
     rds: bool = False
     auto_upgrade: bool = False
@@ -71,19 +75,26 @@ def in_scope(node: Node) -> bool:
 
 
 def matches(selector: Labels, labels: Labels) -> bool:
-    return all(labels.get(key) == value for key, value in selector.items())
+    return selector.items() <= labels.items()
+
+
+def may_concern(name: str, selector: Labels, node: Node) -> bool:
+    """Whether an RBLNDriver can have a part in the node's route. It is far quicker than routing."""
+    labels, notes = node.labels, node.annotations
+    is_named = name in notes.get(placement.NEXT, "") or name in notes.get(TIE, "")
+    return is_named or labels.get(names.OWNER) == name or matches(selector, labels)
 
 
 def choose_owner(
     labels: Labels, selectors: Mapping[str, Labels], current: str
 ) -> tuple[str, tuple[str, ...]]:
     """The owner (empty for none), and those that tie. The most specific selector wins."""
-    matching = {name: set(s.items()) for name, s in selectors.items() if matches(s, labels)}
-    best = sorted(
-        name
-        for name, pairs in matching.items()
-        if not any(pairs < other for other in matching.values())
-    )
+    # Selectors that match one node agree on their values, so their keys tell them apart.
+    matching = {name: frozenset(s) for name, s in selectors.items() if matches(s, labels)}
+    unbeaten: set[frozenset[str]] = set()
+    for _, equally_long in groupby(sorted({*matching.values()}, key=len, reverse=True), key=len):
+        unbeaten |= {keys for keys in equally_long if not any(keys < each for each in unbeaten)}
+    best = sorted(name for name, keys in matching.items() if keys in unbeaten)
     if len(best) == 1:
         return best[0], ()
     return current if current in matching else "", tuple(best)
@@ -98,7 +109,7 @@ def route(node: Node, driver_pod: Pod | None, rules: Rules, *, in_gap: bool = Fa
         return Route()
     now, live = Route.of(node), Platform.of(node.labels)
     owner = now.placement.owner
-    has_owner = owner in rules.selectors or owner in rules.unusable
+    has_owner = owner in rules.selectors or owner in rules.unusable or owner in rules.orphaned
     if not rules.has_policy:
         return now if has_owner else Route()
     if has_owner and not now.placement.pool and driver_pod:
@@ -114,8 +125,11 @@ def route(node: Node, driver_pod: Pod | None, rules: Rules, *, in_gap: bool = Fa
         return Route(now.placement, live)
 
     wanted = _destination(node, live or now.platform, rules)
+    is_orphan = owner in rules.orphaned
+    if is_orphan and stays_alike and not wanted.placement.owner:
+        return Route(now.placement, live, tie=wanted.tie)
     # Turning autoUpgrade off is how a rollout is stopped, so it must not release what waits.
-    waits = (rules.auto_upgrade or now.pending is not None) and (driver_pod or in_gap)
+    waits = (rules.auto_upgrade or now.pending is not None or is_orphan) and (driver_pod or in_gap)
     if wanted.placement != now.placement and stays_alike and waits:
         return Route(now.placement, live, wanted.placement, wanted.tie)
     return wanted
@@ -138,5 +152,5 @@ def _destination(node: Node, platform: Platform | None, rules: Rules) -> Route:
     if not (owner and platform):
         return Route(Placement(owner), tie=tie)
     rds = rules.rds and node.labels.get(names.RDS_PRESENT) == "true"
-    pool = pool_for(platform, rds, rules.pools.get(owner, ()))
+    pool = pool_for(platform, rds, rules.pools(owner))
     return Route(Placement(owner, pool.name), platform, tie=tie)

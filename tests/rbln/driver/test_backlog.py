@@ -20,7 +20,7 @@ async def test_the_search_lets_others_run_and_goes_by_what_they_did(
 ):
     await cluster.create(policy_manifest(registry))
     [policy] = await cluster.list(RBLNClusterPolicy)
-    reads = Instance, StoredPolicy, fleet.POOLS, installation.pods_by_node, installation.daemon_sets
+    reads = StoredPolicy, *fleet.INDEXES, installation.pods_by_node, installation.driver_sets
     cache = Draft(await snapshot(cluster, *reads))
     cache.put(instance := Instance(Key("", "driver"), spec=DriverSpec(version="1")))
     nodes = [Node(Key("", f"n{number}")) for number in range(1000)]
