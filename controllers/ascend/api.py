@@ -9,6 +9,8 @@ from rbln_operator import Conditions, Resource, rollout
 from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
 from rbln_operator.kube import EMPTY, Column, Definition, Rule, Schema
 
+from ..limits import MOST_ENTRIES, at_most
+
 NAME = "cluster"
 VERSION_PATTERN = r"^\w[\w.-]*$"
 
@@ -230,7 +232,12 @@ class NPUClusterPolicy(
             Column("Status", ".status.phase"),
             Column("Age", ".metadata.creationTimestamp", "date"),
         ],
-        rules=[Rule(f"self.metadata.name == '{NAME}'", f"there is only one; name it {NAME}")],
+        rules=[
+            Rule(f"self.metadata.name == '{NAME}'", f"there is only one; name it {NAME}"),
+            *at_most(
+                MOST_ENTRIES, "driver.env", "ociRuntime.env", "devicePlugin.env", "exporter.env"
+            ),
+        ],
     ),
 ):
     """The driver, runtime, device plugin and exporter of Ascend NPUs. Experimental."""

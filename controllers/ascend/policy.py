@@ -1,6 +1,7 @@
 """Keeps the policy's objects, and reports on them, on the resource keys and on rival plugins."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
@@ -20,6 +21,7 @@ from rbln_operator.nodes import some
 from rbln_operator.rollout import ROLLED_BACK, Rollback
 from rbln_operator.runtime import Cache, Pace, changed, content_changed, generation_changed
 
+from ..coverage import Coverage, TaintedNodes
 from .api import NAME, Advertised, ComponentState, ComponentStatus, NPUClusterPolicy, Spec, Status
 from .names import HAMI_KEY, HAMI_VALUE, NPU_PRESENT, RESOURCE_PREFIXES, RUNS_DRIVER
 from .operands import DRIVER, KEPT_NODES, OPERANDS, Operand, affinity, selects
@@ -38,6 +40,10 @@ def _resource_keys(node: Node) -> list[str]:
     return [key for key, amount in amounts if key.startswith(RESOURCE_PREFIXES) and amount != "0"]
 
 
+def _group(node: Node) -> str:
+    return NAME if NPU_PRESENT in node.labels else ""
+
+
 _RESOURCES = Index(Node, _resource_keys)
 _LABELLED = Index(Node, lambda node: [node.labels.get(RUNS_DRIVER, "")])
 _PLUGINS = [
@@ -51,7 +57,9 @@ _PLUGINS = [
 
 def controller(namespace: str) -> Controller:
     daemon_sets = View(DaemonSet, namespace=namespace)
-    pace, rollback = Pace(), Rollback(Ascend(namespace))
+    pace, accelerator = Pace(), Ascend(namespace)
+    rollback = Rollback(accelerator)
+    tainted, tainted_drivers = TaintedNodes(_group), TaintedNodes(_group, accelerator.pods_by_node)
     dependents = Dependents(
         DaemonSet,
         metadata_of("v1", "ServiceAccount"),
@@ -73,10 +81,19 @@ def controller(namespace: str) -> Controller:
             found = await ctx.client.patch(found, {"spec": {"template": {"spec": pod}}})
             narrowed = found.uid, found.generation
 
+    async def keep_on_delete(ctx: Context) -> None:
+        """Also while the driver's DaemonSet is otherwise left as it is."""
+        found = ctx.cache.get(daemon_sets, Key(namespace, DRIVER.name))
+        is_ours = found and found.controller and found.controller.is_a(NPUClusterPolicy)
+        if found and is_ours and found.update_strategy != "OnDelete":
+            await ctx.client.patch(found, {"spec": {"updateStrategy": {"type": "OnDelete"}}})
+
     async def reconcile(policy: NPUClusterPolicy, ctx: Context) -> None:
         if policy.terminating:
             return
         spec, states, refusal = policy.spec, {}, None
+        with suppress(Forbidden, Invalid):  # which the apply below meets too, and reports
+            await keep_on_delete(ctx)
         chosen = (await rollback.choose(policy, upgrades_of(spec.driver), ctx)).spec
         wanted = [
             (each, each.objects(chosen if each is DRIVER else spec, namespace))
@@ -95,7 +112,9 @@ def controller(namespace: str) -> Controller:
                 for obj in objects if operand.registry(spec) else ():
                     await dependents.apply(ctx, policy, obj)
                 found = ctx.cache.get(daemon_sets, Key(namespace, operand.name))
-                states[operand.field] = _state(operand, spec, found)
+                nodes = tainted_drivers if operand is DRIVER else tainted
+                coverage = nodes.coverage(ctx.cache, found, NAME) if found else None
+                states[operand.field] = _state(operand, spec, coverage)
             except (Forbidden, Invalid, OwnershipError) as error:
                 states[operand.field] = ComponentState("pending", "Refused", str(error)[:1000])
                 refusal = error
@@ -120,22 +139,32 @@ def controller(namespace: str) -> Controller:
             *(watch(view, None) for view in dependents.views),
             watch(daemon_sets, content_changed),
             *rollback.watches(pace),
+            *tainted_drivers.watches(lambda name, _: [Key("", name)], pace),
             watch(Node, changed(lambda node: (node.labels, _resource_keys(node)))),
             *(watch(each.view, changed(lambda p: (p.node, p.terminating))) for each in _PLUGINS),
         ],
-        reads=[_RESOURCES, *_PLUGINS, _LABELLED, *rollback.reads],
+        reads=[
+            _RESOURCES,
+            *_PLUGINS,
+            _LABELLED,
+            *rollback.reads,
+            *tainted.reads,
+            *tainted_drivers.reads,
+        ],
     )
 
 
-def _state(operand: Operand, spec: Spec, found: DaemonSet | None) -> ComponentState:
+def _state(operand: Operand, spec: Spec, coverage: Coverage | None) -> ComponentState:
     if not operand.registry(spec):
         cure = f"Set spec.daemonsets.imageSpec.registry or spec.{operand.field}.imageSpec.registry."
         return ComponentState("pending", "RegistryMissing", cure)
-    if found is None or not found.observed:
+    if coverage is None or not (found := coverage.daemon_set).observed:
         return ComponentState("deploying", "Deploying", f"DaemonSet {operand.name} is starting.")
     # Outdated driver pods are the rollout's to report.
     ready = found.ready if operand is DRIVER else min(found.ready, found.updated)
     message = f"{ready} of {found.desired} pods of {operand.name} are ready."
+    if coverage.gaps:
+        return ComponentState("deploying", "NodesTainted", f"{message} It has {coverage.gaps}.")
     if ready < found.desired:
         return ComponentState("deploying", "Deploying", message)
     return ComponentState("running", "Running", message)

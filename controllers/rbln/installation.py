@@ -5,6 +5,7 @@ from attrs import field, frozen
 from rbln_operator import Index, View
 from rbln_operator.kinds import DaemonSet, Pod
 
+from ..coverage import TaintedNodes
 from . import names
 
 # They neither manage a driver nor prove one, so their DaemonSets' counts are all that we need.
@@ -33,6 +34,8 @@ class Installation:
     """By the name of their RBLNDriver."""
     pods: View[Pod] = field(init=False)
     pods_by_node: Index[Pod] = field(init=False)
+    tainted: TaintedNodes = field(init=False)
+    """By the name of their RBLNDriver."""
 
     @daemon_sets.default
     def _daemon_sets(self) -> View[DaemonSet]:
@@ -54,3 +57,7 @@ class Installation:
     @pods_by_node.default
     def _pods_by_node(self) -> Index[Pod]:
         return Index(self.pods, lambda pod: [pod.node])
+
+    @tainted.default
+    def _tainted(self) -> TaintedNodes:
+        return TaintedNodes(lambda node: node.labels.get(names.OWNER, ""), self.pods_by_node)

@@ -24,9 +24,9 @@ _COVERAGE = ("empty", "ready", "progressing", "uncovered")
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
-    reads = (StoredPolicy, Instance, installation.driver_sets)
+    indexes = (installation.driver_sets, *installation.tainted.reads, fleet.PLACED, fleet.TIED)
     collect = _Gauges(installation).collect
-    return [Exporter("rbln-metrics", collect, reads=[*reads, fleet.PLACED, fleet.TIED])]
+    return [Exporter("rbln-metrics", collect, reads=[StoredPolicy, Instance, *indexes])]
 
 
 class _Gauges:
@@ -43,8 +43,8 @@ class _Gauges:
             "rbln_operator_clusterpolicy_reconcile_status", _STATUSES, {(): self._policy_status}
         )
 
-        nodes = list(filter(in_scope, cache.all(Node))) if scrape.leading else []
-        uncovered = sum(names.OWNER not in node.labels for node in nodes)
+        nodes = cache.all(Node) if scrape.leading else []
+        uncovered = sum(names.OWNER not in node.labels for node in filter(in_scope, nodes))
         yield gauges(
             "rbln_operator_driver_uncovered_nodes", "Nodes that no RBLNDriver owns", {(): uncovered}
         )
@@ -62,7 +62,8 @@ class _Gauges:
         ratios = {
             (driver.name, pool.name): pool.ready / pool.desired if pool.desired else 0
             for driver in drivers
-            for pool in driver_sets(cache, self._installation, driver.name)
+            for stored in driver_sets(cache, self._installation, driver.name)
+            for pool in [fleet.coverage(cache, self._installation, stored).daemon_set]
         }
         yield gauges("rbln_operator_driver_reconcile_status", _STATUSES, states, "name")
         yield gauges(
@@ -87,7 +88,8 @@ def _of_workloads(policy: StoredPolicy | None) -> Iterator[Metric]:
 
 def _of_upgrade(policy: StoredPolicy | None, nodes: list[Node]) -> Iterator[Metric]:
     if policy and policy.spec and policy.spec.upgrades.auto_upgrade:
-        found = Counter(map(KEYS.state_of, nodes))
+        # The same nodes as in the status: one that has left our scope counts until it is let go.
+        found = Counter(map(KEYS.state_of, filter(KEYS.has_state, nodes)))
         counts = {state: found[state] for state in KEYS.states}
         yield gauges(
             "rbln_operator_driver_upgrade_nodes", "Managed nodes in each state", counts, "state"

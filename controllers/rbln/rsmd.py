@@ -17,10 +17,17 @@ from rbln_operator.runtime import Cache, KeyedController, Pace, changed, generat
 from . import names, pods
 from .api import RBLNDriver
 from .driver import fleet
-from .driver.instance import Instance, driver_sets, every_instance, instances_of, source_of_spec
+from .driver.instance import (
+    Instance,
+    driver_sets,
+    every_instance,
+    instances_of,
+    named_instance,
+    source_of_spec,
+)
 from .driver.kind import RblnDrivers
 from .driver.manifests import script
-from .driver.objects import DaemonSets, NameTaken, Shared, check_name, view_of
+from .driver.objects import WORKERS, DaemonSets, NameTaken, Shared, check_name, view_of
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
 from .pods import VALIDATIONS, HostPath
@@ -105,6 +112,7 @@ class _Reconciler:
         self._shared = Shared(map(view_of, self._manifests))
 
     def controller(self) -> Controller:
+        installation, after = self._installation, Pace(first=0.1)
         return Controller(
             Instance,
             self._reconcile,
@@ -112,10 +120,12 @@ class _Reconciler:
             when=changed(source_of_spec),
             watches=[
                 Watch(StoredPolicy, every_instance, when=generation_changed),
-                Watch(self._installation.daemon_sets, _concerned_with, after=Pace(first=0.1)),
+                Watch(installation.daemon_sets, _concerned_with, after=after),
+                *installation.tainted.watches(named_instance, after),
                 *self._shared.watches(),
             ],
-            reads=[self._installation.driver_sets, fleet.PLACED],
+            reads=[installation.driver_sets, fleet.PLACED, *installation.tainted.reads],
+            workers=WORKERS,
         )
 
     async def _reconcile(self, instance: Instance, ctx: Context) -> None:
@@ -161,8 +171,9 @@ class _Reconciler:
             status = evolve(status, conditions=with_conditions(status.conditions, error))
         else:
             others = tuple(each for each in status.conditions if each.type != SMD_ERROR)
-            smd = smd_status(self._own(ctx.cache, instance.name))
-            status = evolve(status, conditions=others, smd=smd)
+            own = self._own(ctx.cache, instance.name)
+            counted = own and fleet.coverage(ctx.cache, self._installation, own).daemon_set
+            status = evolve(status, conditions=others, smd=smd_status(counted))
         await ctx.set_status(fresh, status)
 
     def _get(self, cache: Cache, name: str) -> DaemonSet | None:

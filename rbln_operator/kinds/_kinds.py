@@ -105,6 +105,8 @@ class DaemonSet(Resource, api_version="apps/v1"):
     ready: int = 0
     updated: int = 0
     unavailable: int = 0
+    misscheduled: int = 0
+    """Nodes that have a pod but would get no new one. The counts above leave them out."""
     pod_labels: Mapping[str, str] = EMPTY
     tolerations: tuple[Toleration, ...] = ()
     host_network: bool = False
@@ -132,6 +134,7 @@ class DaemonSet(Resource, api_version="apps/v1"):
             "ready": status.get("numberReady", 0),
             "updated": status.get("updatedNumberScheduled", 0),
             "unavailable": status.get("numberUnavailable", 0),
+            "misscheduled": status.get("numberMisscheduled", 0),
             "pod_labels": frozen_labels(template["metadata"].get("labels")),
             "tolerations": tuple(decode(t, Toleration) for t in spec.get("tolerations") or ()),
             "host_network": bool(spec.get("hostNetwork")),

@@ -10,6 +10,7 @@ from rbln_operator.kinds import EnvVar, ResourceRequirements, Toleration
 from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Rule, Schema
 from rbln_operator.rollout import Revisions
 
+from ...limits import MOST_ENTRIES, MOST_SECRETS, at_most
 from .common import ImageName, Int32, PullPolicy, State, refused
 from .components import Block
 
@@ -125,7 +126,7 @@ class PoolStatus:
     name: str
     """The name of their DaemonSet."""
     desired: Int32
-    """How many nodes should run the driver."""
+    """How many nodes should run the driver, also those that a taint keeps it off."""
     ready: Int32
     """How many of them have a Ready pod, of whatever revision."""
     state: PoolState
@@ -198,6 +199,10 @@ class RBLNDriver(
             Column("Ready", ".status.readyNodes", "integer"),
             Column("Desired", ".status.desiredNodes", "integer"),
             Column("Age", ".metadata.creationTimestamp", "date"),
+        ],
+        rules=[
+            *at_most(MOST_ENTRIES, "env", "tolerations"),
+            *at_most(MOST_SECRETS, "imagePullSecrets"),
         ],
     ),
 ):

@@ -10,6 +10,7 @@ from rbln_operator.kinds import Toleration
 from rbln_operator.kube import EMPTY, Column, Conditions, Definition, Rule, Schema
 from rbln_operator.rollout import Progress, UpgradePolicy
 
+from ...limits import MOST_ENTRIES, at_most
 from . import components
 from .common import Int32, State, refused
 from .components import Block
@@ -202,6 +203,14 @@ class RBLNClusterPolicy(
             Column("Upgrade-State", ".status.driverUpgrade.state"),
             Column("Age", ".metadata.creationTimestamp", "date"),
         ],
+        rules=at_most(
+            MOST_ENTRIES,
+            "containerToolkit.env",
+            "validator.env",
+            "validator.driver.env",
+            "validator.toolkit.env",
+            "vfioManager.driverManager.env",
+        ),
     ),
 ):
     """What runs on the cluster's Rebellions NPU nodes. Only the oldest policy is active."""

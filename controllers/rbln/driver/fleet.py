@@ -7,6 +7,7 @@ from rbln_operator import Index
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.runtime import Cache
 
+from ...coverage import Coverage
 from .. import names, placement
 from ..installation import Installation
 from ..stored import usable_policy
@@ -37,6 +38,12 @@ def _without_family(node: Node) -> Iterator[str]:
         yield node.labels[names.OWNER]
 
 
+def _without_system(node: Node) -> Iterator[str]:
+    is_unplaced = names.OWNER in node.labels and names.POOL not in node.labels and in_scope(node)
+    if is_unplaced and not (Platform.of(node.labels) or lacks_family(node.labels)):
+        yield node.labels[names.OWNER]
+
+
 def _without_pool(node: Node) -> Iterator[str]:
     live = Platform.of(node.labels)
     if names.OWNER in node.labels and live and live != Route.of(node).platform:
@@ -54,11 +61,13 @@ ARRIVING = Index(Node, _arrivals)
 """By the owner that a node will get when the rollout reaches it."""
 TIED = Index(Node, lambda node: Route.of(node).tie)
 WITHOUT_FAMILY = Index(Node, _without_family)
+WITHOUT_SYSTEM = Index(Node, _without_system)
+"""By owner: the nodes that have no pool for want of NFD's labels for the OS or the kernel."""
 WITHOUT_POOL = Index(Node, _without_pool)
 """By owner: the nodes that routing has yet to label with the pool of their platform."""
 SELECTING = Index(Instance, _one_selected_label)
 """By one label of the selector, which every node that it matches must therefore have."""
-INDEXES = (POOLS, PLACED, ARRIVING, TIED, WITHOUT_FAMILY, WITHOUT_POOL, SELECTING)
+INDEXES = (POOLS, PLACED, ARRIVING, TIED, WITHOUT_FAMILY, WITHOUT_SYSTEM, WITHOUT_POOL, SELECTING)
 
 
 def wanted_pools(cache: Cache, owner: str) -> list[Pool]:
@@ -78,6 +87,16 @@ def pool_of(daemon_set: DaemonSet) -> Pool | None:
     platform = Platform.of(daemon_set.node_selector) or Platform.parse(noted)
     name = daemon_set.labels.get(POOL_OF_POD)
     return Pool(name, platform) if name and platform else None
+
+
+def coverage(cache: Cache, installation: Installation, daemon_set: DaemonSet) -> Coverage:
+    """Of a driver's or RSMD's DaemonSet. A pool's nodes count before Kubernetes has seen them."""
+    owner = daemon_set.labels.get(names.INSTANCE, "")
+    counted, gaps = installation.tainted.coverage(cache, daemon_set, owner)
+    pool = daemon_set.labels.get(POOL_OF_POD)
+    if pool and (placed := cache.count(PLACED, f"{owner}/{pool}")) > counted.desired:
+        counted = counted.replace(desired=placed)
+    return Coverage(counted, gaps)
 
 
 def is_driver(pod: Pod) -> bool:

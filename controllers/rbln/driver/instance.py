@@ -3,7 +3,11 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import orjson
+from attrs import evolve
 
 from rbln_operator import Key
 from rbln_operator.kinds import DaemonSet
@@ -11,7 +15,7 @@ from rbln_operator.kube import DecodeError, Manifest, decode
 from rbln_operator.runtime import Cache
 
 from .. import names
-from ..api.driver import DriverSpec, DriverStatus, RBLNDriver
+from ..api.driver import DriverRevisions, DriverSpec, DriverStatus, RBLNDriver
 from ..installation import Installation
 
 INVALID_SPEC, ERROR = "InvalidSpec", "Error"
@@ -37,12 +41,26 @@ class Instance(RBLNDriver):
     def project(cls, raw: Manifest) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         with suppress(DecodeError):  # an unreadable status is simply written anew
-            fields["status"] = decode(raw.get("status") or {}, DriverStatus)
+            fields["status"] = _status(raw.get("status") or {})
         try:
-            spec = decode(raw.get("spec") or {}, DriverSpec)
+            spec = _spec(orjson.dumps(raw.get("spec") or {}))
         except DecodeError as error:
             return {**fields, "problem": Problem(INVALID_SPEC, f"cannot read spec.{error}")}
         return {**fields, "spec": spec, "problem": _problem(raw["metadata"]["name"], spec)}
+
+
+# The status is written far more often than these two parts change, and they can be large.
+_spec = lru_cache(maxsize=4)(lambda text: decode(orjson.loads(text), DriverSpec))
+_revisions = lru_cache(maxsize=4)(lambda text: decode(orjson.loads(text), DriverRevisions))
+
+
+def _status(raw: Manifest) -> DriverStatus:
+    status, revisions = decode({**raw, "revisions": None}, DriverStatus), raw.get("revisions")
+    return (
+        status
+        if revisions is None
+        else evolve(status, revisions=_revisions(orjson.dumps(revisions)))
+    )
 
 
 def _problem(name: str, spec: DriverSpec) -> Problem | None:
@@ -73,6 +91,10 @@ def source_of_spec(instance: Instance) -> object:
     """What the spec in force changes with: the user's spec, and a rollback."""
     revisions = instance.status.revisions
     return instance.generation, revisions is None or revisions.rejected is None
+
+
+def named_instance(name: str, _: Cache) -> Iterable[Key]:
+    return [Key("", name)]
 
 
 def every_instance(_: object, cache: Cache) -> Iterable[Key]:

@@ -1,5 +1,6 @@
 """Writing what RBLNDrivers own: their DaemonSets, and the objects that they share."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
@@ -12,6 +13,8 @@ from rbln_operator.runtime import Cache
 from .. import names
 from .instance import Instance, living
 
+WORKERS = 4
+"""So that an RBLNDriver does not wait for the requests of all those before it in turn."""
 MOST_OWNERS = 64
 """Of a shared object. When one is deleted, another RBLNDriver takes its place."""
 
@@ -28,6 +31,7 @@ class Shared:
 
     def __init__(self, views: Iterable[View[Any]]) -> None:
         self._views = tuple(views)
+        self._lock = asyncio.Lock()
         self._kept: object = None
         self._kept_for: set[str] = set()
 
@@ -36,6 +40,10 @@ class Shared:
 
     async def keep(self, ctx: Context, instance: Instance, manifests: Sequence[Manifest]) -> None:
         """`manifests` has one for each view."""
+        async with self._lock:
+            await self._keep(ctx, instance, manifests)
+
+    async def _keep(self, ctx: Context, instance: Instance, manifests: Sequence[Manifest]) -> None:
         found = [each for view in self._views for each in ctx.cache.all(view)]
         state = manifests, [each.resource_version for each in found]
         if instance.uid in self._kept_for and state == self._kept:

@@ -20,14 +20,14 @@ from ..upgrade import Npu
 from . import fleet, manifests, status
 from .backlog import Backlog
 from .images import Finding, ImageChecks
-from .instance import Instance, driver_sets, every_instance, instances_of
-from .objects import DaemonSets, NameTaken, Shared, check_name, view_of
+from .instance import Instance, driver_sets, every_instance, instances_of, named_instance
+from .objects import WORKERS, DaemonSets, NameTaken, Shared, check_name, view_of
 from .pools import POOL_OF_POD, Pool, driver_image
 from .revision import PodInputs, read_aliases, revision_of
 from .router import routing_input
 from .routing import Route
 from .status import Nodes, PoolReport, Snapshot
-from .takeover import Takeover, is_foreign
+from .takeover import Takeover, aliases_of_orphans, is_foreign
 
 _PATIENCE_SECONDS = 30
 """How long a Ready condition may stand while a step is outstanding, before it names that step."""
@@ -75,6 +75,7 @@ class Reconciler:
                 Watch(StoredPolicy, every_instance, when=generation_changed),
                 Watch(Node, self._concerned_with, when=changed(routing_input), after=after),
                 Watch(installation.daemon_sets, instances_of, after=after),
+                *installation.tainted.watches(named_instance, after),
                 *self._rollback.watches(after),
                 *self._shared_rds.watches(),
                 *self._shared.watches(),
@@ -83,10 +84,12 @@ class Reconciler:
                 *fleet.INDEXES,
                 installation.pods_by_node,
                 installation.driver_sets,
+                *installation.tainted.reads,
                 self._pods_by_digest,
                 *self._rollback.reads,
             ],
             gone=self._forget,
+            workers=WORKERS,
         )
 
     async def _forget(self, key: Key, _: Context) -> None:
@@ -99,9 +102,11 @@ class Reconciler:
         policy = usable_policy(ctx.cache)
         if policy is None or instance.problem:
             await self._report(ctx, Snapshot(instance=instance, has_policy=policy is not None))
+            await self._keep_on_delete(ctx, instance)
             return
         work = _Pass(ctx, instance, policy.spec)
         try:
+            await self._keep_on_delete(ctx, instance)
             work.instance = await self._rollback.choose(instance, policy.spec.upgrades, ctx)
             await self._shared.keep(ctx, instance, self._manifests)
             await self._keep_rds_config(work)
@@ -118,6 +123,12 @@ class Reconciler:
                 raise failure
 
     # Acting.
+
+    async def _keep_on_delete(self, ctx: Context, instance: Instance) -> None:
+        """Also in a DaemonSet that is otherwise left as it is, as while its image is missing."""
+        for each in driver_sets(ctx.cache, self._installation, instance.name):
+            if each.update_strategy != "OnDelete":
+                await ctx.client.patch(each, {"spec": {"updateStrategy": {"type": "OnDelete"}}})
 
     async def _keep_rds_config(self, work: _Pass) -> None:
         ctx, rds, namespace = work.ctx, work.policy.rds, self._installation.namespace
@@ -198,7 +209,11 @@ class Reconciler:
             return evolve(report, waiting=f"it waits for the takeover of {min(untaken)}")
         if existing and existing.terminating:
             return evolve(report, waiting="its former DaemonSet is still being deleted")
-        aliases = read_aliases(existing.annotations) if existing else {}
+        if existing:
+            aliases = read_aliases(existing.annotations)
+        else:
+            pods = ctx.cache.find(self._pods_by_digest, f"{instance.name}/{pool.name}")
+            aliases = await aliases_of_orphans(ctx, pods, inputs)
         manifest = manifests.daemon_set(instance, pool, inputs, aliases, installation)
         await self._daemon_sets.write(ctx, manifest, instance)
         return report
@@ -219,17 +234,22 @@ class Reconciler:
         for pool in fleet.wanted_pools(cache, name):
             blank = _blank_report(cache, work.instance, pool)
             pools.setdefault(blank.name, evolve(blank, waiting="it is being created"))
+        smd = cache.get(installation.daemon_sets, Key(installation.namespace, names.smd_set(name)))
+        covered = {
+            each.name: fleet.coverage(cache, installation, each)
+            for each in filter(None, (*daemon_sets, smd))
+        }
         return Snapshot(
             instance=work.instance,
             failure="; ".join(map(str, work.failures)),
             pools=list(pools.values()),
-            daemon_sets={each.name: each for each in daemon_sets},
-            smd=cache.get(
-                installation.daemon_sets, Key(installation.namespace, names.smd_set(name))
-            ),
+            daemon_sets={each.name: covered[each.name].daemon_set for each in daemon_sets},
+            smd=covered[smd.name].daemon_set if smd else None,
+            gaps={each: coverage.gaps for each, coverage in covered.items()},
             owned=cache.count(fleet.PLACED, name),
             arriving=cache.count(fleet.ARRIVING, name),
             without_family=nodes(fleet.WITHOUT_FAMILY),
+            without_system=nodes(fleet.WITHOUT_SYSTEM),
             tied=nodes(fleet.TIED),
             left_behind=0 if work.policy.upgrades.auto_upgrade else left_behind,
             auto_upgrade=work.policy.upgrades.auto_upgrade,

@@ -25,6 +25,7 @@ TIE = "ConflictingNodeSelector"
 SMD_ERROR = "SmdError"
 """A condition that the RSMD reconciler keeps for as long as it fails."""
 MOST_NODES, _MOST_IMAGES, _MOST_POOLS, LONGEST_ERROR = 5, 3, 20, 1000
+_LONGEST_MESSAGE = 8000
 
 _WARNED_ONCE = {INVALID_SPEC, TIE, NO_IMAGE, NO_FAMILY}
 _WITHOUT_COUNTS = {NO_POLICY, INVALID_SPEC, ERROR}
@@ -62,9 +63,12 @@ class Snapshot:
     pools: Sequence[PoolReport] = ()
     daemon_sets: Mapping[str, DaemonSet] = EMPTY
     smd: DaemonSet | None = None
+    gaps: Mapping[str, str] = EMPTY
+    """By DaemonSet, the nodes that a taint leaves without a Ready pod."""
     owned: int = 0
     arriving: int = 0
     without_family: Nodes = Nodes()
+    without_system: Nodes = Nodes()
     tied: Nodes = Nodes()
     unrouted: str = ""
     """A node that is the instance's to serve and has not been routed yet."""
@@ -145,10 +149,19 @@ def _pools_not_ready(seen: Snapshot) -> Readiness | None:
         if (daemon_set := seen.daemon_sets.get(pool.name)) is None:
             lagging.append(f"{pool.name}(0/{pool.nodes}): {pool.waiting or 'it is being created'}")
         elif state_of(daemon_set) != "ready":
-            lagging.append(f"{pool.name}({daemon_set.ready}/{daemon_set.desired})")
-    return (
-        Readiness(POOL_NOT_READY, f"Not ready: {some(lagging, _MOST_POOLS)}") if lagging else None
-    )
+            lagging.append(_shortfall(seen, daemon_set))
+    # Pools with a named cause come first, since only the first few are shown.
+    lagging.sort(key=lambda text: ": " not in text)
+    if seen.without_system.total:
+        lagging.insert(0, f"{seen.without_system} without NFD's labels for the OS and the kernel")
+    if not lagging:
+        return None
+    return Readiness(POOL_NOT_READY, f"Not ready: {some(lagging, _MOST_POOLS)}"[:_LONGEST_MESSAGE])
+
+
+def _shortfall(seen: Snapshot, daemon_set: DaemonSet) -> str:
+    counts = f"{daemon_set.name}({daemon_set.ready}/{daemon_set.desired})"
+    return ": ".join(filter(None, (counts, seen.gaps.get(daemon_set.name))))
 
 
 def _smd_not_ready(seen: Snapshot) -> Readiness | None:
@@ -160,7 +173,7 @@ def _smd_not_ready(seen: Snapshot) -> Readiness | None:
     if not smd.desired:
         return Readiness(SMD_NOT_READY, f"No node is eligible for RSMD; see {names.DEPLOY_SMD}")
     if state_of(smd) != "ready":
-        return Readiness(SMD_NOT_READY, f"Not ready: {smd.name}({smd.ready}/{smd.desired})")
+        return Readiness(SMD_NOT_READY, f"Not ready: {_shortfall(seen, smd)}")
     return None
 
 

@@ -1,12 +1,13 @@
 """Adopting a driver DaemonSet that another operator made, without touching one of its pods."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from attrs import evolve
 
 from rbln_operator import Context
-from rbln_operator.kinds import DaemonSet, EnvVar, ResourceRequirements, Toleration
+from rbln_operator.kinds import DaemonSet, EnvVar, Pod, ResourceRequirements, Toleration
 from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
 from rbln_operator.rollout import Revision
 
@@ -22,6 +23,7 @@ from .routing import matches
 LABEL_SECONDS = 5.0
 
 _WholeDaemonSet = Unstructured.of("apps/v1", "DaemonSet")
+_WholePod = Unstructured.of("v1", "Pod")
 
 
 def is_foreign(daemon_set: DaemonSet) -> bool:
@@ -78,6 +80,19 @@ class Takeover:
             ctx.enqueue(driver.key, after=left)
             return "it is being taken over"
         return ""
+
+
+async def aliases_of_orphans(
+    ctx: Context, pods: Iterable[Pod], wanted: PodInputs
+) -> dict[str, str]:
+    """For a DaemonSet that was deleted without its pods, and took its aliases with it."""
+    ours, samples = wanted.revision().digest, {revision_of(pod).digest: pod for pod in pods}
+    for theirs, pod in samples.items() if ours not in samples else ():
+        if theirs and (whole := await ctx.client.get(_WholePod, pod.key)):
+            with suppress(KeyError, DecodeError):
+                if _inputs_of(whole.to_manifest()["spec"], wanted).revision().digest == ours:
+                    return {ours: theirs}
+    return {}
 
 
 def _learn(

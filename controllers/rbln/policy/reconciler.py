@@ -11,6 +11,8 @@ from rbln_operator.kube import Conflict, KubeError, find_condition
 from rbln_operator.nodes import Ledger
 from rbln_operator.runtime import Backoff, Cache, Change, Pace, changed, content_changed
 
+from ...coverage import TaintedNodes
+from .. import names
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
@@ -22,6 +24,8 @@ from .status import Outcome
 
 _LONGEST_FAILURE = 1000
 _DAEMON_SETS = tuple(operand.name for operand in OPERANDS)
+_NPU = "npu"
+_TAINTED = TaintedNodes(lambda node: _NPU if names.NPU_PRESENT in node.labels else "")
 
 
 def controller(installation: Installation) -> Controller:
@@ -45,11 +49,12 @@ def controller(installation: Installation) -> Controller:
                 Watch(view, _active_policy, when=_may_be_drift, optional=kind == OPTIONAL_KIND)
                 for kind, view in owned
             ),
+            *_TAINTED.watches(_active_policy, pace),
             Watch(bridge.DeviceClass, _active_policy, optional=True),
             *(Watch(view, _active_policy, optional=True) for view in family_rule.RULES.values()),
             *(Watch(v, _active_policy, optional=True) for v in family_rule.DEFINITIONS.values()),
         ],
-        reads=[fleet.FACTS],
+        reads=[*_TAINTED.reads, fleet.FACTS],
         backoff=Backoff(first=0.1, longest=30),
     )
 
@@ -58,7 +63,7 @@ def _all_policies(_: Resource, cache: Cache) -> Iterable[Key]:
     return [policy.key for policy in cache.all(StoredPolicy)]
 
 
-def _active_policy(_: Resource, cache: Cache) -> Iterable[Key]:
+def _active_policy(_: object, cache: Cache) -> Iterable[Key]:
     policy = active_policy(cache)
     return [policy.key] if policy else []
 
@@ -107,9 +112,10 @@ async def _serve(
     nodes, components = fleet.observe(ctx.cache, spec.workload_type), [family]
     for operand in operands:
         if operand.enabled(spec):
-            daemon_set = ctx.cache.get(installation.daemon_sets, Key(namespace, operand.name))
+            found = ctx.cache.get(installation.daemon_sets, Key(namespace, operand.name))
+            counted, gaps = _TAINTED.coverage(ctx.cache, found, _NPU) if found else (None, "")
             failure = failures.get(operand.name, "")
-            components.append(status.of_operand(operand, daemon_set, nodes, namespace, failure))
+            components.append(status.of_operand(operand, counted, nodes, namespace, failure, gaps))
     outcome = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
     return evolve(outcome, caveat=bridge.caveat(ctx.cache, spec)), again or bool(failures)
 

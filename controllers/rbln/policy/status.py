@@ -7,6 +7,7 @@ from attrs import evolve, frozen
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Condition, with_conditions
 
+from ...coverage import GAPS
 from .. import names
 from ..api.common import State
 from ..api.policy import ComponentStatus, PolicyStatus, WorkloadStatus
@@ -76,11 +77,14 @@ def of_operand(
     fleet: NpuNodes,
     namespace: str,
     failure: str = "",
+    gaps: str = "",
 ) -> ComponentStatus:
+    """`gaps` names the nodes that a taint leaves without a Ready pod."""
     nodes = (
         fleet.count if operand.workload == ALL_WORKLOADS else fleet.groups[operand.workload].count
     )
     lack = _lack(operand, daemon_set, nodes)
+    lack += f", and {gaps}" if lack and gaps else ""
     message = failure or (lack and f"DaemonSet {namespace}/{operand.name} {lack}")
     return ComponentStatus(
         name=operand.name,
@@ -103,7 +107,7 @@ def _lack(operand: Operand, pods: DaemonSet | None, nodes: int) -> str:
     if not pods.desired:
         return (
             f"selects none of the {nodes} node(s) of workload {operand.workload}; check their "
-            f"label {names.DEPLOY}{operand.id} and their taints, and the component's affinity"
+            f"label {names.DEPLOY}{operand.id}, and the component's affinity"
         )
     if pods.ready != pods.desired or pods.unavailable:
         return f"has {pods.ready}/{pods.desired} pods ready, {pods.unavailable} unavailable"
@@ -136,6 +140,8 @@ def of_workload(name: str, nodes: Group, components: Sequence[ComponentStatus]) 
             f"{ready}/{len(own)} components ready on {nodes.count} node(s), "
             f"waiting for {', '.join(lagging)}"
         )
+    if barred := next((each for each in own if GAPS in each.message), None):
+        waits.append(barred.message)
     for some, what in (
         (nodes.paused, "paused by the driver manager"),
         (nodes.unlabelled, "yet to be labelled"),

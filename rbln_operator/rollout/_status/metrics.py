@@ -81,12 +81,20 @@ class Telemetry:
             after = (before or Trail(secrets.token_hex(16))).entering(new, now)
 
         traced = (after or before) if is_tracing() else None
-        with log_context(**({"upgradeTraceID": traced.trace_id} if traced else {})):
-            yield edit | Edit(annotations={keys.trace: str(after) if traced and after else None})
+        # The watch can show the write before its answer comes, and the node's next step may then
+        # begin inside this block. That step needs the trail.
+        remembered = self._trails.get(node.name)
+        self._remember(node.name, after)
+        try:
+            with log_context(**({"upgradeTraceID": traced.trace_id} if traced else {})):
+                yield edit | Edit(
+                    annotations={keys.trace: str(after) if traced and after else None}
+                )
+        except BaseException:
+            if self._trails.get(node.name) is after:
+                self._remember(node.name, remembered)
+            raise
 
-        self.forget(node.name)
-        if after:
-            self._trails[node.name] = after
         if before and new is not old:
             step, since = before.steps[-1]
             if step is old:
@@ -117,6 +125,11 @@ class Telemetry:
                 for each in family.samples
             ]
             yield family
+
+    def _remember(self, node: str, trail: Trail | None) -> None:
+        self.forget(node)
+        if trail:
+            self._trails[node] = trail
 
     def _trail_of(self, node: Node) -> Trail | None:
         stored = Trail.parse(node.annotations.get(self._keys.trace, ""))
