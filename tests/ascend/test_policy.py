@@ -4,9 +4,10 @@ import pytest
 
 from rbln_controllers.ascend.api import Advertised
 from rbln_operator import Key
-from rbln_operator.kinds import DaemonSet
+from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.kube import Invalid, metadata_of
 from tests.ascend.fleet import DISCOVERED, NFD, NPU, OLD
+from tests.rbln.driver.test_orphans import orphan
 from tests.rbln.fleet import NAMESPACE
 
 PRESENT = "openfuyao.com/npu.present"
@@ -109,3 +110,44 @@ async def test_a_node_of_another_runtime_than_containerd_is_warned_of(site, oper
         await site.kubelets.add_node("odd", labels=DISCOVERED, container_runtime="cri-o://1.31")
         await site.until(lambda: site.node("odd") and site.events("odd", "UnsupportedRuntime"))
         assert not site.events("usual", "UnsupportedRuntime")
+
+
+async def test_a_node_that_a_taint_leaves_without_pods_is_named(site, operator, cluster):
+    taint = {"key": "team", "effect": "NoSchedule"}
+    async with operator():
+        await site.install("a1", "a2")
+        await site.until_condition("Ready", "Reconciled")
+        await cluster.patch(site.node("a2"), {"spec": {"taints": [taint]}})
+        await cluster.delete(site.driver("a2"))
+        gap = "driver: 1 of 2 pods of npu-driver are ready. It has no Ready pod on a2, as it does"
+        await site.until_condition("Ready", "NodesTainted", f"{gap} not tolerate the taint team:")
+        await site.until(lambda: site.component("exporter").state.type == "running")
+
+        await cluster.delete(site.pod("a2", "app", "npu-exporter"))
+        await site.until(lambda: site.component("exporter").state.reason == "NodesTainted")
+        await cluster.patch(site.node("a2"), {"spec": {"taints": None}})
+        await site.until_condition("Ready", "Reconciled")
+
+
+async def test_orphaned_pods_are_adopted_and_stay_on_delete(site, operator, cluster):
+    drivers = Key(NAMESPACE, "npu-driver")
+    async with operator():
+        await site.install("a1")
+        await site.until_condition("Ready", "Reconciled")
+        pod, cordons = site.driver("a1"), []
+        site.seen.on_change(Node, lambda c: c.new and cordons.append(c.new.unschedulable))
+
+        await orphan(cluster, site.policy)
+        await site.create_policy()
+        await cluster.wait_for(DaemonSet, drivers, lambda found: found.controller)
+        await orphan(cluster, await cluster.get(DaemonSet, drivers))
+        await cluster.wait_for(DaemonSet, drivers, lambda found: found.ready)
+        await site.until_on(OLD, "a1")
+
+        await site.set_spec(daemonsets=None)
+        await site.until_condition("Ready", "RegistryMissing")
+        rolling = {"spec": {"updateStrategy": {"type": "RollingUpdate"}}}
+        await cluster.patch(DaemonSet(drivers), rolling)
+        await cluster.wait_for(DaemonSet, drivers, lambda d: d.update_strategy == "OnDelete")
+    assert site.is_alive(pod)
+    assert not any(cordons)

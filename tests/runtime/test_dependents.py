@@ -60,6 +60,18 @@ async def test_an_ownerless_object_is_made_exactly_ours_and_anothers_is_refused(
     assert (now.uid, now.controller.uid) == (found.uid, one.uid)
 
 
+async def test_what_an_owner_has_orphaned_is_not_given_back_to_it(cluster, proxy):
+    (one, _), maps = await owners(cluster), Dependents(ConfigMap)
+    async with context(cluster, proxy, *maps.views) as ctx:
+        await maps.apply(ctx, one, wanted := config_map("a"))
+        await cluster.delete(one, propagation="Orphan")
+        await ctx.until(lambda: not ctx.cache.get(maps.views[0], wanted.key).owners)
+        since = len(proxy.requests)
+        await maps.apply(ctx, one, wanted)
+        await ctx.apply(wanted, owner=one)
+        assert [each for each in proxy.requests[since:] if each.method != "GET"] == []
+
+
 async def test_a_singleton_inherits_and_prunes_what_its_predecessor_left(cluster, proxy):
     (one, two), maps = await owners(cluster), Dependents(ConfigMap, singleton=True)
     async with context(cluster, proxy, *maps.views) as ctx:

@@ -1,15 +1,19 @@
 import asyncio
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
-from rbln_controllers.rbln import controllers, simulation
+from rbln_controllers.rbln import controllers, metrics, simulation
 from rbln_controllers.rbln.installation import Installation
+from rbln_controllers.rbln.keys import KEYS
+from rbln_controllers.rbln.stored import StoredPolicy
 from rbln_controllers.rbln.upgrade import Npu
 from rbln_operator import Key, View
-from rbln_operator.kinds import ConfigMap
+from rbln_operator.kinds import ConfigMap, Node
 from rbln_operator.rollout import Keys, upgrade_controller
-from rbln_operator.runtime import Exporter
+from rbln_operator.runtime import Exporter, Scrape
 from rbln_operator.telemetry import gauges
+from tests.drafts import draft_of
 from tests.rbln.fleet import NAMESPACE, OLD
 from tests.telemetry.scraping import series
 
@@ -98,6 +102,17 @@ async def test_each_series_lives_exactly_as_long_as_what_it_describes(fleet, clu
                 driver_uncovered_nodes={(): 0},
                 npu_nodes={},
             )
+
+
+def test_the_vendors_gauge_counts_the_nodes_that_the_status_counts():
+    failed, driven = {KEYS.state: "upgrade-failed"}, {"rebellions.ai/npu.deploy.driver": "true"}
+    labels = failed | driven, failed | driven, failed, driven
+    nodes = (Node(Key("", f"n{number}"), labels=each) for number, each in enumerate(labels))
+    policy = simulation.policy_manifest(SimpleNamespace(host="r.example"), autoUpgrade=True)
+    cache = draft_of(StoredPolicy.from_manifest(policy), *nodes)
+    [exporter] = metrics.controllers(Installation(namespace=NAMESPACE))
+    [*_, states] = exporter._collect(Scrape(cache, leading=True))
+    assert {s.labels["state"]: s.value for s in states.samples if s.value} == {"upgrade-failed": 3}
 
 
 async def test_two_engines_share_their_families(cluster, installation):

@@ -63,6 +63,17 @@ def test_what_began_before_a_restart_is_not_reported_as_shorter_than_it_was():
     assert (upgrade.seconds("step"), upgrade.seconds("node")) == ({State.VALIDATION: 7}, {})
 
 
+def test_a_node_is_counted_though_its_watch_outran_the_answer_to_its_admission():
+    upgrade = Upgrade()
+    admit = Edit(labels={KEYS.state: State.CORDON})
+    with upgrade.telemetry.timing(upgrade.node, admit, "") as edit:
+        upgrade.node = edit.applied_to(upgrade.node)
+        upgrade.enter(State.RESTART, after=1)
+    upgrade.enter(State.FAILED, after=2)
+    assert upgrade.seconds("step") == {State.CORDON: 1, State.RESTART: 2}
+    assert upgrade.seconds("node") == {"failed": 3}
+
+
 def test_a_write_that_fails_counts_nothing():
     upgrade = Upgrade()
     upgrade.enter(State.CORDON)

@@ -163,6 +163,17 @@ def test_nothing_moves_while_labels_or_the_policy_are_absent_or_the_owner_is_unu
             assert kept[:3] == (before, UBUNTU, None), seed
 
 
+def test_an_orphaned_driver_keeps_its_node_until_the_rollout_takes_it_to_another():
+    for seed in SEEDS:
+        random = Random(seed)
+        node, rules = placed_node(random), some_rules(random)
+        before = placement.present(node)
+        others = {name: s for name, s in rules.selectors.items() if name != before.owner}
+        deleted = route(node, POD, rules := evolve(rules, selectors=others)).placement
+        orphaned = route(node, POD, evolve(rules, orphaned={before.owner}))
+        assert orphaned[:3] == (before, UBUNTU, deleted if deleted.owner else None), seed
+
+
 def test_a_node_out_of_scope_or_of_a_deleted_owner_loses_all_that_routing_wrote():
     node = placed_node(Random(0))
     outside = node.replace(labels={**node.labels, names.DEPLOY_DRIVER: names.PRE_INSTALLED})
