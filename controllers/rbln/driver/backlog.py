@@ -37,9 +37,12 @@ class Backlog:
         if self._served.get(instance.key) == edit:
             return ""
         last = self.waiting.pop(instance.key, "")
-        if due := self._first_due(cache, instance, [last]) or await self._search(cache, instance):
+        # A tie that still stands keeps the instance from being ready, whatever the other nodes say.
+        tied = [node.name for node in cache.first(fleet.TIED, instance.name, 1)]
+        due = self._first_due(cache, instance, [last, *tied])
+        if due := due or ("" if tied else await self._search(cache, instance)):
             self.waiting[instance.key] = due
-        else:
+        elif not tied:
             self._served[instance.key] = edit
         return due
 
