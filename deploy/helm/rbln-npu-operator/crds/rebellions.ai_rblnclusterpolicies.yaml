@@ -4721,3 +4721,44 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 description: '`Ready`, and those of the driver upgrade.'
+        x-kubernetes-validations:
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.containerToolkit) && has(self.spec.containerToolkit.env))
+            || size(self.spec.containerToolkit.env) <= 1000
+          message: spec.containerToolkit.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.containerToolkit) && has(self.spec.containerToolkit.env))
+            || size(self.spec.containerToolkit.env) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.containerToolkit)
+            && has(oldSelf.spec.containerToolkit.env) && size(self.spec.containerToolkit.env) <= size(oldSelf.spec.containerToolkit.env)'
+          message: spec.containerToolkit.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.validator) && has(self.spec.validator.env))
+            || size(self.spec.validator.env) <= 1000
+          message: spec.validator.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.validator) && has(self.spec.validator.env)) || size(self.spec.validator.env)
+            <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.validator) && has(oldSelf.spec.validator.env)
+            && size(self.spec.validator.env) <= size(oldSelf.spec.validator.env)'
+          message: spec.validator.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.validator) && has(self.spec.validator.driver)
+            && has(self.spec.validator.driver.env)) || size(self.spec.validator.driver.env) <= 1000
+          message: spec.validator.driver.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.validator) && has(self.spec.validator.driver) && has(self.spec.validator.driver.env))
+            || size(self.spec.validator.driver.env) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.validator)
+            && has(oldSelf.spec.validator.driver) && has(oldSelf.spec.validator.driver.env) && size(self.spec.validator.driver.env)
+            <= size(oldSelf.spec.validator.driver.env)'
+          message: spec.validator.driver.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.validator) && has(self.spec.validator.toolkit)
+            && has(self.spec.validator.toolkit.env)) || size(self.spec.validator.toolkit.env) <= 1000
+          message: spec.validator.toolkit.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.validator) && has(self.spec.validator.toolkit) && has(self.spec.validator.toolkit.env))
+            || size(self.spec.validator.toolkit.env) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.validator)
+            && has(oldSelf.spec.validator.toolkit) && has(oldSelf.spec.validator.toolkit.env) && size(self.spec.validator.toolkit.env)
+            <= size(oldSelf.spec.validator.toolkit.env)'
+          message: spec.validator.toolkit.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.vfioManager) && has(self.spec.vfioManager.driverManager)
+            && has(self.spec.vfioManager.driverManager.env)) || size(self.spec.vfioManager.driverManager.env)
+            <= 1000
+          message: spec.vfioManager.driverManager.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.vfioManager) && has(self.spec.vfioManager.driverManager)
+            && has(self.spec.vfioManager.driverManager.env)) || size(self.spec.vfioManager.driverManager.env)
+            <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.vfioManager) && has(oldSelf.spec.vfioManager.driverManager)
+            && has(oldSelf.spec.vfioManager.driverManager.env) && size(self.spec.vfioManager.driverManager.env)
+            <= size(oldSelf.spec.vfioManager.driverManager.env)'
+          message: spec.vfioManager.driverManager.env may have at most 1000 entries

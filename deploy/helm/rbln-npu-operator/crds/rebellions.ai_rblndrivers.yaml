@@ -403,7 +403,8 @@ spec:
                     desired:
                       type: integer
                       format: int32
-                      description: How many nodes should run the driver.
+                      description: How many nodes should run the driver, also those that a taint keeps
+                        it off.
                     ready:
                       type: integer
                       format: int32
@@ -1073,3 +1074,23 @@ spec:
                             description: The repository within the registry.
                             default: rebellions/rbln-smd
                         default: {}
+        x-kubernetes-validations:
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.env)) || size(self.spec.env) <=
+            1000
+          message: spec.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.env)) || size(self.spec.env) <= 1000 || has(oldSelf.spec)
+            && has(oldSelf.spec.env) && size(self.spec.env) <= size(oldSelf.spec.env)'
+          message: spec.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.tolerations)) || size(self.spec.tolerations)
+            <= 1000
+          message: spec.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.tolerations)) || size(self.spec.tolerations) <= 1000
+            || has(oldSelf.spec) && has(oldSelf.spec.tolerations) && size(self.spec.tolerations) <= size(oldSelf.spec.tolerations)'
+          message: spec.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.imagePullSecrets)) || size(self.spec.imagePullSecrets)
+            <= 100
+          message: spec.imagePullSecrets may have at most 100 entries
+        - rule: '!(has(self.spec) && has(self.spec.imagePullSecrets)) || size(self.spec.imagePullSecrets)
+            <= 100 || has(oldSelf.spec) && has(oldSelf.spec.imagePullSecrets) && size(self.spec.imagePullSecrets)
+            <= size(oldSelf.spec.imagePullSecrets)'
+          message: spec.imagePullSecrets may have at most 100 entries
