@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rbln_operator import Index, Key, Watch
@@ -24,16 +24,22 @@ class Coverage(NamedTuple):
 
 
 class TaintedNodes:
-    """Finds the nodes that taints keep a DaemonSet off. Only those nodes are ever looked at.
+    """Finds the nodes that taints keep a DaemonSet off.
 
     `group_of` says whose a node is, and is empty for nobody's. Without `pods`, an index by node,
-    a pod that has stayed on a tainted node counts as Ready for as long as the node is.
+    a pod that has stayed on a tainted node counts as Ready for as long as the node is. A DaemonSet
+    that selects by nothing but `labels` is served without a look at its other nodes.
     """
 
-    def __init__(self, group_of: Callable[[Node], str], pods: Index[Pod] | None = None) -> None:
-        self._group_of, self._pods = group_of, pods
-        self._index = Index(Node, self._file)
-        self.reads: tuple[Index[Any], ...] = (self._index, *filter(None, [pods]))
+    def __init__(
+        self,
+        group_of: Callable[[Node], str],
+        pods: Index[Pod] | None = None,
+        labels: Collection[str] = (),
+    ) -> None:
+        self._group_of, self._pods, self._labels = group_of, pods, labels
+        self._index, self._members = Index(Node, self._file), Index(Node, self._file_member)
+        self.reads: tuple[Index[Any], ...] = (self._index, self._members, *filter(None, [pods]))
 
     def watches(
         self, key_of: Callable[[str, Cache], Iterable[Key]], after: Pace
@@ -56,21 +62,35 @@ class TaintedNodes:
 
     def coverage(self, cache: Cache, daemon_set: DaemonSet, group: str) -> Coverage:
         barred = self._barred(cache, daemon_set, group)
-        if not barred:
+        if not (barred or daemon_set.misscheduled):
             return Coverage(daemon_set)
-        if self._pods:
-            suspects = [node for node in barred if not self._is_served(cache, daemon_set, node)]
-            served = len(barred) - len(suspects)
-        else:
-            up = sum(node.ready for node in barred)
-            served = min(daemon_set.misscheduled, up)
-            suspects = [node for node in barred if served < up or not node.ready]
+        # Kubernetes may not count again when a taint comes or goes. A node with a pod is among
+        # either the desired or the misscheduled all the same.
+        selected = self._count_selected(cache, daemon_set, group)
+        uncounted = max(selected - daemon_set.desired, 0)
+        stayed = min(daemon_set.misscheduled, uncounted)
+        unserved = [node for node in barred if not self._may_be_served(cache, daemon_set, node)]
         counted = daemon_set.replace(
-            desired=daemon_set.desired + len(barred),
-            ready=daemon_set.ready + served,
-            updated=daemon_set.updated + served,
+            desired=selected,
+            ready=min(daemon_set.ready + stayed, selected - len(unserved)),
+            updated=min(daemon_set.updated + stayed, selected),
         )
-        return Coverage(counted, _gaps(daemon_set, suspects, len(barred) - served))
+        podless = 0 if self._pods else min(uncounted - stayed, len(barred))
+        lacking = max(podless, len(unserved))
+        return Coverage(counted, _gaps(daemon_set, barred if podless else unserved, lacking))
+
+    def _count_selected(self, cache: Cache, daemon_set: DaemonSet, group: str) -> int:
+        selector, everyone = daemon_set.node_selector, cache.count(self._members, group)
+        if daemon_set.node_affinity is None and all(key in self._labels for key in selector):
+            counts = (cache.count(self._members, f"{group} {k}={v}") for k, v in selector.items())
+            if len(narrowing := [count for count in counts if count < everyone]) <= 1:
+                return min(narrowing, default=everyone)
+        return sum(not why_not_selected(daemon_set, n) for n in cache.find(self._members, group))
+
+    def _file_member(self, node: Node) -> Iterator[str]:
+        if group := self._group_of(node):
+            yield group
+            yield from (f"{group} {k}={node.labels[k]}" for k in self._labels if k in node.labels)
 
     def _file(self, node: Node) -> Iterator[str]:
         if node.taints and (group := self._group_of(node)):
@@ -89,8 +109,10 @@ class TaintedNodes:
                 found |= {node.name: node for node in cache.find(self._index, filed)}
         return [node for _, node in sorted(found.items()) if not why_not_selected(daemon_set, node)]
 
-    def _is_served(self, cache: Cache, daemon_set: DaemonSet, node: Node) -> bool:
-        pods = cache.find(self._pods, node.name) if self._pods else ()
+    def _may_be_served(self, cache: Cache, daemon_set: DaemonSet, node: Node) -> bool:
+        if self._pods is None:
+            return node.ready
+        pods = cache.find(self._pods, node.name)
         own = (pod for pod in pods if pod.controller and pod.controller.uid == daemon_set.uid)
         return any(map(_serves, own))
 

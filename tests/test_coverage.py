@@ -27,16 +27,20 @@ def pod(on, owner="ds", ready=True):
 
 
 def covered(daemon_set, *objects, pods=None):
-    tainted = TaintedNodes(lambda each: each.labels["group"], pods)
-    counted, gaps = tainted.coverage(draft_of(*objects), daemon_set, "ours")
+    """By the index of labels and by a look at each node, which must agree."""
+    (counted, gaps), by_looking = (
+        TaintedNodes(lambda each: each.labels["group"], pods, labels).coverage(
+            draft_of(*objects), daemon_set, "ours"
+        )
+        for labels in (["run"], [])
+    )
+    assert by_looking == (counted, gaps)
     return counted.ready, counted.desired, gaps
 
 
 def test_only_a_selected_node_with_a_taint_that_bars_the_pod_is_added():
     others = (
-        node("plain"),
-        node("cordoned", CORDON),
-        node("preferred", Taint(key="k", effect="PreferNoSchedule")),
+        node("cordoned", CORDON, Taint(key="k", effect="PreferNoSchedule")),
         node("unselected", TEAM, run="no"),
         node("theirs", TEAM, group="ours-too"),
     )
@@ -48,9 +52,17 @@ def test_only_a_selected_node_with_a_taint_that_bars_the_pod_is_added():
 
 
 def test_a_pod_that_has_stayed_counts_while_it_is_ready():
-    nodes = [node(name, TEAM) for name in "abc"]
+    nodes = [node("plain"), *(node(name, TEAM) for name in "abc")]
     pods = pod("a"), pod("b", ready=False), pod("c", owner="other")
-    assert covered(SET, *nodes, *pods, pods=PODS) == (2, 4, f"no Ready pod on b, c, {BECAUSE}")
+    found = covered(SET.replace(misscheduled=2), *nodes, *pods, pods=PODS)
+    assert found == (2, 4, f"no Ready pod on b, c, {BECAUSE}")
+
+
+@pytest.mark.parametrize("pods", [PODS, None])
+def test_counts_from_before_a_taint_came_or_went_mislead_nobody(pods):
+    before_it_came, before_it_went = SET.replace(desired=2, ready=2), SET.replace(misscheduled=1)
+    for counts, taints in ((before_it_came, [TEAM]), (before_it_went, [])):
+        assert covered(counts, node("plain"), node("a", *taints), pod("a"), pods=pods) == (2, 2, "")
 
 
 @pytest.mark.parametrize(
@@ -62,22 +74,25 @@ def test_a_pod_that_has_stayed_counts_while_it_is_ready():
     ],
 )
 def test_without_the_pods_their_number_decides(stayed, is_up, expected):
-    nodes = node("a", TEAM), node("b", TEAM, ready=is_up)
+    nodes = node("plain"), node("a", TEAM), node("b", TEAM, ready=is_up)
     assert covered(SET.replace(misscheduled=stayed), *nodes) == expected
 
 
 def test_the_message_stays_short():
     taints = (Taint(key=f"k{number % 100}", effect="NoExecute") for number in range(2000))
-    *_, gaps = covered(SET, *(node(f"n{n}", taint) for n, taint in enumerate(taints)))
+    *_, gaps = covered(
+        SET, node("plain"), *(node(f"n{n}", taint) for n, taint in enumerate(taints))
+    )
     assert gaps.endswith("and 97 more")
     assert len(gaps) < 500
 
 
-def test_nodes_whose_taints_are_tolerated_cost_nothing():
+def test_only_the_barred_nodes_cost_anything():
     def cost(count):
-        cache = draft_of(*(node(f"n{number}", TEAM, CORDON) for number in range(count)))
-        tolerant = SET.replace(tolerations=(Toleration(operator="Exists"),))
-        tainted = TaintedNodes(lambda _: "ours")
+        barred = node("barred", Taint(key="other", effect="NoExecute"))
+        cache = draft_of(barred, *(node(f"n{number}", TEAM, CORDON) for number in range(count)))
+        tolerant = SET.replace(tolerations=(Toleration(key="team", operator="Exists"),))
+        tainted = TaintedNodes(lambda _: "ours", labels=["run"])
         return calls(lambda: tainted.coverage(cache, tolerant, "ours"))
 
     assert cost(1000) == cost(1)

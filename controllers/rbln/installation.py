@@ -60,4 +60,7 @@ class Installation:
 
     @tainted.default
     def _tainted(self) -> TaintedNodes:
-        return TaintedNodes(lambda node: node.labels.get(names.OWNER, ""), self.pods_by_node)
+        labels = (names.OWNER, names.POOL, names.DEPLOY_DRIVER, names.DEPLOY_SMD)
+        return TaintedNodes(
+            lambda node: node.labels.get(names.OWNER, ""), self.pods_by_node, labels
+        )

@@ -1,10 +1,10 @@
 """An RBLNDriver as its reconcilers read it: also one that cannot be used, and why not."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import orjson
 from attrs import evolve
@@ -17,6 +17,8 @@ from rbln_operator.runtime import Cache
 from .. import names
 from ..api.driver import DriverRevisions, DriverSpec, DriverStatus, RBLNDriver
 from ..installation import Installation
+
+T = TypeVar("T")
 
 INVALID_SPEC, ERROR = "InvalidSpec", "Error"
 LONGEST_LABEL = 63
@@ -43,24 +45,27 @@ class Instance(RBLNDriver):
         with suppress(DecodeError):  # an unreadable status is simply written anew
             fields["status"] = _status(raw.get("status") or {})
         try:
-            spec = _spec(orjson.dumps(raw.get("spec") or {}))
+            spec = decoded(raw.get("spec") or {}, DriverSpec)
         except DecodeError as error:
             return {**fields, "problem": Problem(INVALID_SPEC, f"cannot read spec.{error}")}
         return {**fields, "spec": spec, "problem": _problem(raw["metadata"]["name"], spec)}
 
 
-# The status is written far more often than these two parts change, and they can be large.
-_spec = lru_cache(maxsize=4)(lambda text: decode(orjson.loads(text), DriverSpec))
-_revisions = lru_cache(maxsize=4)(lambda text: decode(orjson.loads(text), DriverRevisions))
+def decoded(raw: Manifest, cls: type[T]) -> T:
+    """`decode` for specs and revisions, which can be large, and seldom change."""
+    return cast(T, _decoded(orjson.dumps(raw), cast(Hashable, cls)))
+
+
+@lru_cache(maxsize=8)
+def _decoded(text: bytes, cls: Any) -> Any:
+    return decode(orjson.loads(text), cls)
 
 
 def _status(raw: Manifest) -> DriverStatus:
     status, revisions = decode({**raw, "revisions": None}, DriverStatus), raw.get("revisions")
-    return (
-        status
-        if revisions is None
-        else evolve(status, revisions=_revisions(orjson.dumps(revisions)))
-    )
+    if revisions is None:
+        return status
+    return evolve(status, revisions=decoded(revisions, DriverRevisions))
 
 
 def _problem(name: str, spec: DriverSpec) -> Problem | None:

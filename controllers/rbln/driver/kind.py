@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from attrs import evolve
+from attrs import evolve, fields
 
 from rbln_operator import Client, Key, View
 from rbln_operator.kinds import DaemonSet
@@ -13,11 +13,12 @@ from rbln_operator.rollout import DriverKind, ImageCheck
 from rbln_operator.runtime import Cache, Draft
 
 from .. import names
+from ..api.driver import DriverInputs, DriverSpec
 from ..installation import Installation
 from ..stored import usable_policy
 from . import fleet, manifests, status
 from .images import check_image
-from .instance import Instance
+from .instance import Instance, decoded
 from .pools import Pool, driver_image
 from .revision import PodInputs, digest_of, fingerprint, read_aliases
 
@@ -33,9 +34,14 @@ class RblnDrivers(DriverKind):
 
     def with_inputs(self, driver: Instance, inputs: Mapping[str, Any]) -> Instance:
         """The spec's pull Secrets stay too, since the former ones may have been replaced."""
-        spec = super().with_inputs(driver, inputs).spec
-        secrets = dict.fromkeys((*spec.image_pull_secrets, *driver.spec.image_pull_secrets))
-        return driver.replace(spec=evolve(spec, image_pull_secrets=tuple(secrets)))
+        given = decoded({k: v for k, v in encode(inputs).items() if k in self.inputs}, DriverSpec)
+        secrets = dict.fromkeys((*given.image_pull_secrets, *driver.spec.image_pull_secrets))
+        restored = {each.name: getattr(given, each.name) for each in fields(DriverInputs)}
+        restored["image_pull_secrets"] = tuple(secrets)
+        return driver.replace(spec=evolve(driver.spec, **restored))
+
+    def version_of(self, driver: Instance) -> str:
+        return driver.spec.version
 
     def fingerprint(self, driver: Instance) -> str:
         return fingerprint(driver.spec)

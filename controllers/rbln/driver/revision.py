@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -152,6 +153,7 @@ def _hash(*parts: object) -> str:
 # The server respells what it stores, and a respelling is no change to what the driver loads.
 
 
+@lru_cache(maxsize=8)
 def _env(env: tuple[EnvVar, ...]) -> Any:
     variables = encode(env)
     for source in (each["valueFrom"] for each in variables if "valueFrom" in each):
@@ -162,7 +164,7 @@ def _env(env: tuple[EnvVar, ...]) -> Any:
         for reference in source.values():
             if not reference.get("optional"):
                 reference.pop("optional", None)
-    return variables
+    return orjson.Fragment(orjson.dumps(variables, option=orjson.OPT_SORT_KEYS))
 
 
 def _resources(resources: ResourceRequirements) -> Any:

@@ -25,7 +25,10 @@ from .status import Outcome
 _LONGEST_FAILURE = 1000
 _DAEMON_SETS = tuple(operand.name for operand in OPERANDS)
 _NPU = "npu"
-_TAINTED = TaintedNodes(lambda node: _NPU if names.NPU_PRESENT in node.labels else "")
+_TAINTED = TaintedNodes(
+    lambda node: _NPU if names.NPU_PRESENT in node.labels else "",
+    labels=[names.DEPLOY + operand.id for operand in OPERANDS],
+)
 
 
 def controller(installation: Installation) -> Controller:
