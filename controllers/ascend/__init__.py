@@ -24,7 +24,7 @@ def controllers(namespace: str, *, own_pod: str = "") -> list[KeyedController]:
     from . import labels, policy, upgrade
 
     return [
-        labels.controller(),
+        labels.controller(namespace),
         policy.controller(namespace),
         *upgrade.controllers(namespace, own_pod),
     ]

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.nodes import WORKLOADS, Edit, Workload, live_workloads
+from rbln_operator.rollout import Verdicts
 from rbln_operator.runtime import Cache, changed
 
 from .api import NAME, NPUClusterPolicy, Spec
@@ -34,15 +36,17 @@ _OURS = {
 }
 
 
-def controller() -> Controller:
+def controller(namespace: str) -> Controller:
+    verdicts = Verdicts(KEYS, namespace)
     return Controller(
         Node,
-        _reconcile,
+        partial(_reconcile, verdicts),
         name="ascend-labels",
         when=changed(lambda node: (node.labels, KEYS.holds_slot(node))),
         watches=[
             Watch(NPUClusterPolicy, _all_nodes, when=changed(_selection)),
             Watch(WORKLOADS, _node_of_user, when=lambda change: change.new is None),
+            verdicts.watch(_all_nodes),
         ],
         workers=8,
     )
@@ -71,13 +75,21 @@ def wanted(labels: Mapping[str, str]) -> dict[str, str | None]:
     return {key: value for key, value in present.items() if key not in labels}
 
 
-async def _reconcile(node: Node, ctx: Context) -> None:
+async def _reconcile(verdicts: Verdicts, node: Node, ctx: Context) -> None:
     if (policy := ctx.cache.get(NPUClusterPolicy, NAME)) is None:
         if not ctx.cache.unreadable(NPUClusterPolicy):
             await Edit(labels={RUNS_DRIVER: None}).write(ctx.client, node)
         return
     labels = wanted(node.labels)
     is_selected = selects(policy.spec, Edit(labels=labels).applied_to(node).labels)
+    if (
+        is_selected
+        and NPU_PRESENT not in node.labels
+        and (failure := verdicts.against(ctx.cache, NAME))
+    ):
+        why = f"The node gets no driver until a retry or a new version, since {failure.node} failed"
+        ctx.events.warning(node, "DriverHalted", why)
+        return
     labels[RUNS_DRIVER] = "true" if is_selected else None
     # The driver's pod would go with either label.
     going = [
@@ -118,7 +130,7 @@ def _selection(policy: NPUClusterPolicy) -> object:
     return policy.uid, policy.spec.driver.managed, DRIVER.node_selector(policy.spec)
 
 
-def _all_nodes(_: NPUClusterPolicy, cache: Cache) -> Iterable[Key]:
+def _all_nodes(_: object, cache: Cache) -> Iterable[Key]:
     return (node.key for node in cache.all(Node))
 
 

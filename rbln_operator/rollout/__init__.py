@@ -4,7 +4,7 @@ from ..nodes import State
 from ._accelerator import Accelerator, Input, Settings
 from ._driver_kind import DriverKind, ImageCheck
 from ._engine.controller import upgrade_controller
-from ._engine.records import stored_verdicts
+from ._engine.records import Verdicts, stored_verdicts
 from ._engine.rollback import Rollback, driver_controller
 from ._fleet.revisions import Failure, Rejection, Revisions
 from ._fleet.windows import Window
@@ -58,6 +58,7 @@ __all__ = [
     "Standing",
     "State",
     "UpgradePolicy",
+    "Verdicts",
     "WaitForCompletion",
     "Window",
     "driver_controller",

@@ -43,6 +43,7 @@ async def test_one_approval_is_one_reboot_across_restarts_of_the_operator(site, 
 
     requests = cluster.control_plane.audit.requests(since=mark)
     ours = [r for r in requests if (r.user, r.verb) == ("operator", "create")]
+    ours = [r for r in ours if "dryRun" not in r.uri]
     assert sum(r.resource == "pods" and not r.subresource for r in ours) == 1
 
 

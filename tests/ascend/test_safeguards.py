@@ -135,3 +135,23 @@ async def test_a_failed_node_is_given_back_once_there_is_no_driver_to_retry(site
 
         await site.until(lambda: not site.node("a1").unschedulable)
         assert site.state("a1") is None
+
+
+async def test_a_halt_outlives_its_node_and_binds_one_that_joins(site, operator, kubelets, rbln):
+    async with operator():
+        await site.install("a1", upgradePolicy={"autoUpgrade": True, "onFailure": "Halt"})
+        await site.until(lambda: site.policy.status.revisions.last_good)
+        with kubelets.never_ready(image=NEW, labels="app=npu-driver-daemonset"):
+            await site.set_spec(driver={"version": NEW})
+            await site.reboot("a1")
+            await site.run_out("a1", KEYS.restart_clock)
+            await site.until_state("a1", "upgrade-failed")
+            await site.cluster.delete(site.node("a1"))
+        await site.until_condition("UpgradeStalled", "Halted", "a1 failed and has left the rollout")
+
+        await site.add_node("a2")
+        await site.until(lambda: site.node("a2") and site.events("a2", "DriverHalted"))
+        assert site.driver("a2") is None
+
+        assert (await rbln("retry", "--failed")).status == 0
+        await site.until_on(NEW, "a2")

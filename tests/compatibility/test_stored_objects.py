@@ -10,6 +10,7 @@ from rbln_controllers.rbln.promises import check_rollout
 from rbln_operator import Key
 from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod
 from rbln_operator.kube import find_condition
+from rbln_operator.rollout import stored_verdicts
 from rbln_operator.testing import Kubelets
 from tests.ascend import fleet as ascend
 from tests.compatibility import scenes
@@ -22,12 +23,15 @@ REQUESTED = "rebellions.ai/npu-driver-upgrade-requested"
 async def resume(request, control_plane, cluster):
     """Loads a scene of each release in turn, and starts the kubelets and the operators on it."""
 
-    async def start(scene):
+    async def start(scene, **upgrade_policy):
         kubelets = Kubelets(control_plane)
         fleet, requestor, site = await stack.enter_async_context(scenes.helpers(cluster, kubelets))
         await scenes.load(cluster, scenes.STORED / request.param / f"{scene}.jsonl")
         fleet.names = [node.name for node in await cluster.list(Node)]
         await fleet.until(lambda: all(map(fleet.node, fleet.names)))
+        if upgrade_policy:
+            patch = {"spec": {"driver": {"upgradePolicy": upgrade_policy}}}
+            await cluster.patch(await fleet.until(lambda: fleet.policy), patch)
         history = await stack.enter_async_context(cluster.history(Node, Pod, DaemonSet))
         await stack.enter_async_context(kubelets)
         await stack.enter_async_context(scenes.operating(requestor))
@@ -105,6 +109,16 @@ async def test_a_rollout_goes_on_from_every_state_and_around_a_request(resume, c
     }
 
 
+async def test_a_halt_that_only_a_node_knew_of_is_put_on_record(resume, cluster):
+    fleet, _, _, history = await resume("rollout", onFailure="Halt")
+    await fleet.until_condition("UpgradeStalled", "Halted", "upgrade-failed failed")
+
+    await cluster.delete(fleet.node("upgrade-failed"))
+
+    await fleet.until_condition("UpgradeStalled", "Halted", "has left the rollout")
+    assert (await verdict_of(history)).versions["upgrade-required"] == [OLD]
+
+
 async def test_a_rollback_ends_and_a_soak_keeps_its_clock(resume):
     fleet, _, _, history = await resume("rollback")
 
@@ -128,6 +142,8 @@ async def test_a_rollback_ends_and_a_soak_keeps_its_clock(resume):
     status = fleet.driver.to_manifest()["status"]
     assert status["revisions"]["rejected"]["version"] == fleet.driver.spec.version == NEW
     assert find_condition(fleet.driver.status.conditions, "Ready").reason == "RolledBack"
+    records = {each.driver: each for each in await stored_verdicts(fleet.cluster, "driver-upgrade")}
+    assert records[fleet.driver.name].revisions.rejected.version == NEW
     offered = {
         obj["spec"]["template"]["spec"]["containers"][0]["image"]
         for kind, _, obj in await history.so_far()

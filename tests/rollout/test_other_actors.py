@@ -75,10 +75,12 @@ def test_until_its_driver_is_deleted_a_node_can_be_given_back(state, event):
 
 
 def test_a_requested_retry_lapses_with_the_version_that_it_was_for():
-    scene = Scene("a", wait_for_completion=JOBS)
-    scene.world.add_workload("a", "job")
-    scene.world.request("a")
+    scene = Scene("a")
+    scene.world.add_workload("a", "bare")
     scene.settle("v2")
+    with_policy(scene.world, wait_for_completion=WaitForCompletion(pod_selector="sort=bare"))
+    scene.world.request("a")
+    scene.settle()
     assert scene.state("a") is State.WAIT_FOR_JOBS
 
     scene.settle("v1")

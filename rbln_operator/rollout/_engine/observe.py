@@ -109,7 +109,8 @@ class Observer:
             moved = driver.move.applied_to(node) if driver.move else node
             replacement = self.pools.replacement(cache, moved, driver.source)
         is_in_flight = stage.state.is_in_flight
-        halt = self.pools.halts(cache).get(driver.lineage.driver) if is_in_flight else None
+        is_asked = is_in_flight or driver.pod is None
+        halt = self.pools.halts(cache).get(driver.lineage.driver) if is_asked else None
         is_unlisted = is_in_flight or stage.state is State.FAILED
         is_unlisted = is_unlisted and keys.holder not in (listed := holders(node)) and bool(listed)
         doubts_evictions = stage.state is State.QUEUED and self._skips(cache, _REFUSED) > 0

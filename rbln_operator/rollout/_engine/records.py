@@ -2,16 +2,17 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from ...kube import Client, DecodeError, Key, Manifest, Resource, View, decode, encode
-from ...runtime import Cache, Index
-from .._fleet.faults import Fault
-from .._fleet.revisions import Revisions
+from ...runtime import Cache, Change, Index, Watch
+from .._fleet.faults import Fault, halting
+from .._fleet.revisions import Failure, Revisions
+from .._keys import Keys
 
 LABEL = "rbln-operator/verdicts"
 
@@ -80,6 +81,34 @@ class Records:
     def _file(self, record: Record) -> Iterator[str]:
         if record.faults and record.name == _name(record.holder, record.driver):
             yield record.holder
+
+
+class Verdicts:
+    """For a controller that gives new nodes their first driver, which no rollout does."""
+
+    def __init__(self, keys: Keys, namespace: str) -> None:
+        self._holder, self._records = keys.holder, Records(keys.holder, namespace)
+
+    def watch(self, to: Callable[[str, Cache], Iterable[Key]]) -> Watch[Any]:
+        """Reconciles `to(driver, cache)` when the answer of `against` may have changed."""
+
+        def is_news(change: Change[Record]) -> bool:
+            return _against(change.old) != _against(change.new)
+
+        def keys(record: Record, cache: Cache) -> Iterable[Key]:
+            return to(record.driver, cache) if record.holder == self._holder else ()
+
+        return Watch(self._records.view, keys, when=is_news, optional=True)
+
+    def against(self, cache: Cache, driver: str) -> Failure | None:
+        """Why no new node is to get the driver: it is halted on a version that was never good."""
+        return _against(self._records.of(cache, driver))
+
+
+def _against(record: Record | None) -> Failure | None:
+    if record is None or not (record.revisions and record.revisions.on_trial):
+        return None
+    return next((each.failure for each in halting(record.faults)), None)
 
 
 def _name(holder: str, driver: str) -> str:

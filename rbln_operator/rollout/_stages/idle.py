@@ -5,7 +5,7 @@ from .facts import WAITING, Facts
 from .queue import obstacle_to_disruption
 from .stage import Stage
 from .steps import Awaiting, Cause, Rest, Step, Wait, Write
-from .transitions import enqueue, enter, finish, let_go, requested, write_if_needed
+from .transitions import enqueue, enter, finish, let_go, write_if_needed
 from .turn_back import no_replacement
 
 
@@ -16,7 +16,7 @@ def queue_or_resume(facts: Facts) -> Step | None:
     if driver.pod is None and facts.state is State.UNKNOWN:
         return None
     if facts.is_requested:
-        return enqueue(facts, requested(facts))
+        return enqueue(facts, Cause.REQUESTED)
     if facts.note(facts.keys.safe_load):
         return enqueue(facts, Cause.SAFE_LOAD)
     if driver.outdated:
@@ -36,7 +36,9 @@ def say_whether_done(facts: Facts) -> Write | Wait | None:
     if driver.ready or was_seen:
         return write_if_needed(facts, finish(facts).edit)
     undone = let_go(facts) | keys.entering(None) | Edit(annotations={keys.no_driver: WAITING})
-    wait = no_replacement(facts) if driver.pod is None else None
+    wait = None if driver.pod else no_replacement(facts)
+    if facts.is_halted and driver.move and not driver.pod:
+        wait = Wait(Awaiting.HALT, "a retry or a new version, before it gets its first driver")
     return write_if_needed(facts, undone) or wait or Wait(Awaiting.DRIVER, f"its driver ({driver})")
 
 

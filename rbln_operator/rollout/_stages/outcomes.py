@@ -13,7 +13,6 @@ from .transitions import (
     finish,
     let_go,
     no_attempt,
-    requested,
     write_if_needed,
 )
 
@@ -26,7 +25,8 @@ def _skipped(facts: Facts) -> Step:
     if tidied := write_if_needed(facts, let_go(facts) | _first_attempt(facts)):
         return tidied
     if facts.is_requested:
-        return enqueue(facts, requested(facts))
+        # The retry is of an upgrade, and so lapses if the version is reverted.
+        return enqueue(facts, Cause.OUTDATED if facts.driver.outdated else Cause.REQUESTED)
     if _has_new_digest(facts):
         return enqueue(facts, Cause.OUTDATED)
     if facts.driver.serving and facts.cause in (None, Cause.OUTDATED, Cause.IN_USE):

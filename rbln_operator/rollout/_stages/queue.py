@@ -5,7 +5,7 @@ from .facts import Facts
 from .precheck import refused_evictions
 from .stage import Stage
 from .steps import AWAIT_SLOT, Awaiting, Cause, Step, Wait, Write
-from .transitions import let_go, noting, requested, slot_if_driverless
+from .transitions import let_go, noting, slot_if_driverless
 from .turn_back import no_replacement, settle_cause, withdrawal
 
 _ASK_AGAIN_SECONDS = 60
@@ -14,7 +14,7 @@ _ASK_AGAIN_SECONDS = 60
 def _decide(facts: Facts) -> Step:
     keys = facts.keys
     if facts.is_requested:
-        cause = Cause.RETRY if facts.cause == Cause.RETRY else requested(facts)
+        cause = Cause.RETRY if facts.cause == Cause.RETRY else Cause.REQUESTED
         return noting({keys.requested: None, keys.cause: cause})
     if settled := settle_cause(facts):
         return settled

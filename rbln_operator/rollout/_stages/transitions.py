@@ -92,11 +92,6 @@ def enqueue(facts: Facts, cause: Cause) -> Write:
     return enter(facts, State.QUEUED, notes=no_attempt(facts) | notes)
 
 
-def requested(facts: Facts) -> Cause:
-    """A request for an outdated node is for its new driver, and lapses if that is reverted."""
-    return Cause.OUTDATED if facts.driver.outdated else Cause.REQUESTED
-
-
 def give_back(facts: Facts) -> Write:
     """Return to the queue. Only a node that has no driver to serve with stays out of service."""
     if _cannot_serve(facts):

@@ -183,7 +183,7 @@ class Survey:
         halts = _remarks(self.halts, len(self.halts))
         if halts and self.cannot_roll_back:
             return True, CANNOT_ROLL_BACK, f"No node is started of {halts}. {_ONLY_HALTS}"
-        if halts and p.pending:
+        if halts and (p.pending or not (p.failed or p.in_progress or self.failed_soaks)):
             return True, "Halted", f"By onFailure, no node is started of {halts}."
         if p.in_progress and overdue:
             since = encode(p.last_transition_time)

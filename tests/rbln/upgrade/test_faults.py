@@ -87,7 +87,13 @@ async def test_a_queued_node_that_cannot_be_written_gets_no_slot(fleet, operatin
 async def test_a_pull_pod_that_cannot_be_made_is_named_and_timed(fleet, operating, proxy):
     async with operating(connection=load_connection(proxy.kubeconfig)):
         await fleet.install(1, jobs=False, prePullImage=True)
-        proxy.reject(403, method="POST", path="/pods", status={"message": "over quota"})
+        proxy.reject(
+            403,
+            method="POST",
+            path="/pods",
+            query=lambda query: "dryRun" not in query,
+            status={"message": "over quota"},
+        )
         await fleet.set_version(NEW)
         await fleet.until_waiting("waits for a request to succeed (over quota)")
 
