@@ -13,6 +13,7 @@ from ..limits import MOST_ENTRIES, at_most
 
 NAME = "cluster"
 VERSION_PATTERN = r"^\w[\w.-]*$"
+_COMPONENTS = ("driver", "ociRuntime", "devicePlugin", "exporter")
 
 Count: TypeAlias = Annotated[int, Schema(minimum=0, maximum=2**31 - 1)]
 Timeout: TypeAlias = Annotated[Count, Schema(name="timeoutSecond")]
@@ -235,7 +236,10 @@ class NPUClusterPolicy(
         rules=[
             Rule(f"self.metadata.name == '{NAME}'", f"there is only one; name it {NAME}"),
             *at_most(
-                MOST_ENTRIES, "driver.env", "ociRuntime.env", "devicePlugin.env", "exporter.env"
+                MOST_ENTRIES,
+                *(f"{block}.env" for block in _COMPONENTS),
+                *(f"{block}.tolerations" for block in ("daemonsets", *_COMPONENTS)),
+                *(f"{block}.nodeSelector" for block in ("daemonsets", *_COMPONENTS)),
             ),
         ],
     ),

@@ -201,7 +201,7 @@ class RBLNDriver(
             Column("Age", ".metadata.creationTimestamp", "date"),
         ],
         rules=[
-            *at_most(MOST_ENTRIES, "env", "tolerations"),
+            *at_most(MOST_ENTRIES, "env", "tolerations", "resources.requests", "resources.limits"),
             *at_most(MOST_SECRETS, "imagePullSecrets"),
         ],
     ),

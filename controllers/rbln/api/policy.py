@@ -17,6 +17,10 @@ from .components import Block
 
 WORKLOADS = CONTAINER, VM_PASSTHROUGH = ("container", "vm-passthrough")
 
+_WITH_TOLERATIONS = (
+    *("podDefaults", "devicePlugin", "draKubeletPlugin", "metricsExporter"),
+    *("npuFeatureDiscovery", "containerToolkit", "sandboxDevicePlugin", "vfioManager"),
+)
 _PCI_ADDRESS = r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$"
 
 
@@ -210,6 +214,7 @@ class RBLNClusterPolicy(
             "validator.driver.env",
             "validator.toolkit.env",
             "vfioManager.driverManager.env",
+            *(f"{block}.tolerations" for block in _WITH_TOLERATIONS),
         ),
     ),
 ):

@@ -4762,3 +4762,67 @@ spec:
             && has(oldSelf.spec.vfioManager.driverManager.env) && size(self.spec.vfioManager.driverManager.env)
             <= size(oldSelf.spec.vfioManager.driverManager.env)'
           message: spec.vfioManager.driverManager.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.podDefaults) && has(self.spec.podDefaults.tolerations))
+            || size(self.spec.podDefaults.tolerations) <= 1000
+          message: spec.podDefaults.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.podDefaults) && has(self.spec.podDefaults.tolerations))
+            || size(self.spec.podDefaults.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.podDefaults)
+            && has(oldSelf.spec.podDefaults.tolerations) && size(self.spec.podDefaults.tolerations) <=
+            size(oldSelf.spec.podDefaults.tolerations)'
+          message: spec.podDefaults.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.devicePlugin) && has(self.spec.devicePlugin.tolerations))
+            || size(self.spec.devicePlugin.tolerations) <= 1000
+          message: spec.devicePlugin.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.devicePlugin) && has(self.spec.devicePlugin.tolerations))
+            || size(self.spec.devicePlugin.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.devicePlugin)
+            && has(oldSelf.spec.devicePlugin.tolerations) && size(self.spec.devicePlugin.tolerations)
+            <= size(oldSelf.spec.devicePlugin.tolerations)'
+          message: spec.devicePlugin.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.draKubeletPlugin) && has(self.spec.draKubeletPlugin.tolerations))
+            || size(self.spec.draKubeletPlugin.tolerations) <= 1000
+          message: spec.draKubeletPlugin.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.draKubeletPlugin) && has(self.spec.draKubeletPlugin.tolerations))
+            || size(self.spec.draKubeletPlugin.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.draKubeletPlugin)
+            && has(oldSelf.spec.draKubeletPlugin.tolerations) && size(self.spec.draKubeletPlugin.tolerations)
+            <= size(oldSelf.spec.draKubeletPlugin.tolerations)'
+          message: spec.draKubeletPlugin.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.metricsExporter) && has(self.spec.metricsExporter.tolerations))
+            || size(self.spec.metricsExporter.tolerations) <= 1000
+          message: spec.metricsExporter.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.metricsExporter) && has(self.spec.metricsExporter.tolerations))
+            || size(self.spec.metricsExporter.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.metricsExporter)
+            && has(oldSelf.spec.metricsExporter.tolerations) && size(self.spec.metricsExporter.tolerations)
+            <= size(oldSelf.spec.metricsExporter.tolerations)'
+          message: spec.metricsExporter.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.npuFeatureDiscovery) && has(self.spec.npuFeatureDiscovery.tolerations))
+            || size(self.spec.npuFeatureDiscovery.tolerations) <= 1000
+          message: spec.npuFeatureDiscovery.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.npuFeatureDiscovery) && has(self.spec.npuFeatureDiscovery.tolerations))
+            || size(self.spec.npuFeatureDiscovery.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.npuFeatureDiscovery)
+            && has(oldSelf.spec.npuFeatureDiscovery.tolerations) && size(self.spec.npuFeatureDiscovery.tolerations)
+            <= size(oldSelf.spec.npuFeatureDiscovery.tolerations)'
+          message: spec.npuFeatureDiscovery.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.containerToolkit) && has(self.spec.containerToolkit.tolerations))
+            || size(self.spec.containerToolkit.tolerations) <= 1000
+          message: spec.containerToolkit.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.containerToolkit) && has(self.spec.containerToolkit.tolerations))
+            || size(self.spec.containerToolkit.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.containerToolkit)
+            && has(oldSelf.spec.containerToolkit.tolerations) && size(self.spec.containerToolkit.tolerations)
+            <= size(oldSelf.spec.containerToolkit.tolerations)'
+          message: spec.containerToolkit.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.sandboxDevicePlugin) && has(self.spec.sandboxDevicePlugin.tolerations))
+            || size(self.spec.sandboxDevicePlugin.tolerations) <= 1000
+          message: spec.sandboxDevicePlugin.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.sandboxDevicePlugin) && has(self.spec.sandboxDevicePlugin.tolerations))
+            || size(self.spec.sandboxDevicePlugin.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.sandboxDevicePlugin)
+            && has(oldSelf.spec.sandboxDevicePlugin.tolerations) && size(self.spec.sandboxDevicePlugin.tolerations)
+            <= size(oldSelf.spec.sandboxDevicePlugin.tolerations)'
+          message: spec.sandboxDevicePlugin.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.vfioManager) && has(self.spec.vfioManager.tolerations))
+            || size(self.spec.vfioManager.tolerations) <= 1000
+          message: spec.vfioManager.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.vfioManager) && has(self.spec.vfioManager.tolerations))
+            || size(self.spec.vfioManager.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.vfioManager)
+            && has(oldSelf.spec.vfioManager.tolerations) && size(self.spec.vfioManager.tolerations) <=
+            size(oldSelf.spec.vfioManager.tolerations)'
+          message: spec.vfioManager.tolerations may have at most 1000 entries

@@ -1087,6 +1087,20 @@ spec:
         - rule: '!(has(self.spec) && has(self.spec.tolerations)) || size(self.spec.tolerations) <= 1000
             || has(oldSelf.spec) && has(oldSelf.spec.tolerations) && size(self.spec.tolerations) <= size(oldSelf.spec.tolerations)'
           message: spec.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.resources) && has(self.spec.resources.requests))
+            || size(self.spec.resources.requests) <= 1000
+          message: spec.resources.requests may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.resources) && has(self.spec.resources.requests)) ||
+            size(self.spec.resources.requests) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.resources)
+            && has(oldSelf.spec.resources.requests) && size(self.spec.resources.requests) <= size(oldSelf.spec.resources.requests)'
+          message: spec.resources.requests may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.resources) && has(self.spec.resources.limits))
+            || size(self.spec.resources.limits) <= 1000
+          message: spec.resources.limits may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.resources) && has(self.spec.resources.limits)) || size(self.spec.resources.limits)
+            <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.resources) && has(oldSelf.spec.resources.limits)
+            && size(self.spec.resources.limits) <= size(oldSelf.spec.resources.limits)'
+          message: spec.resources.limits may have at most 1000 entries
         - rule: has(self.status) || !(has(self.spec) && has(self.spec.imagePullSecrets)) || size(self.spec.imagePullSecrets)
             <= 100
           message: spec.imagePullSecrets may have at most 100 entries
