@@ -112,9 +112,11 @@ def _awaiting_latecomers(here: Situation) -> Step | None:
     selected = drain.selected(here.pods, spec) if spec and here.spec.cordon else ()
     if not (late := [pod for pod in selected if not drain.stays(pod)]):
         return None
+    toleration = next((pod.tolerates_cordon for pod in late if pod.tolerates_cordon), "")
+    how = f" (the toleration `{toleration}` ignores the cordon)" if toleration else ""
     message = (
-        f"Waiting for {pod_names(late)} to leave. Nothing is evicted once a request has been "
-        f"Ready, as a pod may be the requestor's own; to drain again, remove the annotation "
+        f"Waiting for {pod_names(late)} to leave{how}. Nothing is evicted once a request has been "
+        "Ready, as a pod may be the requestor's own; to drain again, remove the annotation "
         f"{api.READY_CLOCK}"
     )
     progress = drain.progress(None, len(here.facts.pods), late)

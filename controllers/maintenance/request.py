@@ -147,7 +147,7 @@ def _filter_problem(drain: DrainSpec) -> str:
             return f"{field}[{index}] needs byResourceNameRegex"
         if len(text) > LONGEST_PATTERN:
             return f"{field}[{index}] is longer than {LONGEST_PATTERN} characters"
-        if isinstance(error := _compile(text), str):
+        if error := _pattern_problem(text):
             return f"{field}[{index}] is not an RE2 pattern: {error}"
     return ""
 
@@ -157,6 +157,12 @@ def is_found(pattern: str, text: str) -> bool:
     compiled = _compile(pattern)
     assert not isinstance(compiled, str)
     return compiled.search(text) is not None
+
+
+@lru_cache(maxsize=2**15)
+def _pattern_problem(pattern: str) -> str:
+    """Far more of these fit in memory than compiled patterns, and waiting requests need no more."""
+    return error if isinstance(error := _compile(pattern), str) else ""
 
 
 @lru_cache(maxsize=256)

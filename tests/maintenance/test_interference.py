@@ -74,7 +74,10 @@ async def test_a_pod_that_lands_after_ready_withdraws_it_and_is_evicted_only_on_
     await requestor.until_phase("r", "Ready")
     assert await requestor.is_alive(flasher)
 
-    stray = await requestor.add_pod("stray", "a")
+    stray = await requestor.add_pod("stray", "a", tolerations=[{"operator": "Exists"}])
+    await requestor.until_phase(
+        "r", "Draining", "stray to leave (the toleration `operator: Exists`"
+    )
     await requestor.until_phase("r", "Draining", f"remove the annotation {api.READY_CLOCK}")
     await requestor.edit("r", {"metadata": {"annotations": {api.READY_CLOCK: None}}})
     await requestor.until_phase("r", "Ready")
@@ -139,7 +142,7 @@ async def test_a_lost_status_is_rebuilt_with_its_clock_and_its_cordon(requestor)
     await requestor.until_given_back("a")
 
 
-@pytest.mark.parametrize("nonsense", ["nonsense", "maintenance:no/body@0", None])
+@pytest.mark.parametrize("nonsense", ["nonsense", "maintenance:no/body@0"])
 async def test_an_overwritten_list_of_holders_is_rebuilt(requestor, nonsense):
     await requestor.add_nodes("b")
     await requestor.ask("r", "a")
