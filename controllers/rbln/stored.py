@@ -1,7 +1,9 @@
 """Policies as they are stored, those that cannot be used included."""
 
+import math
 from contextlib import suppress
-from datetime import UTC, datetime
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from attrs import evolve
@@ -27,6 +29,12 @@ class StoredPolicy(
     problem: str = ""
     status: PolicyStatus = PolicyStatus()
 
+    @cached_property
+    def rank(self) -> tuple[bool, float, str]:
+        """The lowest is active. It is kept, as every reconcile compares all policies by it."""
+        created = self.creation_time
+        return self.terminating, created.timestamp() if created else math.inf, self.name
+
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         status = PolicyStatus()
@@ -48,8 +56,8 @@ def _usable_spec(raw: Manifest) -> PolicySpec:
 
 def oldest(policies: list[StoredPolicy]) -> StoredPolicy | None:
     """The policy that counts: the oldest, then by name, so the same after every restart."""
-    living = (policy for policy in policies if not policy.terminating)
-    return min(living, key=lambda p: (p.creation_time or datetime.now(UTC), p.name), default=None)
+    first = min(policies, key=attrgetter("rank"), default=None)
+    return None if first is None or first.terminating else first
 
 
 def active_policy(cache: Cache) -> StoredPolicy | None:

@@ -1,6 +1,7 @@
 """What one RBLNDriver or node costs does not depend on how many RBLNDrivers there are."""
 
 import cProfile
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from rbln_controllers.rbln.driver.objects import MOST_OWNERS, Shared, view_of
 from rbln_controllers.rbln.driver.routing import choose_owner
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import policy_manifest
-from rbln_controllers.rbln.stored import StoredPolicy
+from rbln_controllers.rbln.stored import StoredPolicy, active_policy
 from rbln_operator import Key
 from rbln_operator.kinds import DaemonSet, EnvVar, Node
 from rbln_operator.kube import encode
@@ -60,6 +61,17 @@ def test_an_event_costs_the_same_beside_a_thousand_drivers(work, answer):
     few, many = cache_with(2), cache_with(1000)
     assert work(few) == work(many) == answer
     assert calls(lambda: work(many)) == calls(lambda: work(few))
+
+
+def test_finding_the_active_policy_makes_no_call_for_each_of_the_others():
+    def cost(count):
+        gone = POLICY.replace(key=Key("", "a"), deletion_time=datetime.now(UTC))
+        others = (POLICY.replace(key=Key("", f"z{number}")) for number in range(count))
+        cache = draft_of(gone, *others, POLICY)
+        assert active_policy(cache) is POLICY
+        return calls(lambda: active_policy(cache))
+
+    assert cost(1000) == cost(1)
 
 
 def test_a_tie_costs_no_more_than_its_size():
