@@ -77,7 +77,9 @@ def wanted(labels: Mapping[str, str]) -> dict[str, str | None]:
 
 async def _reconcile(verdicts: Verdicts, node: Node, ctx: Context) -> None:
     if (policy := ctx.cache.get(NPUClusterPolicy, NAME)) is None:
-        if not ctx.cache.unreadable(NPUClusterPolicy):
+        is_going = RUNS_DRIVER in node.labels and not ctx.cache.unreadable(NPUClusterPolicy)
+        # An orphaned DaemonSet would take its pod from under a job.
+        if is_going and not await _is_in_use(node, ctx):
             await Edit(labels={RUNS_DRIVER: None}).write(ctx.client, node)
         return
     labels = wanted(node.labels)

@@ -186,7 +186,7 @@ def _status(
     problems = [
         (s.reason, f"{name}: {s.message}") for name, s in states.items() if s.type != "running"
     ]
-    problems.sort(key=lambda problem: problem[0] == "Deploying")
+    problems.sort(key=lambda problem: (problem[0] == "Deploying", problem[0] == "NodesTainted"))
     if verdict := find_condition(before.conditions, ROLLED_BACK):
         problems.insert(0, (verdict.reason, f"{verdict.message}."))
     if conflicts := [*_running_twice(cache), *_selected_twice(policy.spec, cache)]:

@@ -93,10 +93,7 @@ class Actor:
             node = await ctx.client.get(Node, name)  # the cache may only be behind
         is_crowded = cache.count(BY_NODE, name) > MOST_TOLD_PER_NODE
         facts = Facts(request=request, node=node, now=time.time(), is_crowded=is_crowded)
-
-        if node and has_started(request) and not is_placed(request, node):
-            rivals = any(_is_of_a_request(hold, ctx) for hold in holds_on(node))
-            facts = evolve(facts, ledger=Ledger.read(cache, namespace), rivals=rivals)
+        facts = self._with_node(facts, node, ctx)
 
         if self._pools and node and phase is Phase.SCHEDULED and is_wanted(request):
             facts = evolve(facts, pool=await self._pools.pause_for(request, node, ctx))
@@ -120,6 +117,14 @@ class Actor:
             awaits_return=drain.evictor.awaits_return(facts.pods),
         )
 
+    def _with_node(self, facts: Facts, node: Node | None, ctx: Context) -> Facts:
+        """If the node lacks the request's hold, also with what it takes to put that back."""
+        if node is None or not has_started(facts.request) or is_placed(facts.request, node):
+            return evolve(facts, node=node)
+        ledger = Ledger.read(ctx.cache, self._installation.namespace)
+        rivals = any(_is_of_a_request(hold, ctx) for hold in holds_on(node))
+        return evolve(facts, node=node, ledger=ledger, rivals=rivals)
+
     async def _decide(self, facts: Facts, ctx: Context) -> tuple[Facts, Step]:
         """Decide, and again on a live read of whatever a cache cannot vouch for."""
         request = facts.request
@@ -128,7 +133,7 @@ class Actor:
             node = await ctx.client.get(Node, request.spec.node_name)
             if node != facts.node:
                 ctx.enqueue(request.key, after=STALE_CACHE_SECONDS)
-                facts = evolve(facts, node=node)
+                facts = self._with_node(facts, node, ctx)
                 step = decide(facts, self._installation)
         if isinstance(step, BeginDrain) or (isinstance(step, SetStatus) and step.trusts_pods):
             live = await live_workloads(ctx, request.spec.node_name)

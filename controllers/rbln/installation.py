@@ -5,8 +5,10 @@ from attrs import field, frozen
 from rbln_operator import Index, View
 from rbln_operator.kinds import DaemonSet, Pod
 
-from ..coverage import TaintedNodes
+from ..coverage import TaintedNodesfrom rbln_operator.rollout import Verdicts
+
 from . import names
+from .keys import KEYS
 
 # They neither manage a driver nor prove one, so their DaemonSets' counts are all that we need.
 _UNREAD_OPERANDS = (
@@ -36,6 +38,11 @@ class Installation:
     pods_by_node: Index[Pod] = field(init=False)
     tainted: TaintedNodes = field(init=False)
     """By the name of their RBLNDriver."""
+    verdicts: Verdicts = field(init=False)
+
+    @verdicts.default
+    def _verdicts(self) -> Verdicts:
+        return Verdicts(KEYS, self.namespace)
 
     @daemon_sets.default
     def _daemon_sets(self) -> View[DaemonSet]:

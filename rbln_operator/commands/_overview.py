@@ -25,7 +25,7 @@ from ._session import Rollout
 
 Outcome: TypeAlias = Literal["Running", "Succeeded", "Incomplete"]
 _PENDING = (State.QUEUED, State.UNKNOWN)
-_FOR_A_DRIVER = (Awaiting.DRIVER, Awaiting.REPLACEMENT)
+_FOR_A_DRIVER = (Awaiting.DRIVER, Awaiting.REPLACEMENT, Awaiting.HALT)
 
 
 @frozen(kw_only=True)
@@ -198,13 +198,7 @@ def _driver(
 
 def _outcome(nodes: Sequence[Standing], drivers: Sequence[DriverLine]) -> Outcome:
     """A rollout has ended when nothing is left to do, or failures have brought it to a stop."""
-    # A driver that starts outside any upgrade, as on a new node, is no part of the rollout.
-    outside = {
-        n.node.name: n
-        for n in nodes
-        if n.state is State.UNKNOWN and n.awaiting in _FOR_A_DRIVER and not n.deadline
-    }
-    waiting = [each for each in nodes if each.waits_for and each.node.name not in outside]
+    waiting = [each for each in nodes if each.waits_for and not _is_outside(each)]
     queued = [each for each in waiting if each.state in _PENDING and not each.is_due]
     if len(waiting) > len(queued) or any(each.waits_for for each in drivers):
         return "Running"
@@ -215,8 +209,13 @@ def _outcome(nodes: Sequence[Standing], drivers: Sequence[DriverLine]) -> Outcom
     if any(each.awaiting is not Awaiting.SKIP_LABEL for each in queued):
         return "Running"
     has_skipped = any(each.state is State.SKIPPED for each in nodes)
-    has_stranded = any(each.awaiting is Awaiting.REPLACEMENT for each in outside.values())
+    has_stranded = any(_is_outside(n) and n.awaiting is not Awaiting.DRIVER for n in nodes)
     return "Incomplete" if troubles or queued or has_skipped or has_stranded else "Succeeded"
+
+
+def _is_outside(node: Standing) -> bool:
+    """A driver that starts outside any upgrade, as on a new node, is no part of the rollout."""
+    return node.state is State.UNKNOWN and node.awaiting in _FOR_A_DRIVER and not node.deadline
 
 
 def _state(of_nodes: str, outcome: Outcome, drivers: Sequence[DriverLine]) -> str:

@@ -64,7 +64,8 @@ class Session:
     def optional(self, *others: View[Any]) -> list[View[Any] | Index[Any]]:
         """What a command can do without, where it is not served or not allowed."""
         requests = (view for each in self.lifecycles for view in each.reads)
-        return [*self.rollouts[0].inspector.optional_reads, *requests, *others]
+        reads = (view for each in self.rollouts for view in each.inspector.optional_reads)
+        return [*reads, *requests, *others]
 
     def requests(self, cache: Cache) -> list[RequestLine]:
         return [line for each in self.lifecycles for line in each.requests(cache)]

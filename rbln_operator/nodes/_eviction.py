@@ -1,7 +1,7 @@
 """Emptying a node through the Eviction API."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..kube import ApiError, Client, ConnectionFailed, Key, NotFound
@@ -44,20 +44,27 @@ class Evictor:
         """By pod UID, the last answer that was not a yes."""
         return self._refusals
 
-    async def drain(self, ctx: Context, key: Key, drain: NodeDrain) -> None:
+    async def drain(
+        self, ctx: Context, key: Key, drain: NodeDrain, is_wanted: Callable[[], bool] | None = None
+    ) -> None:
         """`evict` the drain's pods, and have `key` reconciled once there is more to say or do."""
-        again = await self.evict(ctx.client, drain.pods, drain.budgets)
+        again = await self.evict(ctx.client, drain.pods, drain.budgets, is_wanted)
         if self._refusals != drain.refusals:
             again = 0
         if again is not None:
             ctx.enqueue(key, after=again)
 
     async def evict(
-        self, client: Client, pods: Iterable[Workload], budgets: Sequence[Budget]
+        self,
+        client: Client,
+        pods: Iterable[Workload],
+        budgets: Sequence[Budget],
+        is_wanted: Callable[[], bool] | None = None,
     ) -> float | None:
         """Ask for those pods that are due. Returns the seconds until a refused one is due again.
 
-        A pod is due at once when its budget has changed.
+        A pod is due at once when its budget has changed. `is_wanted` is asked before each
+        request, since a slow server may keep a pod waiting for its turn.
         """
         now, limit = asyncio.get_running_loop().time, asyncio.Semaphore(_AT_ONCE)
 
@@ -67,6 +74,9 @@ class Evictor:
             if last is None or last.again_at <= now() or last.budgets != its_budgets:
                 failures = last.failures if last else 0
                 async with limit:
+                    if is_wanted and not is_wanted():
+                        self._attempts[pod.uid] = _Attempt(now(), its_budgets, failures)
+                        return
                     pause = await self._ask(client, pod, failures)
                 if pause is None:
                     self._settled.add(pod.uid)

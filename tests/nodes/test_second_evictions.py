@@ -84,3 +84,9 @@ def test_which_tolerations_ignore_a_cordon(toleration, named):
     assert (
         Workload.from_manifest({"metadata": {"name": "a"}, "spec": spec}).tolerates_cordon == named
     )
+
+
+async def test_a_pod_is_spared_if_its_eviction_is_no_longer_wanted_when_its_turn_comes():
+    server, pods = Server(), [replica(name) for name in "abc"]
+    due = await Evictor().evict(server, pods, [], lambda: not server.asked)
+    assert (server.asked, due) == (["a"], 0)

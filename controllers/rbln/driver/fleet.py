@@ -129,6 +129,7 @@ def rules_for(node: Node, cache: Cache, installation: Installation) -> Rules:
         unusable=unusable,
         orphaned=orphaned,
         pools=existing_pools,
+        is_halted=lambda name: installation.verdicts.against(cache, name) is not None,
         has_policy=policy is not None,
         rds=bool(policy and policy.spec.rds and policy.spec.rds.enabled),
         auto_upgrade=bool(policy and policy.spec.upgrades.auto_upgrade),

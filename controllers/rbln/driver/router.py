@@ -82,6 +82,7 @@ class Router:
                 Watch(installation.daemon_sets, _nodes_left_behind, when=changed(_ownership)),
                 Watch(StoredPolicy, _concerned_nodes, when=changed(_of_policy)),
                 Watch(installation.pods, self._note_gap, when=_is_gone),
+                installation.verdicts.watch(_nodes_without_pool),
             ],
             reads=[*fleet.INDEXES, installation.pods_by_node, installation.driver_sets],
             workers=4,
@@ -103,7 +104,7 @@ class Router:
         if not _is_concerned(node):
             return
         route = self._route(node, ctx)
-        if route.placement.owner and not route.placement.pool:
+        if route.placement.owner and not (route.placement.pool or route.pending):
             ctx.log.info(
                 "A node lacks a usable family, OS or kernel label",
                 node=node.name,
@@ -152,6 +153,10 @@ def _nodes_left_behind(daemon_set: DaemonSet, cache: Cache) -> Iterable[Key]:
     if (instance := cache.get(Instance, owner)) and not instance.terminating:
         return ()
     return (node.key for node in cache.find(fleet.PLACED, owner))
+
+
+def _nodes_without_pool(owner: str, cache: Cache) -> Iterable[Key]:
+    return (node.key for node in cache.find(fleet.PLACED, str(Placement(owner))))
 
 
 def _ownership(daemon_set: DaemonSet) -> object:

@@ -32,6 +32,8 @@ class Rules:
     """The names of deleted RBLNDrivers whose DaemonSets were left running."""
     pools: Callable[[str], Sequence[Pool]] = lambda _: ()
     """The existing pools of an owner."""
+    is_halted: Callable[[str], bool] = lambda _: False
+    """Whether an owner's version has failed, and so is to reach no further node."""
     has_policy: bool = True
     rds: bool = False
     auto_upgrade: bool = False
@@ -125,6 +127,9 @@ def route(node: Node, driver_pod: Pod | None, rules: Rules, *, in_gap: bool = Fa
         return Route(now.placement, live)
 
     wanted = _destination(node, live or now.platform, rules)
+    new_owner, new_pool = wanted.placement
+    if new_pool and not (is_placed or driver_pod) and rules.is_halted(new_owner):
+        return Route(Placement(new_owner), pending=wanted.placement, tie=wanted.tie)
     is_orphan = owner in rules.orphaned
     if is_orphan and stays_alike and not wanted.placement.owner:
         return Route(now.placement, live, tie=wanted.tie)

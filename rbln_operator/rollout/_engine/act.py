@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from attrs import Factory, define, evolve
 
@@ -17,7 +18,7 @@ from ...nodes import (
     live_workloads,
     reboot_pod,
 )
-from ...runtime import Context
+from ...runtime import Cache, Context
 from .._accelerator import Settings
 from .._keys import Keys
 from .._stages.facts import Facts
@@ -125,7 +126,8 @@ class Actor:
                 assert move is not None
                 self._observer.accelerator.moved(node, await move.write(ctx.client, node), ctx)
             case Evict(drain, wait):
-                await memo.evictor.drain(ctx, node.key, drain)
+                is_wanted = partial(self._has_same_grounds, facts, ctx.cache)
+                await memo.evictor.drain(ctx, node.key, drain, is_wanted)
                 return wait
             case Probe(pods):
                 self._memos[node.name] = memo
@@ -146,6 +148,15 @@ class Actor:
                 self._tell_if_stuck(node, wait.stuck, memo, ctx)
                 return wait
         return None
+
+    def _has_same_grounds(self, facts: Facts, cache: Cache) -> bool:
+        """Whether the node, its policy and its driver are still as they were when it was decided."""
+        node, settings = cache.get(Node, facts.node.key), self._observer.settings(cache)
+        if node is None or settings is None or settings.policy != facts.limits:
+            return False
+        is_newer = int(node.resource_version) > int(facts.node.resource_version)
+        source = self._observer.driver(cache, node).lineage
+        return not (is_newer and node != facts.node) and source == facts.driver.lineage
 
     async def _record_first(self, facts: Facts, after: Node, ctx: Context) -> None:
         """A node may be deleted the moment that it has failed, and a request is made only once."""

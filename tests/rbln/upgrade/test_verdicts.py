@@ -40,6 +40,9 @@ async def test_a_halt_outlives_its_node_the_operator_and_the_policy(
         await recreate_policy(fleet, onFailure="Halt")
         await fleet.until_condition("UpgradeStalled", "Halted", ORPHANED)
         assert not (await fleet.findings(limit=0)).driver_deletions
+        fleet.names.append((await simulation.add_npu_node(kubelets, "new")).name)
+        await fleet.until_waiting("before it gets its first driver: new")
+        assert fleet.operand("new", names.DRIVER) is None
         assert "retry --failed" in (await rbln("explain", "n02", "-ojson")).out
 
         assert (await rbln("retry", "--failed")).out == "rblndriver/rbln-driver will be retried\n"
