@@ -4,9 +4,9 @@ from attrs import field, frozen
 
 from rbln_operator import Index, View
 from rbln_operator.kinds import DaemonSet, Pod
+from rbln_operator.rollout import Verdicts
 
-from ..coverage import TaintedNodesfrom rbln_operator.rollout import Verdicts
-
+from ..coverage import TaintedNodes
 from . import names
 from .keys import KEYS
 

@@ -150,7 +150,7 @@ class Actor:
         return None
 
     def _has_same_grounds(self, facts: Facts, cache: Cache) -> bool:
-        """Whether the node, its policy and its driver are still as they were when it was decided."""
+        """Whether the node, its policy and its driver are as they were for the decision."""
         node, settings = cache.get(Node, facts.node.key), self._observer.settings(cache)
         if node is None or settings is None or settings.policy != facts.limits:
             return False
