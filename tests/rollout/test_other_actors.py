@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from attrs import evolve
 
-from rbln_operator import Key
+from rbln_operator import Key, View
 from rbln_operator.kinds import Container, DaemonSet, Node, Pod, Taint
 from rbln_operator.nodes import Budget, ReasonCode, Workload
-from rbln_operator.rollout import Awaiting, Canary, Failure, State, WaitForCompletion
+from rbln_operator.rollout import Awaiting, Canary, DriverKind, Failure, State, WaitForCompletion
 from rbln_operator.rollout._fleet.faults import Fault, halting
 from rbln_operator.rollout._fleet.gates import Candidate
 from rbln_operator.rollout._fleet.order import Fleet, admit
@@ -143,6 +143,12 @@ def test_a_node_that_has_lost_its_driver_is_not_forgotten(digest, how):
     scene.settle()
 
     assert (scene.state("a"), scene.drivers) == (State.FAILED, {"a": digest, "b": "v1", "c": "v1"})
+
+
+def test_a_driver_is_applied_as_on_delete_however_it_is_rendered():
+    rendered = {"spec": {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {}}}}
+    kind = DriverKind(View(Node), inputs=["version"], render=lambda _: [rendered])
+    assert kind._manifests(None) == [{"spec": {"updateStrategy": {"type": "OnDelete"}}}]
 
 
 def test_a_clock_in_the_future_starts_again():

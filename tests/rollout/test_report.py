@@ -81,3 +81,9 @@ def test_an_accelerator_that_cannot_roll_back_says_so_before_and_after_a_failure
 
     assert [each.reason for each in stalled] == ["Progressing", "CannotRollBack"]
     assert all("Rollback can only halt here" in each.message for each in stalled)
+
+
+def test_a_daemon_set_that_would_roll_by_itself_is_named():
+    stalled = survey(done=1, lists={"rolling": ["warp"]}).report(None, 1).conditions[-1]
+    assert (stalled.status, stalled.reason) == ("True", "InvalidUpdateStrategy")
+    assert "DaemonSet warp" in stalled.message

@@ -9,7 +9,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from ...kinds import DaemonSet, Node, Pod
-from ...kube import AlreadyExists, ApiError, Conflict, Key, KubeError, NotFound
+from ...kube import ApiError, Conflict, Key, KubeError
 from ...nodes import (
     SLICES_BY_NODE,
     WORKLOADS,
@@ -215,8 +215,8 @@ class _Engine:
         refusal = None
         try:
             await self._halts.review(settings.policy, ctx)
-        except (AlreadyExists, Conflict, NotFound):
-            return Requeue()
+        except Conflict:
+            raise
         except ApiError as error:
             refusal = error
         try:

@@ -186,6 +186,8 @@ class Observer:
             # A node became a candidate only once the dry runs of its evictions had passed.
             return decide(evolve(facts, evictions_are_refused=False)) == AWAIT_SLOT
 
+        counts = self.counts(cache)
+        is_under_way = any(n for s, n in counts.items() if s.is_in_flight or s is State.QUEUED)
         with_down = settings.policy.max_unavailable is not None
         return Fleet(
             node=lambda name: cache.get(Node, name),
@@ -195,12 +197,12 @@ class Observer:
             canaries=self.canaries(cache),
             holding=cache.find(self.nodes, _HOLDING),
             down=cache.find(self.nodes, _DOWN) if with_down else (),
-            managed=sum(self.counts(cache).values()),
+            managed=sum(counts.values()),
             halts={
                 driver: self.pools.why_halted(cache, fault)
                 for driver, fault in self.pools.halts(cache).items()
             },
-            zone=zone if cache.count(self.nodes, State.QUEUED) else None,
+            zone=zone if is_under_way else None,
         )
 
     def counts(self, cache: Cache) -> dict[State, int]:

@@ -8,7 +8,19 @@ from typing import Any
 
 import orjson
 
-from ...kube import Client, DecodeError, Key, Manifest, Resource, View, decode, encode
+from ...kube import (
+    AlreadyExists,
+    Client,
+    Conflict,
+    DecodeError,
+    Key,
+    Manifest,
+    NotFound,
+    Resource,
+    View,
+    decode,
+    encode,
+)
 from ...runtime import Cache, Change, Index, Watch
 from .._fleet.faults import Fault, halting
 from .._fleet.revisions import Failure, Revisions
@@ -65,18 +77,20 @@ class Records:
         return cache.find(self.index, self._holder)
 
     async def write(self, client: Client, old: Record, new: Record) -> None:
-        """Raises `Conflict`, `AlreadyExists` or `NotFound` unless `old` is what is stored."""
+        """Raises `Conflict` unless `old` is what is stored."""
         if new.data == old.data:
             return
-        metadata = {
-            "name": old.name,
-            "namespace": old.namespace,
-            "labels": {**old.labels, LABEL: "true"},
-            "annotations": old.annotations,
-            "resourceVersion": old.resource_version or None,
-        }
-        manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": new.data}
-        await (client.update(manifest) if old.uid else client.create(manifest))
+        try:
+            await (client.update if old.uid else client.create)(_manifest_of(new))
+        except (AlreadyExists, NotFound) as error:
+            if isinstance(error, NotFound) and not old.uid:
+                raise
+            # A record that has lost its label is in no cache, and could never be made again.
+            by_name = View(Record, namespace=old.namespace, fields=f"metadata.name={old.name}")
+            for stored in await client.list(by_name):
+                if LABEL not in stored.labels:
+                    await client.update(_manifest_of(stored))
+            raise Conflict({"code": 409, "message": error.message}) from error
 
     def _file(self, record: Record) -> Iterator[str]:
         if record.faults and record.name == _name(record.holder, record.driver):
@@ -103,6 +117,17 @@ class Verdicts:
     def against(self, cache: Cache, driver: str) -> Failure | None:
         """Why no new node is to get the driver: it is halted on a version that was never good."""
         return _against(self._records.of(cache, driver))
+
+
+def _manifest_of(record: Record) -> Manifest:
+    metadata = {
+        "name": record.name,
+        "namespace": record.namespace,
+        "labels": {**record.labels, LABEL: "true"},
+        "annotations": record.annotations,
+        "resourceVersion": record.resource_version or None,
+    }
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": record.data}
 
 
 def _against(record: Record | None) -> Failure | None:

@@ -8,13 +8,11 @@ from attrs import evolve
 
 from ...kinds import Node, Pod
 from ...kube import (
-    AlreadyExists,
     ApiError,
     Condition,
     Conflict,
     Key,
     KubeError,
-    NotFound,
     find_condition,
     with_conditions,
 )
@@ -156,7 +154,7 @@ class Rollback:
             return ""  # an operator that may not read its records goes by the status
         try:
             await self._records.write(ctx.client, record, record.replace(revisions=revisions))
-        except (AlreadyExists, Conflict, NotFound):
+        except Conflict:
             raise
         except ApiError as error:
             ctx.events.warning(driver, "VerdictNotStored", f"Cannot write {record.name}: {error}")

@@ -91,14 +91,22 @@ async def test_no_node_starts_while_our_pods_are_refused(fleet, rbln):
     await fleet.until_condition("UpgradeStalled", "Progressing")
 
 
-async def test_a_missing_priority_class_starts_no_node(fleet):
+async def test_a_missing_priority_class_or_a_spent_quota_starts_no_node(fleet, cluster):
     await fleet.install(1)
     job = fleet.job("n01")
     await fleet.set_driver(version=NEW, priorityClassName="unheard-of")
-    await fleet.until_condition(
-        "UpgradeStalled", "Refused", "no PriorityClass with name unheard-of"
-    )
+    await fleet.until_condition("UpgradeStalled", "Refused", "no PriorityClass with name unheard")
+
+    amounts, metadata = {"pods": "3"}, {"namespace": NAMESPACE, "name": "few"}
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata}
+    quota = await cluster.create(quota | {"spec": {"hard": amounts}})
+    await cluster.patch(quota, {"status": {"hard": amounts, "used": amounts}}, subresource="status")
+    await fleet.set_driver(priorityClassName=None)
+    await fleet.until_condition("UpgradeStalled", "Refused", "exceeded quota: few")
     assert (fleet.is_alive(job), fleet.version("n01")) == (True, OLD)
+
+    await cluster.delete(quota)
+    await fleet.until_on(NEW)
 
 
 async def test_a_cordoned_node_is_given_back_with_its_job_when_it_should_not_go_on(fleet):

@@ -195,6 +195,29 @@ async def test_a_failed_soak_halts_until_a_new_version(fleet, cluster):
     await fleet.until_on(NEWER)
 
 
+async def test_a_zone_that_one_driver_has_begun_is_finished_by_the_other(fleet, cluster, registry):
+    selector = {"kubernetes.io/hostname": "n01"}
+    other = await cluster.create(
+        simulation.driver_manifest(registry, OLD, "b", nodeSelector=selector)
+    )
+    await fleet.install(
+        3, jobs=False, topologyKey=ZONE, waitForCompletion={"podSelector": "app=slow"}
+    )
+    for name, zone in zip(fleet.names, "bab", strict=True):
+        await fleet.edit(name, labels={ZONE: zone})
+    slow = await fleet.add_pod("slow", "n01")
+    await fleet.start_recording()
+    await cluster.patch(other, {"spec": {"version": NEW}})
+    await fleet.until_state("n01", "wait-for-jobs-required")
+    await fleet.set_version(NEW)
+    await fleet.until_waiting("slots are taken): n02, n03")
+
+    await cluster.evict(slow)
+
+    await fleet.until_on(NEW)
+    assert list((await fleet.findings(limit=1)).driver_deletions) == ["n01", "n03", "n02"]
+
+
 async def test_a_failure_halts_its_own_driver_and_no_other(fleet, cluster, kubelets, registry):
     selector = {"kubernetes.io/hostname": "n03"}
     other = await cluster.create(

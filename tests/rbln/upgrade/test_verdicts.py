@@ -70,6 +70,9 @@ async def test_a_rejection_outlives_the_status_and_the_record_each(
         await cluster.delete(record)
         await cluster.wait_for(type(record), record.key, lambda new: new.uid != record.uid)
 
+        await cluster.patch(record, {"metadata": {"labels": None}})
+        await cluster.wait_for(type(record), record.key, lambda again: again.labels)
+
     assert (await cluster.get(type(record), record.key)).revisions.rejected.version == NEW
     assert (carried(fleet), dict((await fleet.findings(limit=0)).states)) == ({OLD}, {})
 
