@@ -122,7 +122,7 @@ def upgrades_for_any_new_template(accelerator, obj):
     return Revision(digest + template, template)
 
 
-@planted(Client, "patch", breaks="P1", seed=40)
+@planted(Client, "patch", breaks="P1", seed=1160)
 async def writes_a_node_that_has_changed(client, obj, body, patch=Client.patch, **options):
     options["if_unchanged"] = options.get("if_unchanged") and obj.kind != "Node"
     return await patch(client, obj, body, **options)

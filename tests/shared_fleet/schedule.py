@@ -257,10 +257,15 @@ class _Schedule:
         for chip in world.chips:
             if world.spec_of(chip.name)["upgrade"].get("maxUnavailable"):
                 world.change_spec(chip.name, {"upgrade": {"maxUnavailable": None}})
-            is_parked = any(o.state_of(n, chip) in (o.FAILED, o.SKIPPED) for n in world.nodes())
             asked = world.asked_version(chip)
-            if is_parked or asked in o.BAD_VERSIONS or asked != world.wanted_version(chip):
-                world.change_driver(chip, "last")
+            if asked in o.BAD_VERSIONS or asked != world.wanted_version(chip):
+                world.change_driver(chip, self.dice.choice(["v1", "v1", "v1", "last"]))
+        await self.rest(_NO_TIMEOUT)
+        for chip in world.chips:
+            retry = {"metadata": {"annotations": {chip.keys.requested: "true"}}}
+            for node in world.nodes():
+                if o.state_of(node, chip) in (o.FAILED, o.SKIPPED):
+                    server.patch(node, retry)
         await self.rest(_NO_TIMEOUT)
 
     async def sit_out_timeouts(self):
