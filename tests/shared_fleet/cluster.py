@@ -162,6 +162,8 @@ class Cluster:
         if not o.is_ready(pod) and o.works(driver, chip):
             self.validated.add(o.uid_of(driver))
             self._report(pod, "Running", ready=True, restarts=_restarts(pod))
+        elif driver and o.is_ready(driver) and "containerStatuses" not in pod["status"]:
+            self._report(pod, "Pending", waiting="PodInitializing")
         return None
 
     def _run_puller(self, pod, node):
