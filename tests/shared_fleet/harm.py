@@ -59,6 +59,8 @@ class Harm:
                 self._visits[chip.name, name] = _Visit(
                     world.loop.time(), driver and o.uid_of(driver)
                 )
+            elif after == o.ADMITTED:
+                self._visits[chip.name, name].evictions.clear()  # a retry is another drain
             elif after in (o.SKIPPED, o.FAILED):
                 self._check_patience(by, chip, write.new)
             elif o.is_cordoned(write.new) and not o.is_cordoned(write.old) and before == o.ADMITTED:

@@ -73,7 +73,10 @@ class Limits:
     def __init__(self, world):
         self.used_slots = set()
         self._world = world
-        self._replaced = set()
+        self._replaced = {}
+        """By holder and node, when it deleted a driver after which none has worked there."""
+        self._dormant = {}
+        """Holds that ended with no driver seen to work. Their holder may have kept the slot."""
         self._admissions = {}
         self._holds = {}
         world.server.listeners.append(self._notice)
@@ -91,6 +94,8 @@ class Limits:
             for holder in after:
                 if holder not in before:
                     self._take(holder, write)
+            if write.request:
+                self._forgive_a_race(write)
             if write.new is None:
                 for holder in CHIPS:
                     self._holds.pop((holder, o.uid_of(write.old)), None)
@@ -103,11 +108,20 @@ class Limits:
             return
         key = chip.name, o.uid_of(node)
         if write.request:
-            self._replaced.add(key)
+            # A deletion that lands after the node has moved on cannot be guarded against.
+            if chip.reboots or o.state_of(node, chip) == o.RESTARTING:
+                self._replaced[key] = write.revision
         elif o.works(write.new, chip):
-            self._replaced.discard(key)
+            self._replaced.pop(key, None)
             if chip.name not in o.holders_of(node):
                 self._holds.pop(key, None)
+
+    def _forgive_a_race(self, write):
+        """Nor can one that lands just after the last look of whoever moves the node on."""
+        by = write.request.by
+        key, chip = (by.holder, o.uid_of(write.old)), CHIPS.get(by.holder)
+        if self._replaced.get(key, 0) > by.checked("Pod") and not chip.reboots:
+            del self._replaced[key]
 
     def _let_go(self, holder, write):
         key, chip = (holder, o.uid_of(write.old)), CHIPS.get(holder)
@@ -115,6 +129,7 @@ class Limits:
             drivers = drivers_seen(self._world, write.request.by, chip, o.name_of(write.old))
             if o.state_of(write.new, chip) != o.DONE:
                 self._world.left_unproven.add(key)
+                self._dormant[key] = self._holds[key]
             if key in self._replaced and not any(o.works(pod, chip) for pod in drivers):
                 return
         del self._holds[key]
@@ -141,6 +156,8 @@ class Limits:
         if holder == MAINTENANCE and slot not in self._admissions:
             complaint = f"{write.request.by} holds {name} again, with no slot"
             self._world.require(not self._is_for_an_ended_request(write), "P1", complaint)
+        if (dormant := self._dormant.pop((holder, slot.uid), None)) and self._has_kept(slot):
+            self._holds.setdefault((holder, slot.uid), dormant)
         admission = self._admissions.get(slot) or self._admission(write)
         is_held = any(uid == o.uid_of(node) for _, uid in self._holds)
         was_in_service = not (o.is_down(node) or is_held)
@@ -153,6 +170,11 @@ class Limits:
         # A hold that was admitted earlier may land later, so each is judged again.
         for (owner, uid), hold in self._holds.items():
             self._check_limits(owner, uid, hold)
+
+    def _has_kept(self, slot):
+        """Whether the ledger still has the slot of the holder's last time on the node."""
+        slots = slots_in(self._world.server.get("ConfigMap", Ledger.NAME))
+        return slot not in self._admissions and any(each[:3] == slot[:3] for each in slots)
 
     def _is_for_an_ended_request(self, write):
         requests = self._world.server.all("NodeMaintenance")
