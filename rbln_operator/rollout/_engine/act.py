@@ -223,8 +223,12 @@ def _needs_live_facts(step: Step, facts: Facts) -> bool:
     """No cache is trusted with a step that cannot be undone, nor to say that none was taken."""
     if not isinstance(step, Write):
         return isinstance(step, Replace | Reboot)
-    may_be_swapped = facts.state is State.RESTART or facts.note(facts.keys.restart_clock)
-    return bool(may_be_swapped) and not facts.keys.holds_slot(step.edit.applied_to(facts.node))
+    if facts.state is not State.RESTART and not facts.note(facts.keys.restart_clock):
+        return False
+    # Back at its evictions, a node is taken to have its old driver, and so may be skipped.
+    keys, after = facts.keys, step.edit.applied_to(facts.node)
+    goes_back = facts.state is State.RESTART and keys.state_of(after) is State.EVICTION
+    return goes_back or not keys.holds_slot(after)
 
 
 def _announce(before: Node, after: Node, reason: str, keys: Keys, ctx: Context) -> None:
