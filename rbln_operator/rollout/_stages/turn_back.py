@@ -1,8 +1,9 @@
 """Being queued or cordoned is no reason to go on. These questions are asked at every step."""
 
+from ...nodes import State
 from .facts import Facts
 from .steps import Awaiting, Cause, Wait, Write
-from .transitions import finish, give_back, noting
+from .transitions import enter, finish, give_back, noting
 
 _PASSING = (Cause.OUTDATED, Cause.IN_USE, Cause.SAFE_LOAD)
 
@@ -25,10 +26,21 @@ def settle_cause(facts: Facts) -> Write | None:
     # A staged driver may be Ready on the modules of the last boot.
     may_be_staged = facts.keys.reboot and facts.is_past_cordon and not driver.loaded
     is_awaited = facts.note(facts.keys.safe_load)
+    if facts.cause == Cause.RETRY and _has_come_right(facts) and not is_awaited:
+        return enter(facts, State.VALIDATION, facts.cordon.joined_by(facts.keys.holder).edit)
     if facts.cause not in _PASSING or not driver.serving or may_be_staged or is_awaited:
         return None
     is_untried = record is not None and not record.digest
     return Write(finish(facts).edit | noting({facts.keys.canary: None} if is_untried else {}).edit)
+
+
+def _has_come_right(facts: Facts) -> bool:
+    """Whether a node that is to have another try lacks only its validation, which costs no work."""
+    keys, driver, cordon = facts.keys, facts.driver, facts.cordon
+    # The retry of a failed node is how a person asks for another reboot.
+    may_need_reboot = keys.reboot is not None and (cordon.ours or not driver.loaded)
+    is_ours_alone = keys.holds_slot(facts.node) and cordon.holders <= {keys.holder}
+    return driver.current and driver.serving and is_ours_alone and not may_need_reboot
 
 
 def withdrawal(facts: Facts) -> Wait | None:
