@@ -67,7 +67,7 @@ def takes_every_device_for_its_own(devices, pod):
 
 
 @planted(Evictor, "evict", breaks="P3", seed=31)
-async def deletes_what_a_budget_protects(evictor, client, pods, budgets):
+async def deletes_what_a_budget_protects(evictor, client, pods, budgets, *_, **__):
     for pod in pods:
         is_protected = any(budget.covers(pod) for budget in budgets)
         await (client.delete(pod) if is_protected else client.evict(pod))
