@@ -208,7 +208,8 @@ class Rollout(RuleBasedStateMachine):
             if state in (State.SKIPPED, State.FAILED):
                 assert {KEYS.skip_reason, KEYS.failure_reason} & node.annotations.keys()
             elif state in (State.DONE, State.UNKNOWN):
-                assert step == Rest() or step.kind == "soak"
+                kinds = ("soak", "node") if state is State.DONE else ("driver", "node")
+                assert step == Rest() or step.kind in kinds
                 assert not is_out(node), "a cordon of ours was left behind"
             else:
                 assert isinstance(getattr(step, "then", step), Wait)

@@ -219,8 +219,6 @@ def a_validator_is_switched_off_or_on(world, dice):
 @fault(1, LIMITS)
 def a_person_overwrites_who_holds_a_node(world, dice):
     node = a_busy_node(world, dice)
-    if MAINTENANCE in world.holders:
-        return
     if erased := [each for each in o.listed_on(node) if each not in ("others", o.NONSENSE)]:
         patch = {"metadata": {"annotations": {o.HELD_BY: o.NONSENSE}}, o.ERASED: erased}
         world.server.patch(node, patch)
