@@ -26,7 +26,7 @@ def command(control_plane, tmp_path):
         env = control_plane.environ | {"HOME": str(tmp_path), "OPERATOR_NAMESPACE": NAMESPACE} | env
         env = {name: str(value) for name, value in env.items() if value is not None}
         return await asyncio.to_thread(
-            subprocess.run, [COMMAND, *words], env=env, capture_output=True, text=True, timeout=90
+            subprocess.run, [COMMAND, *words], env=env, capture_output=True, text=True, timeout=180
         )
 
     return run

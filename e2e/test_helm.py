@@ -154,7 +154,7 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
             await seen.until(lambda: not seen.all(pods))
         left = await cluster.kubectl("get", OWNED_KINDS, "-n", NAMESPACE, "-o=name")
         for kind, name in (line.split("/") for line in left.split() if "/rbln-" in line):
-            if name != "rbln-operator-slots":
+            if not name.startswith(("rbln-operator-slots", "rbln-operator-verdicts-")):
                 await cluster.kubectl("wait", "--for=delete", "-n", NAMESPACE, kind, name)
 
         await operators.void_lease()  # its account went before it could release the Lease
@@ -162,6 +162,7 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
         for name, old in before.items():
             new = await cluster.get(Unstructured.of("v1", "Node"), name)
             assert (new.labels, new.annotations) == (old.labels, old.annotations)
+        assert "rbln-operator-" not in await cluster.kubectl("get", "configmaps", "-n", NAMESPACE)
 
 
 async def test_the_image_check_trusts_the_ca_in_a_config_map(

@@ -41,7 +41,9 @@ async def release(cluster, kubelets, registry, fleet, tmp_path):
 async def install_vendors_crd(cluster, *, newer=False):
     """Without what only we have, and written as the vendor's hook writes it."""
     crd = crd_for(RBLNClusterPolicy)
-    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    spec = schema["properties"]["spec"]
+    del schema["x-kubernetes-validations"]
     upgrades = spec["properties"]["driver"]["properties"]["upgradePolicy"]["properties"]
     del upgrades["maxUnavailable"], upgrades["preventScaleDown"]
     del spec["properties"]["deviceConfigManager"], spec["properties"]["partitionManager"]

@@ -42,7 +42,7 @@ def _failed(facts: Facts) -> Step:
     # Only the validator was missing, or the node's own health.
     is_cleared = keys._blame_of(facts.node) is not Blame.DRIVER and not facts.unvalidated
     is_recovered = at_restart or (facts.note(keys.failure_step) == State.VALIDATION and is_cleared)
-    if is_recovered and driver.current and driver.ready and facts.cordon.holders <= {keys.holder}:
+    if is_recovered and driver.current and driver.ready:
         notes = no_attempt(facts) | {keys.cause: Cause.RETRY.value}
         return enter(facts, State.VALIDATION, notes=notes)
     has_old_template = driver.installed and driver.old_pod_remains

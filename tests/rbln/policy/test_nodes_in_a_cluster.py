@@ -207,7 +207,9 @@ async def under_another_schema(cluster):
     """Store anything, as the CRD of another release might have."""
     lax = crd_for(RBLNClusterPolicy)
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    lax["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = anything
+    schema = lax["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    schema["properties"]["spec"] = anything
+    del schema["x-kubernetes-validations"]
     probe = {
         "apiVersion": WholePolicy.api_version,
         "kind": WholePolicy.kind,
