@@ -5,7 +5,7 @@ Within a function, the first rule that applies wins.
 
 from attrs import evolve
 
-from rbln_operator.nodes import Cordon, some
+from rbln_operator.nodes import some
 
 from . import api, emptying
 from .api import FINALIZER, NodeMaintenance, Phase
@@ -89,23 +89,13 @@ def _keeping_the_node(here: Situation) -> Step | None:
     if is_ready and lacks_its_cordon(request, here.node):
         return emptying.reopened(here)  # at once, as the node's repair may be refused
     # What an inherited or hand-edited node lacks: the hold, or its vendor's claim.
-    if started and (repair := _rejoined(here).edit).changes(here.node):
+    if started and (repair := here.cordon.joined_by(here.holder).edit).changes(here.node):
         return EditNode(here.node, repair)
     is_ours = FINALIZER in request.finalizers and api.SERVED in request.annotations
     if not is_ours and (started or here.spec.additional_requestors):
         finalizers = list(dict.fromkeys([*request.finalizers, FINALIZER]))
         return PatchMetadata({"finalizers": finalizers, "annotations": {api.SERVED: "true"}})
     return None
-
-
-def _rejoined(here: Situation) -> Cordon:
-    if (ledger := here.facts.ledger) is None:
-        return here.cordon.joined_by(here.holder)
-    cordon = here.cordon.rebuilt(here.holder, ledger)
-    # The overwritten list said whose the cordon is. The request's own note still does.
-    was_closed = here.request.annotations.get(api.FOUND_CORDONED) != "false"
-    is_unclaimed = not here.installation.is_claimed(here.node) and len(cordon.holders) == 1
-    return evolve(cordon, ours=False) if was_closed and is_unclaimed else cordon
 
 
 def _has_lost_its_place(here: Situation) -> bool:

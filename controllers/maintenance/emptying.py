@@ -107,7 +107,7 @@ def _awaiting_pods(here: Situation) -> Step | None:
 
 
 def _awaiting_latecomers(here: Situation) -> Step | None:
-    """Once the node has been handed over nothing is evicted: a pod may be the work ithere."""
+    """Once the node has been handed over nothing is evicted: a pod may be the work itself."""
     spec = here.spec.drain_spec
     selected = drain.selected(here.pods, spec) if spec and here.spec.cordon else ()
     if not (late := [pod for pod in selected if not drain.stays(pod)]):

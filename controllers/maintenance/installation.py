@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Selector
-from rbln_operator.nodes import Cordon, Edit, holders, upgrade_in_flight
+from rbln_operator.nodes import Cordon, Edit, is_taken, upgrade_in_flight
 from rbln_operator.rollout import Keys
 
 
@@ -41,11 +41,7 @@ class Installation:
 
     def is_taken(self, node: Node) -> bool:
         """Whether a request or an upgrade has been admitted to the node, cordoned yet or not."""
-        return bool(holders(node)) or any(each.keys.holds_slot(node) for each in self.vendors)
-
-    def is_claimed(self, node: Node) -> bool:
-        """Whether a vendor's annotation says whose the node's cordon is."""
-        return any(each.keys.claims.key in node.annotations for each in self.vendors)
+        return is_taken(node) or any(each.keys.holds_slot(node) for each in self.vendors)
 
     def is_unavailable(self, node: Node) -> bool:
         return node.unschedulable or not node.ready or self.is_taken(node)

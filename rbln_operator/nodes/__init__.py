@@ -11,7 +11,7 @@ from ._naming import naming, pod_names, some
 from ._placement import why_not_placed, why_not_selected
 from ._reasons import Reason, ReasonCode
 from ._reboot import boot_ended_by, node_pod, reboot_pod
-from ._states import State, upgrade_in_flight
+from ._states import State, is_taken, upgrade_in_flight
 from ._switches import near_miss_warner
 from ._workloads import (
     BUDGETS_BY_NAMESPACE,
@@ -52,6 +52,7 @@ __all__ = [
     "budgets_around",
     "growing_pause",
     "holders",
+    "is_taken",
     "live_workloads",
     "naming",
     "near_miss_warner",

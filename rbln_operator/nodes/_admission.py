@@ -11,10 +11,9 @@ from attrs import define, field
 from ..kinds import Node
 from ..kube import AlreadyExists, ApiError, Conflict, Key, NotFound
 from ..runtime import Context, Requeue
-from ._cordon import holders
 from ._edit import Edit
 from ._ledger import MOST_SLOTS, Ledger, Slot
-from ._states import upgrade_in_flight
+from ._states import is_taken, upgrade_in_flight
 
 _T = TypeVar("_T")
 _ASK_AGAIN_SECONDS = 10
@@ -64,7 +63,7 @@ class Admission:
 
     def __attrs_post_init__(self) -> None:
         def is_needed(slot: Slot) -> bool:
-            is_held = self.is_held if slot.holder == self.holder else _has_a_holder
+            is_held = self.is_held if slot.holder == self.holder else is_taken
             return slot.is_needed(self.node(slot.node), is_held)
 
         # A spent slot counts for nothing, but is left in the ledger for its own holder to strike.
@@ -151,10 +150,6 @@ async def run_admission(
     except NotFound:
         return Requeue()
     return None
-
-
-def _has_a_holder(node: Node) -> bool:
-    return bool(holders(node))
 
 
 async def _gather(work: Iterable[Awaitable[_T]]) -> list[_T]:

@@ -2,15 +2,16 @@
 
 The holders are listed in one annotation that is written together with the cordon, so the two
 never disagree, whatever crashes. The last holder to leave lifts the cordon, if it is ours.
+A second annotation keeps a copy, from which a list that has been overwritten is put back.
 """
 
 from attrs import evolve, frozen
 
 from ..kinds import Node
 from ._edit import Edit
-from ._ledger import Ledger
 
 HELD_BY = "rbln-operator/held-by"
+_COPY = "rbln-operator/held-by-copy"
 # Listed beside the holders when the cordon, present or to come, was not placed by us.
 _OTHERS = "others"
 _NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -31,7 +32,24 @@ class Claims:
 
 
 def holders(node: Node) -> frozenset[str]:
-    return frozenset(node.annotations.get(HELD_BY, "").split(",")) - {"", _OTHERS}
+    return _listed(node) - {_OTHERS}
+
+
+def _listed(node: Node) -> frozenset[str]:
+    """A person may take names off the list or add some. One with none of its names is garbled."""
+    if not (listed := _names_in(node, HELD_BY)):
+        return listed
+    copy = _names_in(node, _COPY)
+    is_overwritten = listed - {_OTHERS} and copy - {_OTHERS} and copy & listed <= {_OTHERS}
+    return copy if is_overwritten else listed
+
+
+def _names_in(node: Node, key: str) -> frozenset[str]:
+    return frozenset(filter(None, node.annotations.get(key, "").split(",")))
+
+
+def _list_of(names: frozenset[str], *, ours: bool) -> str | None:
+    return ",".join([*sorted(names), *([] if ours else [_OTHERS])]) if names else None
 
 
 @frozen(kw_only=True)
@@ -46,6 +64,8 @@ class Cordon:
     _helper_claim: str
     _claims: Claims | None
     _node: Node
+    _copied: frozenset[str] = frozenset()
+    """Only holders that keep the copy are in it. One of an earlier release would stay for ever."""
 
     @staticmethod
     def of(
@@ -61,7 +81,7 @@ class Cordon:
         if claims and claim and (adopt or claim == claims.ours):
             ours, claim = True, ""
         elif held_by:
-            ours = _OTHERS not in notes[HELD_BY].split(",")
+            ours = _OTHERS not in _listed(node)
         else:
             ours = inherit and not claim and not (claims and claims.found_cordoned in notes)
         return Cordon(
@@ -72,30 +92,14 @@ class Cordon:
             helper_claim=claim,
             claims=claims,
             node=node,
+            copied=_names_in(node, _COPY),
         )
-
-    def rebuilt(self, holder: str, ledger: Ledger) -> "Cordon":
-        """List a holder that has the node, but finds itself missing.
-
-        If the ledger has its slot, it was listed once and the list has been overwritten. Names that
-        no slot stands behind are then dropped, as nobody would ever strike them off.
-        """
-        admitted = {slot.holder for slot in ledger.slots if slot.is_for(self._node)}
-
-        def has_slot(name: str) -> bool:
-            return name in admitted or name.partition(":")[0] in admitted
-
-        if holder in self.holders or not has_slot(holder):
-            return self.joined_by(holder)
-        was_found = self._claims and self._claims.found_cordoned in self._node.annotations
-        vouched = frozenset(filter(has_slot, self.holders))
-        return evolve(self, holders=vouched, ours=self.ours and not was_found).joined_by(holder)
 
     def joined_by(self, holder: str) -> "Cordon":
         """List a holder, and leave the node as open or closed as it is."""
         if not holder or "," in holder or holder == _OTHERS:
             raise ValueError(f"{holder!r} cannot name a holder")
-        return evolve(self, holders=self.holders | {holder})
+        return evolve(self, holders=self.holders | {holder}, copied=self._copied | {holder})
 
     def held_by(self, holder: str, *, prevent_scale_down: bool = False) -> "Cordon":
         """List a holder, and cordon the node unless it is cordoned already."""
@@ -115,8 +119,10 @@ class Cordon:
 
     @property
     def edit(self) -> Edit:
-        listed = sorted(self.holders) + ([] if self.ours or not self.holders else [_OTHERS])
-        notes: dict[str, str | None] = {HELD_BY: ",".join(listed) or None}
+        notes = {
+            HELD_BY: _list_of(self.holders, ours=self.ours),
+            _COPY: _list_of(self.holders & self._copied, ours=self.ours),
+        }
         if self._pinned != (_NO_SCALE_DOWN_IS_OURS in self._node.annotations):
             mark = "true" if self._pinned else None
             notes |= {_NO_SCALE_DOWN: mark, _NO_SCALE_DOWN_IS_OURS: mark}

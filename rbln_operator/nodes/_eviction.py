@@ -108,7 +108,7 @@ class Evictor:
         if not self._may_return or any(pod.uid in self._may_return for pod in pods):
             return 0
         self._returns_by = self._returns_by or now + _RETURN_SECONDS
-        return max(self._returns_by - now, 0)
+        return max(round(self._returns_by - now, 3), 0)  # less is lost when added to a Unix time
 
     def _note_eviction(self, pod: Workload) -> None:
         source, generation = _source_of(pod), self._generations[pod.uid]
@@ -136,6 +136,8 @@ class Evictor:
             pass
         except ConnectionFailed as error:
             self._refusals[pod.uid] = Refusal(str(error))
+            if not dry_run:
+                self._note_eviction(pod)  # it may have landed
             return growing
         except ApiError as error:
             if error.cause("NamespaceTerminating"):

@@ -5,6 +5,9 @@ from enum import StrEnum
 from ..kinds import Node
 from ._cordon import holders
 
+HOLDS_SLOT = "holds-slot"
+"""The value of an accelerator's annotation on a node that it has left without a working driver."""
+
 
 class State(StrEnum):
     UNKNOWN = "unknown"
@@ -40,3 +43,8 @@ def upgrade_in_flight(node: Node) -> State | None:
     """
     found = _IN_FLIGHT.intersection(node.labels.values()) if holders(node) else None
     return State(min(found)) if found else None
+
+
+def is_taken(node: Node) -> bool:
+    """Whether anybody has the node out of service, as its holder or by having taken its driver."""
+    return bool(holders(node)) or HOLDS_SLOT in node.annotations.values()

@@ -7,10 +7,11 @@ from attrs import Factory, frozen
 
 from ..kinds import Node
 from ..nodes import Claims, Cordon, Edit, Reason, ReasonCode, State, holders
+from ..nodes._states import HOLDS_SLOT
 from . import _workflow
 from ._stages.blame import Blame
 from ._stages.canary import CanaryRecord
-from ._stages.facts import HOLDS_SLOT, is_past_cordon
+from ._stages.facts import is_past_cordon
 from ._stages.stage import Stage
 
 _CODES = {code.value: code for code in ReasonCode}
@@ -84,6 +85,8 @@ class Keys:
     """On a failed node: whose fault that is, unless it is the driver's."""
     no_driver: str = Factory(lambda keys: f"{keys.cause}-no-driver", takes_self=True)
     """On a node whose driver has yet to be seen working, in place of being done."""
+    found_pod: str = Factory(lambda keys: f"{keys.cause}-found-pod", takes_self=True)
+    """While the driver is replaced: the UID of the pod that the node had before."""
 
     @staticmethod
     def with_prefix(prefix: str) -> "Keys":
@@ -118,6 +121,7 @@ class Keys:
             paused=f"{prefix}-paused",
             blame=f"{prefix}-blame",
             no_driver=f"{prefix}-no-driver",
+            found_pod=f"{prefix}-found-pod",
         )
 
     @property
@@ -232,11 +236,16 @@ class Keys:
         return tuple(stage.clock(self) for stage in self._workflow if stage.clock)
 
     @cached_property
+    def _stage_notes(self) -> tuple[str, ...]:
+        """Those that a change of stage removes."""
+        return (*self._clocks, self.replace_pod, self.found_pod)
+
+    @cached_property
     def _own_notes(self) -> tuple[str, ...]:
         reasons = (self.skip_reason, self.failure_reason, self.failure_step, self.reason_code)
-        marks = (self.cause, self.attempted_revision, self.replace_pod, self.trace, self.canary)
+        marks = (self.cause, self.attempted_revision, self.trace, self.canary)
         standing = (self.stage, self.done, self.blame, self.no_driver)
-        return tuple(filter(None, (*self._clocks, *reasons, *marks, *standing)))
+        return tuple(filter(None, (*self._stage_notes, *reasons, *marks, *standing)))
 
     def _blame_of(self, node: Node) -> Blame:
         return _BLAMES.get(node.annotations.get(self.blame, ""), Blame.DRIVER)

@@ -113,6 +113,8 @@ def _only_a_limit_keeps_it_waiting(world, holder, node, limits):
         for chip in world.chips
         if not o.works(world.cluster.driver_on(o.name_of(each), chip), chip)
         or world.keeping_operands_off(chip, each)
+        # A holder that has stopped does not see its driver come right.
+        or (not world.is_running(chip.name) and chip.keys.no_driver in o.notes_of(each))
     } & world.left_unproven
     held = sum(
         holder in o.holders_of(each) or (holder, uid) in bare for uid, each in others.items()

@@ -203,8 +203,8 @@ class Server:
         is_json_patch = type(request.body) is list
         new = _json_patched(old, request.body) if is_json_patch else merged(old, request.body)
         _require(old, new["metadata"])
-        if o.ERASED in old and new != old:
-            new[o.ERASED] = [each for each in old[o.ERASED] if request.by.holder not in each]
+        if o.ERASED in old and o.notes_of(new).get(o.HELD_BY) != o.notes_of(old).get(o.HELD_BY):
+            new[o.ERASED] = []
         return new if request.is_dry_run else self._replace(old, new, request)
 
     # Nobody else has fields in what the operators apply, and they never drop one.

@@ -52,8 +52,12 @@ class Verdicts:
         return is_standing and all(map(_halts_on_failure, self._world.specs_seen_by(by)))
 
     def may_halt(self, chip):
-        is_suspect = self._world.wanted_version(chip) in self._records[chip.name].suspects
-        return is_suspect and _halts_on_failure(self._world.spec_of(chip.name))
+        """What is the whole cluster's fault is no verdict, but must not use up the queue."""
+        world = self._world
+        is_suspect = world.wanted_version(chip) in self._records[chip.name].suspects
+        blames = {o.notes_of(node).get(chip.keys.blame) for node in world.failed_nodes(chip)}
+        is_held_up = not blames.isdisjoint(["registry", "cluster"])
+        return (is_suspect or is_held_up) and _halts_on_failure(world.spec_of(chip.name))
 
     def check_at_rest(self, chip):
         world, halt = self._world, self._records[chip.name].halt

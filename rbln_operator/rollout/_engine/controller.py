@@ -23,6 +23,7 @@ from ...nodes import (
     Workload,
     growing_pause,
     holders,
+    is_taken,
     run_admission,
 )
 from ...runtime import (
@@ -272,7 +273,8 @@ class _Engine:
         state = self._keys.state_of(node)
         outcome = state if state in (State.FAILED, State.DONE) else None
         canary = node.annotations.get(self._keys.canary)
-        return self._keys.holds_slot(node), holders(node), is_counted, is_down, outcome, canary
+        taken = self._keys.holds_slot(node), holders(node), is_taken(node)
+        return taken, is_counted, is_down, outcome, canary
 
     def _reported(self, node: Node) -> object:
         keys = self._keys

@@ -13,12 +13,10 @@ from ...nodes import (
     SLICES_BY_NODE,
     WORKLOADS,
     WORKLOADS_BY_NODE,
-    Ledger,
     ReasonCode,
     State,
     Workload,
     budgets_around,
-    holders,
 )
 from ...runtime import Cache, Index
 from .._accelerator import Accelerator, Settings
@@ -108,11 +106,8 @@ class Observer:
         if driver.source and (stage.state is not State.DONE or not driver.ready):
             moved = driver.move.applied_to(node) if driver.move else node
             replacement = self.pools.replacement(cache, moved, driver.source)
-        is_in_flight = stage.state.is_in_flight
-        is_asked = is_in_flight or driver.pod is None
+        is_asked = stage.state.is_in_flight or driver.pod is None
         halt = self.pools.halts(cache).get(driver.lineage.driver) if is_asked else None
-        is_unlisted = is_in_flight or stage.state is State.FAILED
-        is_unlisted = is_unlisted and keys.holder not in (listed := holders(node)) and bool(listed)
         doubts_evictions = stage.state is State.QUEUED and self._skips(cache, _REFUSED) > 0
         facts = Facts(
             keys=keys,
@@ -137,7 +132,6 @@ class Observer:
             and not self._has_failed(cache, node, driver),
             evictions_are_refused=doubts_evictions,
             pulls_are_failing=stage.state is State.CORDON and self._pulls_fail(cache, driver),
-            ledger=Ledger.read(cache, self._namespace) if is_unlisted else None,
         )
         if not (canary := settings.policy.canary):
             return facts

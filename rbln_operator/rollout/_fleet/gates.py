@@ -11,7 +11,6 @@ from ...kube import encode
 from ...nodes import State
 from .._keys import Keys
 from .._policy import Limits
-from .._stages.blame import Blame
 from .._stages.canary import CanaryRecord
 from .._stages.driver import Lineage
 from .._stages.steps import Awaiting, Cause, Wait
@@ -64,13 +63,15 @@ class Gates:
             lineage, has_failed = lineage_of(node), keys.state_of(node) is State.FAILED
             if has_failed and keys.failed_digest(node) != lineage.digest:
                 continue  # that was another revision, and this one has yet to reach the node
-            if has_failed and keys._blame_of(node) in (Blame.NODE, Blame.NODE_DOWN):
+            if has_failed and keys._blame_of(node).is_of_the_node:
                 continue  # another node may well succeed, also as a canary
             self._trying.setdefault(lineage.pool, set()).add(node.name)
             if not has_failed:
                 self._zones.add(limits.zone_of(node))
-            # A retry lifts the halt only by succeeding.
-            if has_failed or node.annotations.get(keys.cause) == Cause.RETRY:
+            # A retry lifts the halt only by succeeding. Earlier releases noted no revision for it.
+            is_retry = node.annotations.get(keys.cause) == Cause.RETRY
+            retried = node.annotations.get(keys.attempted_revision, lineage.digest)
+            if has_failed or (is_retry and retried == lineage.digest):
                 self._halts.setdefault(lineage.driver, f"{node.name} failed")
         for node in canaries:
             lineage, record = lineage_of(node), CanaryRecord.read(node, keys.canary)

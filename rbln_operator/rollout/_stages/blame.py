@@ -24,6 +24,10 @@ class Blame(StrEnum):
     CLUSTER = "cluster"
     REGISTRY = "registry"
 
+    @property
+    def is_of_the_node(self) -> bool:
+        return self in (Blame.NODE, Blame.NODE_DOWN)
+
 
 def blame_for(facts: Facts, code: ReasonCode) -> Blame:
     driver, pod, is_up = facts.driver, facts.driver.live_pod, facts.node.ready

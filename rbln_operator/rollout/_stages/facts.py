@@ -8,7 +8,8 @@ from attrs import frozen
 
 from ...kinds import DaemonSet, Node, Pod
 from ...kube import EMPTY, Selector
-from ...nodes import Budget, Cordon, Devices, Ledger, NodeDrain, Refusal, State, Workload, some
+from ...nodes import Budget, Cordon, Devices, NodeDrain, Refusal, State, Workload, some
+from ...nodes._states import HOLDS_SLOT
 from .._policy import Limits, Procedure, RebootPolicy
 from .canary import CanaryRecord, Health
 from .driver import NodeDriver
@@ -18,8 +19,8 @@ from .steps import Cause
 if TYPE_CHECKING:
     from .._keys import Keys
 
-HOLDS_SLOT, WAITING = "holds-slot", "waiting"
-"""The values of `Keys.no_driver`."""
+WAITING = "waiting"
+"""A value of `Keys.no_driver`. The other is `HOLDS_SLOT`."""
 _LONGEST_CLOCK = 11
 _MOST_SKEW_SECONDS = 3600
 _POLICY = "upgradePolicy"
@@ -63,8 +64,6 @@ class Facts:
     evictions_are_refused: bool = False
     pulls_are_failing: bool = False
     """Other nodes were skipped for that, and so the cause may be the whole cluster's."""
-    ledger: Ledger | None = None
-    """Read only if the node's list of holders needs repair."""
 
     # What is noted on the node.
 
@@ -98,8 +97,7 @@ class Facts:
     @cached_property
     def cordon(self) -> Cordon:
         adopt = self.limits.auto_upgrade and self.managed
-        cordon = Cordon.of(self.node, self.keys.claims, adopt=adopt, inherit=self.is_past_cordon)
-        return cordon.rebuilt(self.keys.holder, self.ledger) if self.ledger else cordon
+        return Cordon.of(self.node, self.keys.claims, adopt=adopt, inherit=self.is_past_cordon)
 
     # Whether the driver works.
 
@@ -132,6 +130,13 @@ class Facts:
     @property
     def is_left_driverless(self) -> bool:
         return self.note(self.keys.no_driver) == HOLDS_SLOT
+
+    @property
+    def is_unfit(self) -> bool:
+        """Whether the node has a driver that we gave it, and that has not been seen to work."""
+        found, pod = self.note(self.keys.found_pod), self.driver.live_pod
+        is_swapped = found is not None and (pod is None or pod.uid != found)
+        return self.cause == Cause.RETRY or (is_swapped and bool(self.unvalidated))
 
     @property
     def can_turn_back(self) -> bool:

@@ -13,6 +13,7 @@ from .transitions import (
     finish,
     let_go,
     no_attempt,
+    retrying,
     write_if_needed,
 )
 
@@ -43,8 +44,7 @@ def _failed(facts: Facts) -> Step:
     is_cleared = keys._blame_of(facts.node) is not Blame.DRIVER and not facts.unvalidated
     is_recovered = at_restart or (facts.note(keys.failure_step) == State.VALIDATION and is_cleared)
     if is_recovered and driver.current and driver.ready:
-        notes = no_attempt(facts) | {keys.cause: Cause.RETRY.value}
-        return enter(facts, State.VALIDATION, notes=notes)
+        return enter(facts, State.VALIDATION, notes=no_attempt(facts) | retrying(facts))
     has_old_template = driver.installed and driver.old_pod_remains
     if not (facts.is_requested or is_new or (at_restart and has_old_template)):
         return Rest()

@@ -24,6 +24,7 @@ from .transitions import (
     finish,
     no_attempt,
     repair,
+    retrying,
     starting,
     write_if_needed,
 )
@@ -89,6 +90,7 @@ def _rebooted(facts: Facts) -> Write:
     """Whether our pod or anybody else rebooted the node, the staged driver is the one to load."""
     staged = facts.driver.installed or facts.driver.target
     notes = no_attempt(facts) | {facts.keys._reboot.loaded: staged.digest if staged else None}
+    notes |= retrying(facts) if facts.cause == Cause.RETRY else {}
     event = "RebootCompleted", f"The new boot ID is {facts.node.boot_id}"
     return Write(enter(facts, State.RESTART, notes=notes).edit, event=event)
 

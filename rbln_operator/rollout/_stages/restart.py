@@ -4,7 +4,7 @@ from ...nodes import Edit, Reason, ReasonCode, State
 from .facts import Facts
 from .stage import Reads, Stage
 from .steps import Awaiting, Cause, Replace, Step, Wait, Write
-from .transitions import advance, enter, fail, held, noting
+from .transitions import advance, enter, fail, held, noting, retrying
 
 
 def _decide(facts: Facts) -> Step:
@@ -50,8 +50,9 @@ def _if_reopened(facts: Facts) -> Write | None:
 
 
 def _back_to_eviction(facts: Facts, cordon: Edit | None = None) -> Write:
-    # As a retry, a node whose driver is not Ready is never skipped back into service.
-    notes = {} if facts.driver.ready else {facts.keys.cause: Cause.RETRY.value}
+    # As a retry, a node whose driver does not work is never skipped back into service.
+    can_serve = facts.driver.ready and not facts.is_unfit
+    notes = {} if can_serve else retrying(facts)
     return enter(facts, State.EVICTION, cordon, notes)
 
 
@@ -64,6 +65,11 @@ def hopeless_pod(facts: Facts) -> dict[str, str | None]:
     return {facts.keys.replace_pod: pod.uid if pod and is_hopeless else None}
 
 
+def _note_pod(facts: Facts) -> Edit:
+    pod = facts.driver.pod
+    return Edit(annotations=hopeless_pod(facts) | {facts.keys.found_pod: pod.uid if pod else None})
+
+
 RESTART = Stage(
     state=State.RESTART,
     purpose="replaces the driver's pod",
@@ -73,6 +79,6 @@ RESTART = Stage(
     timeout=lambda facts: facts.procedure.pod_restart_timeout_seconds,
     can_turn_back=lambda facts: replace_pod(facts, None) is not None,
     returns_to=State.EVICTION,
-    on_entry=lambda facts: Edit(annotations=hopeless_pod(facts)),
+    on_entry=_note_pod,
     interrupt=_if_reopened,
 )

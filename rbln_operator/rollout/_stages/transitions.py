@@ -6,12 +6,14 @@ from attrs import evolve
 
 from ...kube import EMPTY
 from ...nodes import Edit, Reason, State
+from ...nodes._states import HOLDS_SLOT
 from .blame import Blame, blame_for
 from .canary import CanaryRecord
-from .facts import HOLDS_SLOT, Facts, is_past_cordon
+from .facts import Facts, is_past_cordon
 from .stage import Stage
 from .steps import Cause, Rest, Step, Write
 
+NO_REVISION = "none"
 _LONGEST_REASON_BYTES = 400
 
 
@@ -58,7 +60,7 @@ def _enter(
     keys, here = facts.keys, facts.stage
     if is_past_cordon(stage.state) and stage.needs_cordon and not facts.is_past_cordon:
         cordon = held(facts)
-    stopped: dict[str, str | None] = dict.fromkeys([*keys._clocks, keys.replace_pod])
+    stopped: dict[str, str | None] = dict.fromkeys(keys._stage_notes)
     for earlier, later in ((here, stage), (stage, here)):
         # Keep the earlier stage's clock running. If it restarted here, a pod that keeps coming
         # back would bounce the node between the two stages with no timeout.
@@ -89,13 +91,24 @@ def enqueue(facts: Facts, cause: Cause) -> Write:
     notes = {keys.requested: None, keys.cause: cause.value}
     notes[keys.canary] = str(record) if record else None
     notes[keys.no_driver] = HOLDS_SLOT if facts.is_left_driverless else None
+    notes |= retrying(facts) if cause is Cause.RETRY else {}
     return enter(facts, State.QUEUED, notes=no_attempt(facts) | notes)
+
+
+def retrying(facts: Facts) -> dict[str, str | None]:
+    """Notes a retry, and the revision that it is to clear, if one has failed and not the node."""
+    keys = facts.keys
+    failed = facts.note(keys.attempted_revision) if facts.cause == Cause.RETRY else NO_REVISION
+    if facts.state is State.FAILED:
+        is_local = keys._blame_of(facts.node).is_of_the_node
+        failed = NO_REVISION if is_local else keys.failed_digest(facts.node)
+    return {keys.cause: Cause.RETRY.value, keys.attempted_revision: failed}
 
 
 def give_back(facts: Facts) -> Write:
     """Return to the queue. Only a node that has no driver to serve with stays out of service."""
     if _cannot_serve(facts):
-        return enter(facts, State.QUEUED, notes={facts.keys.cause: Cause.RETRY.value})
+        return enter(facts, State.QUEUED, notes=retrying(facts))
     return enter(facts, State.QUEUED, let_go(facts))
 
 
@@ -156,7 +169,7 @@ def release(facts: Facts, *, minding_the_driver: bool = False) -> Step:
 def slot_if_driverless(facts: Facts) -> Edit:
     """A node that we let go after taking its driver is out of service until another one works."""
     is_swapped = facts.is_past_cordon and not facts.can_turn_back
-    is_ours = is_swapped or facts.cause == Cause.RETRY or facts.is_left_driverless
+    is_ours = is_swapped or facts.is_unfit or facts.is_left_driverless
     note = HOLDS_SLOT if is_ours and facts.unvalidated else None
     return Edit(annotations={facts.keys.no_driver: note})
 
@@ -172,7 +185,7 @@ def let_go(facts: Facts) -> Edit:
 
 def attempt(facts: Facts) -> dict[str, str]:
     target = facts.driver.target
-    return {facts.keys.attempted_revision: target.digest if target else "none"}
+    return {facts.keys.attempted_revision: target.digest if target else NO_REVISION}
 
 
 def no_attempt(facts: Facts) -> dict[str, str | None]:
@@ -185,7 +198,7 @@ def _cannot_serve(facts: Facts) -> bool:
     """The node's driver has failed, or is half-way between the installer and the reboot."""
     is_half_done = facts.driver.live_pod is None or facts.driver.unloaded
     awaits_reboot = facts.keys.reboot is not None and facts.is_past_cordon and is_half_done
-    return facts.cause == Cause.RETRY or awaits_reboot
+    return facts.is_unfit or awaits_reboot
 
 
 def _clock_for(facts: Facts, stage: Stage) -> dict[str, str]:

@@ -40,7 +40,9 @@ def _has_come_right(facts: Facts) -> bool:
     # The retry of a failed node is how a person asks for another reboot.
     may_need_reboot = keys.reboot is not None and (cordon.ours or not driver.loaded)
     is_ours_alone = keys.holds_slot(facts.node) and cordon.holders <= {keys.holder}
-    return driver.current and driver.serving and is_ours_alone and not may_need_reboot
+    # A newer template may be what mends a failed validation, but is worth no eviction otherwise.
+    is_right = driver.serving and (driver.current or not facts.unvalidated)
+    return is_right and is_ours_alone and not may_need_reboot
 
 
 def withdrawal(facts: Facts) -> Wait | None:
