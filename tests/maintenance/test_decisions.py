@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 
-import orjson
 import pytest
 from attrs import evolve
 
@@ -22,9 +21,9 @@ from rbln_controllers.maintenance.steps import (
     SetStatus,
 )
 from rbln_operator import Key
-from rbln_operator.kinds import ConfigMap, Node
+from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition, Owner, encode
-from rbln_operator.nodes import Cordon, Ledger, Slot, Workload, holders
+from rbln_operator.nodes import Cordon, Edit, Workload, holders
 from tests.maintenance.requestor import INSTALLATION, filters, request_manifest
 from tests.rbln.fleet import NAMESPACE
 
@@ -268,9 +267,9 @@ def test_a_pool_stays_paused_while_a_lost_status_is_rebuilt():
 @pytest.mark.parametrize("found_cordoned", [False, True])
 def test_an_overwritten_list_does_not_change_whose_the_cordon_is(found_cordoned):
     facts = facts_in("Ready", notes={api.FOUND_CORDONED: str(found_cordoned).lower()})
-    node = facts.node.replace(annotations={"rbln-operator/held-by": "x"}, resource_version="1")
-    slot = orjson.dumps(encode(Slot.reserve("maintenance", node, datetime.now(UTC)))).decode()
-    ledger = Ledger(ConfigMap(Key(NAMESPACE, Ledger.NAME), data={"slot": slot}))
-    facts = with_request(evolve(facts, node=node, ledger=ledger), deletion_time=datetime.now(UTC))
+    node = Node(facts.node.key, uid=facts.node.uid, unschedulable=found_cordoned)
+    node = Cordon.of(node).held_by(holder_of(facts.request)).edit.applied_to(node)
+    node = Edit(annotations={"rbln-operator/held-by": "x"}).applied_to(node)
+    facts = with_request(evolve(facts, node=node), deletion_time=datetime.now(UTC))
     end = outcome(facts).node
     assert (end.unschedulable, holders(end)) == (found_cordoned, set())

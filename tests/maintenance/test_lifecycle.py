@@ -27,7 +27,8 @@ async def test_a_request_passes_every_phase_and_gives_the_node_back_as_it_was(re
     assert request.annotations[api.FOUND_CORDONED] == "false"
     node = await requestor.cluster.get(Node, "a")
     assert node.unschedulable
-    assert node.annotations == {"rbln-operator/held-by": f"maintenance:default/r@{request.uid[:8]}"}
+    hold = f"maintenance:default/r@{request.uid[:8]}"
+    assert node.annotations == {"rbln-operator/held-by": hold, "rbln-operator/held-by-copy": hold}
     phases = ["Pending", "Scheduled", "Cordon", "WaitForPodCompletion", "Draining", "Ready"]
     await requestor.until(lambda: requestor.events(request, "ConditionChanged") == phases)
 

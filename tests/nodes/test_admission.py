@@ -75,6 +75,8 @@ def test_no_holder_takes_a_node_that_an_accelerator_is_upgrading(node, limit):
     [
         (A, True),
         (later(A, holder="other"), True),
+        (later(A).replace(annotations={"other.example/upgrade-no-driver": "holds-slot"}), True),
+        (later(A).replace(annotations={"other.example/upgrade-no-driver": "waiting"}), False),
         (later(A, "upgrade-done"), False),
     ],
 )

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rbln_operator.kube import ApiError, Key, Owner
+from rbln_operator.kube import ApiError, ConnectionFailed, Key, Owner
 from rbln_operator.kube._errors import error_from_status
 from rbln_operator.nodes import Evictor, NodeDrain, ReasonCode, Workload
 
@@ -90,3 +90,10 @@ async def test_a_pod_is_spared_if_its_eviction_is_no_longer_wanted_when_its_turn
     server, pods = Server(), [replica(name) for name in "abc"]
     due = await Evictor().evict(server, pods, [], lambda: not server.asked)
     assert (server.asked, due) == (["a"], 0)
+
+
+async def test_an_eviction_whose_answer_is_lost_counts_as_made():
+    server, evictor = Server(ConnectionFailed("no answer came")), Evictor()
+    for name in "abcd":
+        await evictor.evict(server, [replica(name)], [])
+    assert server.asked == ["a", "b"]

@@ -15,7 +15,7 @@ from rbln_operator.kube._resource import key_of
 from tests.shared_fleet.server import Request, at_revision, selection
 
 RECONCILE = ContextVar("the reconcile that is running")
-_CLUSTER_SCOPED = ("Node", "Policy", "Driver", "ResourceSlice")
+CLUSTER_SCOPED = ("Node", "Policy", "Driver", "ResourceSlice")
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _DELAY, _LATE_LANDING = 8, 20
 
@@ -68,7 +68,7 @@ class _Transport:
         self._loop = asyncio.get_running_loop()
 
     async def endpoint(self, api_version, kind):
-        return Endpoint("", kind, kind, kind not in _CLUSTER_SCOPED)
+        return Endpoint("", kind, kind, kind not in CLUSTER_SCOPED)
 
     async def request(self, method, path, *, query=None, body=None, content_type="", **_):
         request = _parsed(method, path, query or {}, body and orjson.loads(body))

@@ -11,7 +11,7 @@ from rbln_operator.runtime._cache import Informers
 from rbln_operator.runtime._queue import WorkQueue
 from rbln_operator.runtime._runner import Runner, declare
 from rbln_operator.runtime._tasks import Tasks
-from tests.shared_fleet.network import RECONCILE, ModelClient, WatchStream
+from tests.shared_fleet.network import CLUSTER_SCOPED, RECONCILE, ModelClient, WatchStream
 from tests.shared_fleet.operators import controllers_of
 
 _UNUSED_RANDOM = Random(0)
@@ -69,6 +69,8 @@ class Process(Hooks):
                     tasks=self._tasks,
                 )
                 self._runners.append(Runner(controller, ctx))
+        for each in informers:
+            each.feed.namespaced = each.store.view.kind.kind not in CLUSTER_SCOPED
         dice = world.dice["watches", name]
         self.watches = [WatchStream(world.server, each.store, dice) for each in informers]
         self._watches_of = defaultdict(list)

@@ -18,6 +18,8 @@ class _Verdict(NamedTuple):
     version: str
     revision: int
     node: str = ""
+    is_stored: bool = True
+    """Otherwise the server refused the record, and only the node bears the verdict."""
 
     def is_known_to(self, by):
         return all(by.cached(kind) >= self.revision for kind in _KINDS_READ)
@@ -75,6 +77,14 @@ class Verdicts:
         if write.kind == "Node" and write.old and write.new:
             for chip in self._world.chips:
                 self._follow_node(write, chip, self._records[chip.name])
+        elif write.kind == "Node" and write.old:
+            for record in self._records.values():
+                if (
+                    (halt := record.halt)
+                    and halt.node == o.name_of(write.old)
+                    and not halt.is_stored
+                ):
+                    record.halt = None
         elif write.kind == "Pod" and write.new:
             self._follow_driver_pod(write.new)
         elif write.kind == "ConfigMap" and o.name_of(write.obj) == Ledger.NAME:
@@ -117,7 +127,8 @@ class Verdicts:
         will_halt = all(map(_halts_on_failure, world.specs_seen_by(by)))
         is_requested = any(chip.keys.requested in o.notes_of(node) for node in world.nodes())
         if is_own_fault and will_halt and not (record.halt or record.may_retry or is_requested):
-            record.halt = _Verdict(version, write.revision, name)
+            outages = world.server.states("Outage", o.RECORDS, by.began)
+            record.halt = _Verdict(version, write.revision, name, is_stored=not any(outages))
             world.trace.note("VERDICT", chip.name, version, "has failed by its own fault")
 
     def _follow_driver_pod(self, pod):
