@@ -13,6 +13,7 @@ from ._stages.blame import Blame
 from ._stages.canary import CanaryRecord
 from ._stages.facts import is_past_cordon
 from ._stages.stage import Stage
+from ._stages.steps import Cause
 
 _CODES = {code.value: code for code in ReasonCode}
 _BLAMES = {blame.value: blame for blame in Blame}
@@ -246,6 +247,13 @@ class Keys:
         marks = (self.cause, self.attempted_revision, self.trace, self.canary)
         standing = (self.stage, self.done, self.blame, self.no_driver)
         return tuple(filter(None, (*self._stage_notes, *reasons, *marks, *standing)))
+
+    def _retries(self, node: Node, digest: str) -> bool:
+        """Whether the node has another try at a revision that failed on it."""
+        notes = node.annotations
+        # Earlier releases noted no revision during a retry.
+        is_same = notes.get(self.attempted_revision, digest) == digest
+        return notes.get(self.cause) == Cause.RETRY and is_same
 
     def _blame_of(self, node: Node) -> Blame:
         return _BLAMES.get(node.annotations.get(self.blame, ""), Blame.DRIVER)

@@ -46,9 +46,7 @@ def test_no_cache_is_trusted_to_say_that_a_node_can_go_back_to_its_evictions():
 
 
 @pytest.mark.parametrize(("digest", "is_given_back"), [("v2", True), (UNVALIDATED, False)])
-def test_a_node_between_two_drivers_is_given_back_only_if_the_first_works(
-    digest, is_given_back
-):
+def test_a_node_between_two_drivers_is_given_back_only_if_the_first_works(digest, is_given_back):
     scene = Scene("a")
     advance_to(scene, State.RESTART, digest)
     scene.operator.work()

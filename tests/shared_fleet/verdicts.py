@@ -184,11 +184,10 @@ class Verdicts:
     def _check_canary(self, by, chip, record, name):
         """The way back from a rollout that never finished, be it by a revert or a rollback."""
         is_way_back = record.asked[2:] in ([], ["v1"]) and not record.is_superseded
-        if (
-            is_way_back
-            and chip.name in self._world.with_driver_kind
-            and "v1" not in record.suspects
-        ):
+        # Which DaemonSet is the last good one is found by rendering the driver's object.
+        drivers = self._world.server.states("Driver", chip.name, by.cached("Driver"))
+        is_known = all(each and "revisions" in each.get("status", {}) for each in drivers)
+        if is_way_back and is_known and "v1" not in record.suspects:
             is_seen = versions_seen(self._world, by, chip) == {"v1"}
             self._world.require(not is_seen, "P10", f"{by} tries the last good version on {name}")
 

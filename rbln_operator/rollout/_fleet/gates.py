@@ -13,7 +13,7 @@ from .._keys import Keys
 from .._policy import Limits
 from .._stages.canary import CanaryRecord
 from .._stages.driver import Lineage
-from .._stages.steps import Awaiting, Cause, Wait
+from .._stages.steps import Awaiting, Wait
 from .windows import next_opening
 
 
@@ -68,10 +68,8 @@ class Gates:
             self._trying.setdefault(lineage.pool, set()).add(node.name)
             if not has_failed:
                 self._zones.add(limits.zone_of(node))
-            # A retry lifts the halt only by succeeding. Earlier releases noted no revision for it.
-            is_retry = node.annotations.get(keys.cause) == Cause.RETRY
-            retried = node.annotations.get(keys.attempted_revision, lineage.digest)
-            if has_failed or (is_retry and retried == lineage.digest):
+            # A retry lifts the halt only by succeeding.
+            if has_failed or keys._retries(node, lineage.digest):
                 self._halts.setdefault(lineage.driver, f"{node.name} failed")
         for node in canaries:
             lineage, record = lineage_of(node), CanaryRecord.read(node, keys.canary)

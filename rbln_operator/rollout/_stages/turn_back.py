@@ -41,7 +41,8 @@ def _has_come_right(facts: Facts) -> bool:
     may_need_reboot = keys.reboot is not None and (cordon.ours or not driver.loaded)
     is_ours_alone = keys.holds_slot(facts.node) and cordon.holders <= {keys.holder}
     # A newer template may be what mends a failed validation, but is worth no eviction otherwise.
-    is_right = driver.serving and (driver.current or not facts.unvalidated)
+    has_failed = keys._retries(facts.node, driver.lineage.digest) and facts.unvalidated
+    is_right = driver.serving and (driver.current or not has_failed)
     return is_right and is_ours_alone and not may_need_reboot
 
 
