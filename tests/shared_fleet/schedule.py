@@ -232,7 +232,12 @@ class _Schedule:
         world = self.world
         states = {o.state_of(node, chip) for chip in world.chips for node in world.managed_by(chip)}
         is_off = not all(world.spec_of(c.name)["upgrade"]["autoUpgrade"] for c in world.chips)
-        return states != {o.DONE} or is_off or world.stopped or self.server.all("NodeMaintenance")
+        is_unsettled = states != {o.DONE} or any(map(self._needs_another_version, world.chips))
+        return is_unsettled or is_off or world.stopped or self.server.all("NodeMaintenance")
+
+    def _needs_another_version(self, chip):
+        asked = self.world.asked_version(chip)
+        return asked in o.BAD_VERSIONS or asked != self.world.wanted_version(chip)
 
     async def clear_the_way(self):
         """No policy changes at first: that would wake every node, and hide a missed wake-up."""
@@ -257,14 +262,15 @@ class _Schedule:
         for chip in world.chips:
             if world.spec_of(chip.name)["upgrade"].get("maxUnavailable"):
                 world.change_spec(chip.name, {"upgrade": {"maxUnavailable": None}})
-            asked = world.asked_version(chip)
-            if asked in o.BAD_VERSIONS or asked != world.wanted_version(chip):
+            if self._needs_another_version(chip):
                 world.change_driver(chip, self.dice.choice(["v1", "v1", "v1", "last"]))
         await self.rest(_NO_TIMEOUT)
         for chip in world.chips:
             retry = {"metadata": {"annotations": {chip.keys.requested: "true"}}}
+            # A node whose driver has never worked is rebooted only on request.
+            stuck = (o.FAILED, o.SKIPPED, *([o.UNKNOWN] if chip.reboots else []))
             for node in world.nodes():
-                if o.state_of(node, chip) in (o.FAILED, o.SKIPPED):
+                if o.state_of(node, chip) in stuck:
                     server.patch(node, retry)
         await self.rest(_NO_TIMEOUT)
 

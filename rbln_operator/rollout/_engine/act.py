@@ -207,7 +207,12 @@ class Actor:
 
 
 def _needs_dry_run(step: Step, facts: Facts) -> bool:
-    """Whether the step starts or cordons the node, evicts a pod, or takes the driver away."""
+    """Whether the step starts or cordons the node, evicts a pod, or takes the driver away.
+
+    Or it gives up on a validator that never came, which the server may be to blame for.
+    """
+    if isinstance(step, Write) and step.reason and facts.state is State.VALIDATION:
+        return not facts.fresh_validators
     if isinstance(step, Write) and facts.state is State.QUEUED:
         return facts.keys.is_mid_upgrade(step.edit.applied_to(facts.node))
     if not facts.can_turn_back:
