@@ -160,7 +160,10 @@ class Limits:
             self._holds.setdefault((holder, slot.uid), dormant)
         admission = self._admissions.get(slot) or self._admission(write)
         is_held = any(uid == o.uid_of(node) for _, uid in self._holds)
-        was_in_service = not (o.is_down(node) or is_held)
+        is_bare = any(
+            o.notes_of(node).get(c.keys.no_driver) == "holds-slot" for c in CHIPS.values()
+        )
+        was_in_service = not (o.is_down(node) or is_held or is_bare)
         is_closed = holder in CHIPS and admission.most_out == 0
         is_new = (holder, o.uid_of(node)) not in self._holds
         self._world.require(

@@ -181,7 +181,7 @@ def _names_in_the_way(world, chip, node):
             return [keys.skip]
         if not o.is_ready(node):
             return ["Ready"]
-        others = [each for each in o.listed_on(node) if each not in (keys.holder, "others")]
+        others = list(set(o.listed_on(node)) - {keys.holder, "others", o.NONSENSE})
         others += [each for each in o.holders_of(node) if each != chip.name]
         if not others and world.keeping_operands_off(chip, node):
             return [chip.validated, *(each["key"] for each in node["spec"].get("taints", ()))]

@@ -179,11 +179,13 @@ class Actor:
             # The node first: if it is cordoned, no pod can be scheduled behind the list's back.
             if (fresh := await ctx.client.get(Node, node.key)) is None or fresh.uid != node.uid:
                 return None
+            # A write that undoes a change which the cache has yet to show is no event.
+            memo.cache_is_behind = fresh != node
             node, workloads = fresh, await live_workloads(ctx, node.name)
         facts = self._observer.facts(ctx.cache, node, settings, self._clock(), workloads)
         if live:
             cached = {pod.uid for pod in ctx.cache.find(WORKLOADS_BY_NODE, node.name)}
-            memo.cache_is_behind = any(pod.uid not in cached for pod in facts.pods)
+            memo.cache_is_behind |= any(pod.uid not in cached for pod in facts.pods)
 
         refusals, lapsed = dict(memo.evictor.refusals), facts.now - _PROBE_LASTS_SECONDS
         probed = {uid for uid, at in memo.probed.items() if uid not in refusals or at > lapsed}
