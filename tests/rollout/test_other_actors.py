@@ -279,6 +279,20 @@ def test_who_is_blamed_for_a_driver_that_does_not_come_up(pod, more, blame):
     assert blame_for(facts_of(scene), ReasonCode.DRIVER_TIMEOUT) is blame
 
 
+@pytest.mark.parametrize(
+    ("phase", "ready", "blame"),
+    [
+        ("Running", False, Blame.DRIVER),
+        ("Pending", False, Blame.NODE_DOWN),
+        ("Running", True, Blame.NODE),
+    ],
+)
+def test_who_is_blamed_for_a_reboot_that_does_not_end(phase, ready, blame):
+    facts, rebooter = facts_of(Scene("a")), Pod(Key("acme", "reboot"), phase=phase)
+    facts = evolve(facts, node=facts.node.replace(ready=ready), rebooter=rebooter)
+    assert blame_for(facts, ReasonCode.REBOOT_TIMEOUT) is blame
+
+
 def test_a_node_that_goes_down_in_its_upgrade_halts_no_other():
     scene = Scene("abc", on_failure="Halt", max_parallel_upgrades=2, canary=Canary(soak_seconds=0))
     scene.world.set_template(digest="v2")

@@ -54,6 +54,12 @@ class Harm:
             if before == after or not write.request:
                 continue
             by = write.request.by
+            # Only the process that evicted a pod awaits its return, and another has moved on.
+            self._returning = {
+                owner: (process, node)
+                for owner, (process, node) in self._returning.items()
+                if node != name or process == str(by)
+            }
             if chip.name not in o.holders_of(write.old):
                 driver = world.cluster.driver_on(name, chip)
                 self._visits[chip.name, name] = _Visit(

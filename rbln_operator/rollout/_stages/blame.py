@@ -34,8 +34,10 @@ def blame_for(facts: Facts, code: ReasonCode) -> Blame:
     if code not in _ABOUT_THE_DRIVER:
         return Blame.REGISTRY if code is ReasonCode.IMAGE_PULL else Blame.NODE
     if code is ReasonCode.REBOOT_TIMEOUT:
-        has_gone_down = facts.rebooter is not None and not is_up
-        return Blame.DRIVER if has_gone_down else Blame.NODE
+        if facts.rebooter is None or is_up:
+            return Blame.NODE
+        # A node that went down before its reboot was seen to start may have done so by itself.
+        return Blame.NODE_DOWN if facts.rebooter.phase == "Pending" else Blame.DRIVER
     if pod is None or driver.outdated:
         return Blame.NODE if facts.unplaceable or not is_up else Blame.CLUSTER
     if not is_up:
