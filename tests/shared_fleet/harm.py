@@ -108,7 +108,10 @@ class Harm:
         is_known = outage and outage["since"] < by.time - _REHEARSAL_SECONDS - world.longest_delay
         world.require(not is_known, "P9", f"{deed}, though the server refuses new pods")
 
-        is_outdated = versions_seen(world, by, chip) != {o.version_of(drivers[0])}
+        versions = versions_seen(world, by, chip)
+        if chip.reboots:  # a pod's Ready does not tell which driver the last boot has loaded
+            versions |= {o.notes_of(node).get(chip.keys.reboot.loaded) for node in nodes} - {None}
+        is_outdated = versions != {o.version_of(drivers[0])}
         has_reason = is_outdated or (chip.name, name) in self._requested
         world.require(has_reason, "P11", f"{deed}, though {name} has the driver that is wanted")
         is_withdrawn = all(chip.keys.skip in o.labels_of(node) for node in nodes)
