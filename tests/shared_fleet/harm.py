@@ -54,11 +54,11 @@ class Harm:
             if before == after or not write.request:
                 continue
             by = write.request.by
-            # Only the process that evicted a pod awaits its return, and another has moved on.
+            # A pod's return is awaited only in the attempt, and by the process, that evicted it.
             self._returning = {
                 owner: (process, node)
                 for owner, (process, node) in self._returning.items()
-                if node != name or process == str(by)
+                if node != name or (process == str(by) and after != o.ADMITTED)
             }
             if chip.name not in o.holders_of(write.old):
                 driver = world.cluster.driver_on(name, chip)
