@@ -79,11 +79,8 @@ class Verdicts:
                 self._follow_node(write, chip, self._records[chip.name])
         elif write.kind == "Node" and write.old:
             for record in self._records.values():
-                if (
-                    (halt := record.halt)
-                    and halt.node == o.name_of(write.old)
-                    and not halt.is_stored
-                ):
+                halt = record.halt
+                if halt and halt.node == o.name_of(write.old) and not halt.is_stored:
                     record.halt = None
         elif write.kind == "Pod" and write.new:
             self._follow_driver_pod(write.new)
