@@ -11,7 +11,7 @@ from ._naming import naming, pod_names, some
 from ._placement import why_not_placed, why_not_selected
 from ._reasons import Reason, ReasonCode
 from ._reboot import boot_ended_by, node_pod, reboot_pod
-from ._states import State, is_taken, upgrade_in_flight
+from ._states import HOLDS_SLOT, State, is_taken, upgrade_in_flight
 from ._switches import near_miss_warner
 from ._workloads import (
     BUDGETS_BY_NAMESPACE,
@@ -25,6 +25,7 @@ from ._workloads import (
 
 __all__ = [
     "BUDGETS_BY_NAMESPACE",
+    "HOLDS_SLOT",
     "MOST_SLOTS",
     "SLICES_BY_NODE",
     "WORKLOADS",

@@ -6,8 +6,7 @@ from functools import cached_property
 from attrs import Factory, frozen
 
 from ..kinds import Node
-from ..nodes import Claims, Cordon, Edit, Reason, ReasonCode, State, holders
-from ..nodes._states import HOLDS_SLOT
+from ..nodes import HOLDS_SLOT, Claims, Cordon, Edit, Reason, ReasonCode, State, holders
 from . import _workflow
 from ._stages.blame import Blame
 from ._stages.canary import CanaryRecord

@@ -29,6 +29,7 @@ async def test_a_rollout_is_planned_without_an_operator_and_then_goes_as_planned
     assert (status, "there is no RBLNClusterPolicy" in err) == (1, True)
     async with operating():
         await fleet.install(4, jobs=False, maxParallelUpgrades=2, precheckEviction=True)
+        await fleet.until_condition("DriverUpgradeInProgress", "NoUpgradeInProgress", "4 of 4")
     await fleet.add_pod("train", "n01")
     await fleet.add_pod("web", "n01", npus=0)
     bare = await fleet.add_pod("bare", "n02", owned=False)

@@ -1,11 +1,13 @@
 """What a test does with maintenance requests on a real control plane, and asks of them."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 from rbln_controllers import maintenance
 from rbln_controllers.catalog import vendors
 from rbln_controllers.maintenance.api import API_VERSION, MaintenanceOperatorConfig, NodeMaintenance
-from rbln_operator import Key
+from rbln_controllers.maintenance.config import config_view
+from rbln_operator import Controller, Key
 from rbln_operator.kinds import ConfigMap, Node, Pod
 from rbln_operator.kube import find_condition
 from rbln_operator.nodes import holders
@@ -44,9 +46,23 @@ class Requestor:
 
     def __init__(self, cluster, kubelets, seen):
         self.cluster, self.kubelets, self.seen = cluster, kubelets, seen
+        self._configs = None
+        """Those that reach the operator's cache, while one runs."""
 
-    def operating(self, site=INSTALLATION, **options):
-        return self.cluster.running(*maintenance.controllers(site), **options)
+    @asynccontextmanager
+    async def operating(self, site=INSTALLATION, **options):
+        configs = self._configs = asyncio.Queue()
+
+        async def note(config, _):
+            configs.put_nowait(config)
+
+        witness = Controller(config_view(site.namespace), note, name="witness")
+        controllers = maintenance.controllers(site)
+        try:
+            async with self.cluster.running(*controllers, witness, **options) as manager:
+                yield manager
+        finally:
+            self._configs = None
 
     async def add_nodes(self, *names, labels=None):
         for name in names:
@@ -86,7 +102,13 @@ class Requestor:
         return await self.until(lambda: next((p for p in self.pods(name) if p.ready), None))
 
     async def configure(self, **spec):
-        return await self.cluster.apply(config_manifest(**spec))
+        """Returns once a running operator has seen it, or a request could overtake it."""
+        config = await self.cluster.apply(config_manifest(**spec))
+        is_awaited = config.key == Key(NAMESPACE, "default") and self._configs is not None
+        while is_awaited:
+            seen = await self._configs.get()
+            is_awaited = int(seen.resource_version) < int(config.resource_version)
+        return config
 
     async def ask(self, name, node, **options):
         created = await self.cluster.create(request_manifest(name, node, **options))

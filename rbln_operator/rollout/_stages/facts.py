@@ -8,8 +8,7 @@ from attrs import frozen
 
 from ...kinds import DaemonSet, Node, Pod
 from ...kube import EMPTY, Selector
-from ...nodes import Budget, Cordon, Devices, NodeDrain, Refusal, State, Workload, some
-from ...nodes._states import HOLDS_SLOT
+from ...nodes import HOLDS_SLOT, Budget, Cordon, Devices, NodeDrain, Refusal, State, Workload, some
 from .._policy import Limits, Procedure, RebootPolicy
 from .canary import CanaryRecord, Health
 from .driver import NodeDriver

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from ...kube import EMPTY
-from ...nodes import Edit, Reason, State
-from ...nodes._states import HOLDS_SLOT
+from ...nodes import HOLDS_SLOT, Edit, Reason, State
 from .blame import Blame, blame_for
 from .canary import CanaryRecord
 from .facts import Facts, is_past_cordon
