@@ -118,7 +118,7 @@ class Actor:
         )
 
     def _with_node(self, facts: Facts, node: Node | None, ctx: Context) -> Facts:
-        """If the node lacks the request's hold, also with what it takes to put that back."""
+        """If the node lacks the request's hold, also with what tells if it has lost its place."""
         if node is None or not has_started(facts.request) or is_placed(facts.request, node):
             return evolve(facts, node=node)
         ledger = Ledger.read(ctx.cache, self._installation.namespace)

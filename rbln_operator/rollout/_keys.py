@@ -232,13 +232,10 @@ class Keys:
         return {(stage.state.value, stage.name): stage for stage in self._workflow}
 
     @cached_property
-    def _clocks(self) -> tuple[str, ...]:
-        return tuple(stage.clock(self) for stage in self._workflow if stage.clock)
-
-    @cached_property
     def _stage_notes(self) -> tuple[str, ...]:
         """Those that a change of stage removes."""
-        return (*self._clocks, self.replace_pod, self.found_pod)
+        clocks = (stage.clock(self) for stage in self._workflow if stage.clock)
+        return (*clocks, self.replace_pod, self.found_pod)
 
     @cached_property
     def _own_notes(self) -> tuple[str, ...]:

@@ -104,10 +104,10 @@ class Requestor:
     async def configure(self, **spec):
         """Returns once a running operator has seen it, or a request could overtake it."""
         config = await self.cluster.apply(config_manifest(**spec))
-        is_awaited = config.key == Key(NAMESPACE, "default") and self._configs is not None
-        while is_awaited:
+        while self._configs is not None:
             seen = await self._configs.get()
-            is_awaited = int(seen.resource_version) < int(config.resource_version)
+            if int(seen.resource_version) >= int(config.resource_version):
+                break
         return config
 
     async def ask(self, name, node, **options):

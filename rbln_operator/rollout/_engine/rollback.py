@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
-from ...kinds import DaemonSet, Node, Pod
+from ...kinds import Node, Pod
 from ...kube import (
     ApiError,
     Condition,
@@ -97,20 +97,12 @@ class Rollback:
             if record.holder == self._keys.holder:
                 yield Key(self._kind.view.namespace, record.driver)
 
-        def of_pool(daemon_set: DaemonSet, _: Cache) -> Iterator[Key]:
-            if self._observer.is_driver(daemon_set.labels):
-                yield Key(self._kind.view.namespace, self._accelerator.driver_of(daemon_set))
-
         def shown(driver: Any) -> object:
             return self._is_retry_requested(driver), getattr(driver.status, "revisions", None)
-
-        def size(daemon_set: DaemonSet) -> int:
-            return daemon_set.desired
 
         return [
             Watch(self._kind.view, when=changed(shown)),
             Watch(self._records.view, of_record, when=content_changed, optional=True),
-            Watch(self._accelerator.daemon_sets, of_pool, when=changed(size), after=after),
             Watch(Node, driver_of, when=changed(standing), after=after),
             Watch(self._ready.view, of_pod, when=changed(lambda pod: pod.ready), after=after),
         ]
