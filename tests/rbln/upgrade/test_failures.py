@@ -106,6 +106,15 @@ async def test_a_node_that_failed_validation_heals_only_when_asked(fleet, kubele
     with kubelets.never_ready(labels=VALIDATORS, node="n01"):
         await fleet.set_version(NEW)
         await fleet.until_waiting("waits for validation (pod rbln-operator-validator-")
+        # A validator that has yet to start is the node's fault, and such a failure heals by itself.
+        await fleet.until_state("n01", "validation-required")
+        await fleet.until(
+            lambda: (
+                (p := fleet.operand("n01", names.VALIDATOR))
+                and p.phase == "Running"
+                and not p.ready
+            )
+        )
         await fleet.run_out("n01", KEYS.validation_clock)
         await fleet.until_state("n01", "upgrade-failed")
         await fleet.until_on(NEW, "n02")

@@ -109,7 +109,11 @@ async def test_a_missing_priority_class_or_a_spent_quota_starts_no_node(fleet, c
     await fleet.until_on(NEW)
 
 
-async def test_a_cordoned_node_is_given_back_with_its_job_when_it_should_not_go_on(fleet):
+async def test_a_cordoned_node_is_given_back_with_its_job_when_it_should_not_go_on(
+    fleet, monkeypatch
+):
+    # The refusal below comes so soon that the dry run before the cordon could still be relied on.
+    monkeypatch.setattr("rbln_operator.rollout._engine.dry_runs._FRESH_SECONDS", 0)
     await fleet.install(1, waitForCompletion=WAITING)
     job, driver = fleet.job("n01"), fleet.operand("n01", names.DRIVER)
 
