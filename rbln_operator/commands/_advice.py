@@ -87,7 +87,7 @@ def _for_a_wait(
         case Awaiting.DAEMON_SET if kind:
             words = ("describe", kind.view.kind.kind.lower(), *filter(None, [it.driver]))
             return "See what holds the driver up", kubectl(*words)
-        case Awaiting.REPLACEMENT:
+        case Awaiting.REPLACEMENT | Awaiting.DEVICES:
             return "It starts by itself once that has changed. See", kubectl(
                 "describe", "node", name
             )

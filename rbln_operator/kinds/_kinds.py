@@ -12,6 +12,10 @@ from ..kube._frozen import RECENT, frozen_labels, shared
 from ..kube._selectors import node_selector
 from ._parts import Taint, Toleration
 
+_OF_EVERY_NODE = frozenset(
+    {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"}
+)
+
 
 class ConfigMap(Resource, api_version="v1"):
     data: Mapping[str, str] = EMPTY
@@ -35,12 +39,15 @@ class Node(Resource, api_version="v1"):
     extended_resources: Mapping[str, str] = EMPTY
     """What is allocatable of the resources that have a vendor's domain."""
     taints: tuple[Taint, ...] = ()
+    extended_conditions: Mapping[str, str] = EMPTY
+    """By type, the status of each condition that is not one of Kubernetes' own."""
 
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         status = raw.get("status") or EMPTY
         info, allocatable = status.get("nodeInfo") or EMPTY, status.get("allocatable") or EMPTY
-        spec = raw.get("spec", EMPTY)
+        spec, conditions = raw.get("spec", EMPTY), status.get("conditions") or ()
+        further = {c["type"]: c["status"] for c in conditions if c["type"] not in _OF_EVERY_NODE}
         return {
             "unschedulable": bool(spec.get("unschedulable")),
             "taints": tuple(
@@ -51,6 +58,7 @@ class Node(Resource, api_version="v1"):
             "boot_id": info.get("bootID", ""),
             "container_runtime": shared(info.get("containerRuntimeVersion", "")),
             "extended_resources": frozen_labels({k: v for k, v in allocatable.items() if "/" in k}),
+            "extended_conditions": frozen_labels(further),
         }
 
 
@@ -115,6 +123,8 @@ class DaemonSet(Resource, api_version="apps/v1"):
     update_strategy: str = "OnDelete"
     pod_template: bytes = field(default=b"{}", repr=False)
     """The whole template, in JSON."""
+    rolling_update: Mapping[str, str] = EMPTY
+    """The strategy's `maxUnavailable` and `maxSurge`, as text."""
 
     @property
     def observed(self) -> bool:
@@ -124,7 +134,8 @@ class DaemonSet(Resource, api_version="apps/v1"):
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         template, status = raw["spec"]["template"], raw.get("status") or EMPTY
-        spec = template["spec"]
+        spec, strategy = template["spec"], raw["spec"].get("updateStrategy", EMPTY)
+        rolling = strategy.get("rollingUpdate") or EMPTY
         return {
             "pod_annotations": frozen_labels(template["metadata"].get("annotations")),
             "pull_secrets": tuple(s["name"] for s in spec.get("imagePullSecrets") or () if s),
@@ -139,9 +150,8 @@ class DaemonSet(Resource, api_version="apps/v1"):
             "tolerations": tuple(decode(t, Toleration) for t in spec.get("tolerations") or ()),
             "host_network": bool(spec.get("hostNetwork")),
             "node_affinity": _node_affinity(spec),
-            "update_strategy": raw["spec"]
-            .get("updateStrategy", EMPTY)
-            .get("type", "RollingUpdate"),
+            "update_strategy": strategy.get("type", "RollingUpdate"),
+            "rolling_update": frozen_labels({name: str(most) for name, most in rolling.items()}),
             "pod_template": orjson.dumps(template, option=orjson.OPT_SORT_KEYS, default=dict),
             **_pod_spec(spec, EMPTY),
         }

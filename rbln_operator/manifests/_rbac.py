@@ -26,14 +26,19 @@ def service_account(name: str, namespace: str) -> Manifest:
 
 
 def role(
-    account: str, namespace: str, rules: Sequence[Manifest], *, openshift: bool = False
+    account: str,
+    namespace: str,
+    rules: Sequence[Manifest],
+    *,
+    openshift: bool = False,
+    name: str = "",
 ) -> list[Manifest]:
-    """A Role and its RoleBinding, named as the account; nothing if there is nothing to grant.
+    """A Role and its binding, by default named as the account; nothing without rules.
 
     With `openshift`, the account may also run privileged pods there.
     """
     rules = [*rules, _USE_PRIVILEGED_SCC] if openshift else rules
-    metadata = {"name": account, "namespace": namespace}
+    metadata = {"name": name or account, "namespace": namespace}
     return _grant("Role", metadata, metadata, rules, account, namespace)
 
 

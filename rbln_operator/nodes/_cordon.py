@@ -29,6 +29,8 @@ class Claims:
     """Set to `true` while we hold a node that somebody else cordoned."""
     cleared: tuple[str, ...] = ()
     """What a helper noted about its cordon, removed when the claim changes hands."""
+    at_work: tuple[str, ...] = ()
+    """While one of these has a value a helper is at work, and its cordon is not adopted."""
 
 
 def holders(node: Node) -> frozenset[str]:
@@ -78,7 +80,8 @@ class Cordon:
         """
         notes, held_by = node.annotations, holders(node)
         claim = notes.get(claims.key, "") if claims else ""
-        if claims and claim and (adopt or claim == claims.ours):
+        is_abandoned = adopt and not (claims and any(map(notes.get, claims.at_work)))
+        if claims and claim and (is_abandoned or claim == claims.ours):
             ours, claim = True, ""
         elif held_by:
             ours = _OTHERS not in _listed(node)

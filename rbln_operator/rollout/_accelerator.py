@@ -1,7 +1,7 @@
 """What the engine needs to be told about one vendor's driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -100,6 +100,25 @@ class Accelerator(ABC):
 
     def held_back(self, node: Node, daemon_set: DaemonSet, cache: Cache) -> str:
         """What must happen before the node gets a new pod of this DaemonSet, if anything."""
+        return ""
+
+    def validates(self, labels: Mapping[str, str], node: Node) -> bool:
+        """Whether a validator pod with these labels proves the driver on this kind of node."""
+        return True
+
+    def unsettled(self, node: Node, cache: Cache) -> str:
+        """What another program is in the midst of with the node's devices. It follows "waits for".
+
+        Meanwhile the node is not started, emptied, validated or uncordoned. Only a node whose
+        driver has failed gets another, since that program may need one that works.
+        """
+        return ""
+
+    def unprepared(self, node: Node, cache: Cache) -> str:
+        """What the devices lack besides a driver, without which the node fails its validation.
+
+        It follows "waits for". Such a node starts only on request, or for the last good version.
+        """
         return ""
 
     def unpaused(self, node: Node) -> Node:

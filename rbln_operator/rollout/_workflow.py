@@ -20,7 +20,7 @@ from ._stages.restart import RESTART
 from ._stages.soak import SOAK
 from ._stages.steps import Rest, Step
 from ._stages.transitions import release, repair, write_if_needed
-from ._stages.turn_back import turn_back
+from ._stages.turn_back import turn_back, unless_unsettled
 from ._stages.uncordon import UNCORDON
 from ._stages.validate import VALIDATE
 from ._stages.wait_for_jobs import WAIT_FOR_JOBS
@@ -40,6 +40,10 @@ REBOOT = (
 
 def decide(facts: Facts) -> Step:
     """The node's next step. It is pure."""
+    return unless_unsettled(_next_step(facts), facts)
+
+
+def _next_step(facts: Facts) -> Step:
     for stage in facts.keys._workflow:
         if stage.interrupt and (step := stage.interrupt(facts)):
             return step

@@ -74,13 +74,15 @@ def _writer(entry: Manifest) -> tuple[str, str]:
 def _split(entry: Manifest, kind: str) -> tuple[Manifest, Manifest]:
     """An entry's fields: those to take, and those to leave.
 
-    All is taken from an earlier operator, which shows by having set the owner.
+    An earlier operator shows by having set the owner, and is left only the update strategy. Were
+    that dropped together with the old template, the new one would roll out by the default.
     """
     fields = entry.get("fieldsV1") or {}
     if entry.get("subresource"):
         return {}, fields
     if "f:ownerReferences" in fields.get("f:metadata", {}):
-        return fields, {}
+        strategy, rest = _cut(fields, ("f:spec", "f:updateStrategy"))
+        return rest, strategy
     return _cut(fields, _CONTENT.get(kind, ("f:spec",)))
 
 

@@ -50,6 +50,12 @@ class Acme(Accelerator):
     def manages(self, node):
         return "unmanaged" not in node.labels
 
+    def unsettled(self, node, cache):
+        return node.annotations.get("unsettled", "")
+
+    def unprepared(self, node, cache):
+        return node.annotations.get("unprepared", "")
+
 
 OBSERVER = Observer(Acme())
 

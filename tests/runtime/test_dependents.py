@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from rbln_operator import Controller, Dependents, Key, Requeue, View, owned_by, with_finalizer
-from rbln_operator.kinds import ConfigMap, Secret
+from rbln_operator.kinds import ConfigMap, DaemonSet, Secret
 from rbln_operator.kube import OwnershipError, metadata_of
-from rbln_operator.manifests import cluster_role, rule
+from rbln_operator.manifests import cluster_role, daemon_set, rule
 from tests.runtime.reconciling import context
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -58,6 +58,22 @@ async def test_an_ownerless_object_is_made_exactly_ours_and_anothers_is_refused(
     now = await cluster.get(ConfigMap, found.key)
     assert (now.data, now.labels) == ({"text": "ours"}, {"theirs": "kept"})
     assert (now.uid, now.controller.uid) == (found.uid, one.uid)
+
+
+async def test_an_earlier_operators_daemon_set_keeps_its_strategy_and_nothing_else(cluster, proxy):
+    def manifest(on_delete=False, **pod):
+        pod["containers"] = [{"name": "main", "image": "none"}]
+        return daemon_set(
+            {"namespace": "default", "name": "a"}, {"a": "b"}, pod, on_delete=on_delete
+        )
+
+    (one, _), sets = await owners(cluster), Dependents(DaemonSet)
+    await cluster.create(owned_by(manifest(on_delete=True, hostNetwork=True), one))
+    async with context(cluster, proxy, *sets.views) as ctx:
+        await sets.apply(ctx, one, manifest())
+
+    now = await cluster.get(DaemonSet, Key("default", "a"))
+    assert (now.update_strategy, now.host_network) == ("OnDelete", False)
 
 
 async def test_what_an_owner_has_orphaned_is_not_given_back_to_it(cluster, proxy):

@@ -118,7 +118,9 @@ class Observer:
             devices=settings.devices,
             managed=self.accelerator.manages(node) and self.accelerator.is_selected(node, cache),
             driver=driver,
-            validators=tuple(pod for pod in provers if self.is_validator(pod.labels)),
+            validators=tuple(pod for pod in provers if self.pools.validates(pod.labels, node)),
+            unsettled=self.accelerator.unsettled(node, cache),
+            unprepared=self.accelerator.unprepared(node, cache),
             pods=pods,
             budgets=budgets_around(cache, pods)
             if Reads.BUDGETS in stage.reads or doubts_evictions

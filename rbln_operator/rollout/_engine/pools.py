@@ -39,6 +39,9 @@ class Pools:
         selector = self._accelerator.companion_labels
         return bool(selector) and Selector.parse(selector).matches(labels)
 
+    def validates(self, labels: Mapping[str, str], node: Node) -> bool:
+        return self.is_validator(labels) and self._accelerator.validates(labels, node)
+
     def selecting(self, cache: Cache, role: str, node: Node) -> list[DaemonSet]:
         living = (each for each in cache.find(self.index, role) if not each.terminating)
         return [each for each in living if not why_not_selected(each, node)]
@@ -58,9 +61,12 @@ class Pools:
     def replacement(self, cache: Cache, node: Node, source: DaemonSet) -> Replacement:
         """Whether the node would get a pod of `source`, and a validator for it."""
         node = self._accelerator.unpaused(node)
-        provers = [each for each in cache.find(self.index, VALIDATORS) if not each.terminating]
+        living = [each for each in cache.find(self.index, VALIDATORS) if not each.terminating]
+        provers = [each for each in living if self.validates(each.pod_labels, node)]
         provers.sort(key=lambda s: (bool(why_not_placed(s, node)), bool(why_not_selected(s, node))))
         needed, unplaceable, refused = (source, *provers[:1]), "", ""
+        if living and not provers:
+            unplaceable = "a DaemonSet whose pod can validate such a node"
         for each in reversed(needed):
             if why := why_not_placed(each, node):
                 unplaceable = f"DaemonSet {each.name} to be able to run there ({why})"

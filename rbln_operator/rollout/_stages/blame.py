@@ -44,6 +44,8 @@ def blame_for(facts: Facts, code: ReasonCode) -> Blame:
         return Blame.NODE_DOWN
     if not driver.ready:
         return _for_a_pod(pod, may_lack_image=True)
+    if facts.unsettled or facts.unprepared:
+        return Blame.NODE
     if not facts.fresh_validators:
         return Blame.NODE if facts.unplaceable else Blame.CLUSTER if facts.refused else Blame.DRIVER
     unready = (each for each in facts.fresh_validators if not each.ready)

@@ -37,6 +37,9 @@ class Facts:
     managed: bool = True
     driver: NodeDriver = NodeDriver()
     validators: tuple[Pod, ...] = ()
+    unsettled: str = ""
+    unprepared: str = ""
+    """As the `Accelerator` has them."""
     pods: tuple[Workload, ...] = ()
     """The unfinished pods on the node, less the operator's own."""
     claimed: Mapping[str, bool] = EMPTY
@@ -120,6 +123,8 @@ class Facts:
         """Why the driver has not been seen to work, as a clause. Empty if it has."""
         if not self.driver.ready:
             return str(self.driver)
+        if awaited := self.unsettled or self.unprepared:
+            return f"the node waits for {awaited}"
         if stale := self.stale_validators:
             return f"pod {stale[0].name} has validated an earlier driver"
         if unready := [pod.name for pod in self.validators if pod.terminating or not pod.ready]:
@@ -136,6 +141,14 @@ class Facts:
         found, pod = self.note(self.keys.found_pod), self.driver.live_pod
         is_swapped = found is not None and (pod is None or pod.uid != found)
         return self.cause == Cause.RETRY or (is_swapped and bool(self.unvalidated))
+
+    @property
+    def awaited_of_devices(self) -> str:
+        """What they need before the node gives up its driver, unless that may be what ails them."""
+        if not self.driver.ready or self.state is State.FAILED or self.is_unfit:
+            return ""
+        may_mend = self.cause == Cause.REQUESTED or self.driver.lineage.trusted
+        return self.unsettled or ("" if may_mend else self.unprepared)
 
     @property
     def can_turn_back(self) -> bool:

@@ -49,7 +49,7 @@ def obstacle_to_disruption(facts: Facts) -> Wait | None:
         return Wait(Awaiting.NODE, "the node to be Ready")
     if others := sorted(facts.cordon.holders - {facts.keys.holder}):
         return Wait(Awaiting.OTHER_HOLDER, f"{some(others, 3)} to let go")
-    return None
+    return Wait(Awaiting.DEVICES, what) if (what := facts.awaited_of_devices) else None
 
 
 QUEUE = Stage(state=State.QUEUED, decide=_decide)

@@ -45,6 +45,7 @@ class Awaiting(StrEnum):
     APPROVAL = "approval"
     REBOOT = "reboot"
     REPLACEMENT = "replacement"
+    DEVICES = "devices"
 
 
 @frozen

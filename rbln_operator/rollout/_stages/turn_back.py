@@ -2,7 +2,7 @@
 
 from ...nodes import State
 from .facts import Facts
-from .steps import Awaiting, Cause, Wait, Write
+from .steps import Awaiting, Cause, Step, Wait, Write
 from .transitions import enter, finish, give_back, noting
 
 _PASSING = (Cause.OUTDATED, Cause.IN_USE, Cause.SAFE_LOAD)
@@ -15,7 +15,15 @@ def turn_back(facts: Facts) -> Write | None:
     is_spared = facts.is_halted and facts.driver.ready and facts.cause != Cause.RETRY
     if is_spared or facts.procedure.selector_problem or withdrawal(facts) or no_replacement(facts):
         return give_back(facts)
-    return None
+    return give_back(facts) if facts.awaited_of_devices else None
+
+
+def unless_unsettled(step: Step, facts: Facts) -> Step:
+    """A program at work on the devices may rely on the cordon that it found, so even ours stays."""
+    uncordons = isinstance(step, Write) and step.edit.unschedulable is False
+    if facts.unsettled and facts.node.unschedulable and uncordons:
+        return Wait(Awaiting.DEVICES, facts.unsettled)
+    return step
 
 
 def settle_cause(facts: Facts) -> Write | None:
