@@ -13,11 +13,12 @@ from rbln_operator.kube import Unstructured, find_condition, metadata_of
 from tests.deploy.chart import SAMPLES
 from tests.rbln.driver.private_registry import private_registry
 from tests.rbln.fleet import NAMESPACE, NEW, OLD, fleet_on
+from tests.rbln.partitioner import partitioner_on
 from tests.rbln.policy.world import serve, withdraw
 
 SHARED = {"rbln-operator-validator", "rbln-npu-feature-discovery"}
 FOR_CONTAINERS = SHARED | {"rbln-container-toolkit", "rbln-metrics-exporter"}
-FOR_MACHINES = SHARED | {"rbln-sandbox-device-plugin", "rbln-vfio-manager"}
+FOR_MACHINES = SHARED | {"rbln-sandbox-device-plugin", "rbln-device-config-manager"}
 OWNED_KINDS = "ds,cm,svc,sa,roles,rolebindings,clusterroles,clusterrolebindings,nodefeaturerules"
 
 
@@ -70,26 +71,32 @@ async def test_every_sample_becomes_ready_with_no_request_refused(
 
     for kind in KINDS:
         await withdraw(cluster, crd_for(kind)["metadata"]["name"])
-    await release.deploy("install", "-f", sample("sample-values-ContainerWorkload.yaml"))
+    older = "--set=vendorRelease=0.6,vfioManager.enabled=true"
+    await release.deploy("install", "-f", sample("sample-values-SandboxWorkload.yaml"), older)
     assert [(name, outcome.status) for name, outcome in release.hooks] == [
         ("preflight-install", 0),
         ("crd-upgrade", 0),
     ]
     cluster.control_plane.restart_controller_manager()  # to collect garbage of the new kinds
 
-    async with fleet_on(cluster, kubelets, registry) as fleet:
-        for version, family in (("3.4.1", "atom"), ("3.5.1", "atom"), ("3.5.1", "rebel100")):
+    async with (
+        fleet_on(cluster, kubelets, registry) as fleet,
+        partitioner_on(kubelets, "atom", "canary", "rebel"),
+    ):
+        for version, family in (("3.4.1", "atom"), ("3.4.2", "atom"), ("3.7.0", "rebel100")):
             simulation.publish_driver(registry, version, family=family)
         await simulation.add_npu_node(kubelets, "atom")
         await simulation.add_npu_node(kubelets, "canary", labels={"env": "canary"})
         await simulation.add_npu_node(kubelets, "rebel", family="rebel100")
-        with_plugin = FOR_CONTAINERS | {"rbln-device-plugin"}
-        await until_ready(fleet, with_plugin)
-
-        await upgrade("sample-values-DRA.yaml")
-        await until_ready(fleet, FOR_CONTAINERS | {"rbln-dra-kubelet-plugin"})
+        await until_ready(fleet, SHARED | {"rbln-sandbox-device-plugin", "rbln-vfio-manager"})
         await upgrade("sample-values-SandboxWorkload.yaml")
         await until_ready(fleet, FOR_MACHINES)
+
+        await upgrade("sample-values-ContainerWorkload.yaml")
+        with_plugin = FOR_CONTAINERS | {"rbln-device-plugin"}
+        await until_ready(fleet, with_plugin)
+        await upgrade("sample-values-DRA.yaml")
+        await until_ready(fleet, FOR_CONTAINERS | {"rbln-dra-kubelet-plugin"})
 
         # The new value replaces the pod, and its successor takes the cluster for OpenShift.
         await serve(cluster, "config.openshift.io", "ClusterVersion", version="v1")
@@ -99,7 +106,8 @@ async def test_every_sample_becomes_ready_with_no_request_refused(
         instances = {f"rbln-driver-{key}" for key in ("atom", "atom-canary", "rebel100")}
         await until_ready(fleet, with_plugin, instances)
         await fleet.until_on("3.4.1", "atom")
-        await fleet.until_on("3.5.1", "canary", "rebel")
+        await fleet.until_on("3.4.2", "canary")
+        await fleet.until_on("3.7.0", "rebel")
         role = metadata_of("rbac.authorization.k8s.io/v1", "RoleBinding")
         await cluster.wait_for(role, Key(NAMESPACE, "rbln-driver"))
 
@@ -108,8 +116,8 @@ async def test_every_sample_becomes_ready_with_no_request_refused(
         await until_ready(fleet, FOR_MACHINES)
         await set_policy("policy-container.yaml")
         await cluster.create(manifest("driver.yaml"))
-        await until_ready(fleet, with_plugin, {"rbln-driver"})
-        await fleet.until_on("3.5.1", "atom", "canary", "rebel")
+        await until_ready(fleet, with_plugin, {"rbln-driver-atom"})
+        await fleet.until_on("3.4.1", "atom", "canary")
 
     assert release.forbidden(mark) == []
     ours = ("sample-values-*", "policy-*", "driver*")
@@ -163,6 +171,30 @@ async def test_a_rollout_outlasts_an_uninstall_and_then_nothing_is_left(
             new = await cluster.get(Unstructured.of("v1", "Node"), name)
             assert (new.labels, new.annotations) == (old.labels, old.annotations)
         assert "rbln-operator-" not in await cluster.kubectl("get", "configmaps", "-n", NAMESPACE)
+
+
+async def test_the_fallback_is_kept_until_the_rollout_has_moved_its_nodes_to_the_instances(
+    cluster, kubelets, registry, release
+):
+    values = ("--no-hooks", "--set=driver.enabled=true,driver.upgradePolicy.autoUpgrade=true")
+    older, newer = f"--set=driver.image.tag={OLD}", f"--set=driver.instances.atom.image.tag={NEW}"
+    async with fleet_on(cluster, kubelets, registry) as fleet:
+        await fleet.add_nodes(2)
+        await release.deploy("install", "--skip-crds", *values, older)
+        await fleet.until_on(OLD)
+        await fleet.until(lambda: fleet.driver.status.desired_nodes == 2)
+        await fleet.start_recording()
+
+        assert "rbln-driver is kept" in await release.deploy("upgrade", *values, newer)
+        await fleet.until_on(NEW)
+        assert (await fleet.findings(limit=1)).driver_deletions == {"n01": 1, "n02": 1}
+        assert {fleet.node(name).labels[names.OWNER] for name in fleet.names} == {
+            "rbln-driver-atom"
+        }
+
+        await fleet.until(lambda: fleet.driver.status.desired_nodes == 0)
+        await release.deploy("upgrade", *values, newer)
+        assert await cluster.get(RBLNDriver, "rbln-driver") is None
 
 
 async def test_the_image_check_trusts_the_ca_in_a_config_map(

@@ -11,11 +11,13 @@ from e2e.harness import COMMAND
 from e2e.release import NAME, release_on, run
 from rbln_controllers.rbln import KINDS, names
 from rbln_controllers.rbln.api import RBLNClusterPolicy
+from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key, crd_for
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Unstructured
 from rbln_operator.testing import fetch_binaries
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD, fleet_on
+from tests.rbln.policy.world import ready
 from tests.rbln.vendor import Vendor
 
 VENDOR_CHART = Path(__file__).with_name("vendor_chart")
@@ -46,10 +48,8 @@ async def install_vendors_crd(cluster, *, newer=False):
     del schema["x-kubernetes-validations"]
     upgrades = spec["properties"]["driver"]["properties"]["upgradePolicy"]["properties"]
     del upgrades["maxUnavailable"], upgrades["preventScaleDown"]
-    del spec["properties"]["deviceConfigManager"], spec["properties"]["partitionManager"]
-    if newer:
-        spec["properties"]["deviceConfigManager"] = spec["properties"].pop("vfioManager")
-        del spec["required"], spec["x-kubernetes-validations"]
+    del spec["x-kubernetes-validations"], spec["properties"]["partitionManager"]
+    del spec["properties"]["vfioManager" if newer else "deviceConfigManager"]
     flags = ("--server-side", "--force-conflicts", "--field-manager=rbln-npu-operator-crd")
     await cluster.kubectl("apply", *flags, "-f-", stdin=json.dumps(crd))
 
@@ -157,18 +157,34 @@ async def test_helm_3_switches_too_though_it_checks_the_policy_against_the_old_c
     await cluster.wait_for(RBLNClusterPolicy, "rbln-cluster-policy", lambda policy: policy.status)
 
 
-async def test_a_cluster_on_the_newer_api_is_refused_before_anything_changes(cluster, release):
+async def test_a_switch_from_0_7_must_stay_on_it_and_restarts_no_driver(
+    cluster, registry, fleet, release
+):
     await install_vendors_crd(cluster, newer=True)
-    await release.helm("install", NAME, VENDOR_CHART, "--set=validator.image.tag=v0.7.0")
-    before = await what_a_refusal_must_keep(cluster)
+    await fleet.add_nodes(1)
+    values = f"--set=driver.enabled=true,driver.image.registry={registry.host}"
+    values += f",driver.upgradePolicy.autoUpgrade=true,driver.image.tag={OLD}"
+    newer = "--set=validator.image.tag=v0.7.0"
+    await release.helm("install", NAME, VENDOR_CHART, values, newer)
+    async with Vendor(cluster, NAMESPACE) as vendor:
+        await vendor.serve(fleet.names)
+    driver = await fleet.until(
+        lambda: (pod := fleet.operand("n01", names.DRIVER)) and pod.ready and pod
+    )
+    before, job = await what_a_refusal_must_keep(cluster), fleet.job("n01")
+    mark = cluster.control_plane.audit.mark()
 
-    await release.deploy("upgrade", succeeds=False)
-
-    [(hook, refusal)] = release.hooks
-    assert hook == "preflight-install"
-    assert "0.7 API (RBLNClusterPolicy rbln-cluster-policy has deviceConfigM" in refusal.output
+    await release.deploy("upgrade", values, succeeds=False)
+    [(_, refusal)] = release.hooks
+    assert "change vendorRelease from 0.7 to 0.6" in refusal.output
     assert await what_a_refusal_must_keep(cluster) == before
 
-    # As Helm 4 may do on `helm install`, before any hook.
-    await cluster.install(RBLNClusterPolicy)
-    assert "0.7 API" in (await run(cluster.control_plane, COMMAND, "preflight", "install")).output
+    await release.deploy("upgrade", values, newer)
+    assert (await ready(cluster)).status.vendor_release == "0.7"
+    pool = Key(NAMESPACE, driver.controller.name)
+    await cluster.wait_for(DaemonSet, pool, lambda s: s.observed and len(s.init_containers) == 1)
+    # Without its state the node is judged afresh, so no verdict can still be on its way.
+    await fleet.edit("n01", labels={KEYS.state: None})
+    await fleet.until_on(OLD)
+    assert all(map(fleet.is_alive, (driver, job)))
+    assert release.forbidden(mark) == []

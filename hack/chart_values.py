@@ -51,6 +51,9 @@ _OWN: dict[str, Schema] = {
     "ascend.acpQuota.keys": _ASCEND_KEYS,
     "ascend.acpQuota.hamiKeys": _ASCEND_KEYS,
     "crds.upgrade.imagePullSecrets": _SECRETS,
+    "driver.deployDefault": {"type": "boolean"},
+    "global.imagePullSecrets": {"type": "array"},
+    "vendorRelease": {"type": ["string", "number"]},
     "operator.image.tag": _TAG,
     "operator.image.pullPolicy": {"type": "string", "enum": ["Always", "IfNotPresent", "Never"]},
     "operator.imagePullSecrets": _SECRETS,
@@ -79,8 +82,9 @@ _OWN: dict[str, Schema] = {
     "operator.tracing.sampleRatio": {"type": "number", "minimum": 0, "maximum": 1},
 }
 # `helm upgrade --reuse-values` leaves out what an earlier chart lacked, so templates do without.
-_ADDED_LATER = ("operator.registryCA",)
-# Helm adds the first to a subchart's values. The others configured the vendor's NFD subchart.
+_ADDED_LATER = ("operator.registryCA", "global", "driver.instances")
+# Helm shares the first with every subchart, so the templates check it. The others configured
+# the vendor's NFD subchart.
 _IGNORED = ("global", "tags", "node-feature-discovery")
 _REFUSED_IN_VALUES = {
     "daemonsets": "daemonsets was renamed; write podDefaults",
@@ -114,8 +118,11 @@ def walk(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
 
 
 class Values:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, releases: str) -> None:
         self.defaults = dict(_paths(yaml.safe_load(text)))
+        self.by_release = {
+            each["name"]: dict(_paths(each["defaults"])) for each in yaml.safe_load(releases)
+        }
         self.comments = dict(_comments(yaml.compose(text), text.splitlines()))
         self._policy = _from_crd(spec_schema(RBLNClusterPolicy))
         self.schema = self._for_resources()
@@ -137,7 +144,7 @@ class Values:
         fields = dict(walk(self.schema))
 
         def is_required(path: str, default: Any) -> bool:
-            may_be_emptied = isinstance(default, list) or default in ("", {})
+            may_be_emptied = isinstance(default, list) or default in ("", {}, None)
             is_free = any(part in ("resources", "securityContext") for part in path.split("."))
             may_be_absent = may_be_emptied or is_free or path.startswith(_ADDED_LATER)
             return path in fields and not may_be_absent

@@ -28,6 +28,7 @@ RBLNDriver, also those that the table leaves out. These differ from a manifest:
 | `driver.upgradePolicy.npuPodDeletion` | `driver.upgradePolicy.podDeletion` |
 | `maxParallelUpgrades: unlimited`; `0` is refused | `maxParallelUpgrades: 0` |
 
+A default after a number holds in that [release of the vendor's](vendor-releases.md).
 An unknown key is refused. So is a tag that YAML reads as a number: write `"3.10"`.
 """
 # Kubernetes documents these.
@@ -41,10 +42,12 @@ def reference(values: Values, kinds: Iterable[type[Resource]]) -> str:
 def _values(values: Values) -> Iterator[str]:
     yield from _heading("Value", "Default", "Meaning")
     for path, field in _fields(values.schema):
-        is_shown = path in values.defaults or path.startswith("driver.upgradePolicy.")
+        by_release = {name: each[path] for name, each in values.by_release.items() if path in each}
+        is_shown = path in values.defaults or by_release or path.startswith("driver.upgradePolicy.")
         is_block = "properties" in field and not path.endswith(_OF_KUBERNETES)
         if is_shown and not is_block and "refused" not in field:
-            yield _row(f"`{path}`", _code(values.defaults.get(path)), _meaning(field))
+            default = "; ".join(f"{name}: {_code(each)}" for name, each in by_release.items())
+            yield _row(f"`{path}`", default or _code(values.defaults.get(path)), _meaning(field))
     yield ""
 
 

@@ -13,11 +13,10 @@ from .keys import KEYS
 # They neither manage a driver nor prove one, so their DaemonSets' counts are all that we need.
 _UNREAD_OPERANDS = (
     "container-toolkit",
+    "device-config-manager",
     "device-plugin",
-    "dra-kubelet-plugin",
     "metrics-exporter",
     "npu-feature-discovery",
-    "sandbox-device-plugin",
 )
 
 

@@ -5,11 +5,17 @@ from attrs import evolve
 from rbln_operator.kinds import Node
 from rbln_operator.rollout import Keys
 
+from . import names
+
 _CONVENTIONAL = Keys.with_prefix("rebellions.ai/npu-driver-upgrade")
 KEYS = evolve(
     _CONVENTIONAL,
     holder="driver-upgrade",
-    claims=evolve(_CONVENTIONAL.claims, cleared=("rebellions.ai/npu-pod-eviction-blocked",)),
+    claims=evolve(
+        _CONVENTIONAL.claims,
+        cleared=("rebellions.ai/npu-pod-eviction-blocked",),
+        at_work=names.PARTITIONING,
+    ),
 )
 
 

@@ -9,7 +9,7 @@ from rbln_operator.kinds import Node
 from rbln_operator.kube import metadata_of
 from rbln_operator.nodes import Edit
 
-from . import KINDS, names, placement, switch
+from . import KINDS, names, placement, release_change, switch
 from .driver.pools import PLATFORM
 from .driver.routing import TIE
 from .keys import KEYS
@@ -28,7 +28,7 @@ class RblnLifecycle(AcceleratorLifecycle):
         return node.annotations.get(names.UPGRADE_ENABLED) == "true"
 
     async def objections(self, client: Client) -> list[str]:
-        return await switch.objections(client)
+        return await switch.objections(client) or await release_change.objections(client)
 
     async def chores(self, client: Client) -> list[Chore]:
         # The vendor's operator rewrites a DaemonSet only if this hash is not the one it expects.

@@ -13,12 +13,22 @@ FAMILY = "rebellions.ai/npu.family"
 WORKLOAD = "rebellions.ai/npu.workload.config"
 DEPLOY_SKIP = "rebellions.ai/npu.deploy.skip"
 RDS_PRESENT = "rebellions.ai/rds.present"
+PARTITION = "rebellions.ai/npu.partition"
+
+# On nodes, from the device config manager.
+PARTITION_READY = "NPUPartitionReady"
+"""A condition."""
+PARTITIONING = (f"{PARTITION}.transition-pfs", f"{PARTITION}.cordoned-by")
+"""Annotations that have a value while it changes the node's NPUs."""
 
 # On nodes, from us.
 NPU_PRESENT = "rebellions.ai/npu.present"
 DEPLOY = "rebellions.ai/npu.deploy."
 DEPLOY_DRIVER = f"{DEPLOY}driver"
 DEPLOY_SMD = f"{DEPLOY}rbln-smd"
+DEPLOY_SANDBOX = f"{DEPLOY}sandbox-device-plugin"
+"""Every node that is set up for virtual machines has it, with whatever value, and no other."""
+DEPLOY_PARTITIONER = f"{DEPLOY}device-config-manager"
 OWNER = "rebellions.ai/npu.driver.owner"
 POOL = "rebellions.ai/npu.driver.pool"
 RUNTIME = "rebellions.ai/npu.container-runtime"
@@ -36,9 +46,13 @@ PRE_INSTALLED = "pre-installed"
 APP_LABEL, APP = "app.kubernetes.io/name", "rbln-npu-operator"
 COMPONENT = "app.kubernetes.io/component"
 DRIVER, SMD, VALIDATOR = "rbln-driver", "rbln-smd", "operator-validator"
+DRA_PLUGIN, SANDBOX_PLUGIN = "dra-kubelet-plugin", "sandbox-device-plugin"
 INSTANCE = "rebellions.ai/driver-instance"
 TEMPLATE_HASH = "rebellions.ai/last-applied-template-hash"
 VERSION = "rebellions.ai/driver-version"
+
+FALLBACK = "rbln-driver"
+"""The chart's RBLNDriver for the nodes that no instance claims."""
 
 MANAGER_CONTAINER = "k8s-driver-manager"
 DIGEST_VARIABLE = "DRIVER_CONFIG_DIGEST"

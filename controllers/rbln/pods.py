@@ -1,5 +1,6 @@
 """What the pods of drivers and operands have in common."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from attrs import frozen
@@ -9,10 +10,13 @@ from rbln_operator.kube import Manifest
 from rbln_operator.manifests import (
     HostPathType,
     MountPropagation,
+    cluster_role,
     field_env,
     host_path,
     literal_env,
     mount,
+    role,
+    rule,
 )
 
 from . import names
@@ -21,6 +25,8 @@ NODE_NAME = field_env("NODE_NAME", "spec.nodeName")
 NODE_IP = field_env("NODE_IP", "status.hostIP")
 NAMESPACE = field_env("NAMESPACE", "metadata.namespace")
 OPERATOR_NAMESPACE = field_env("OPERATOR_NAMESPACE", "metadata.namespace")
+WHEREABOUTS = (NODE_NAME, OPERATOR_NAMESPACE)
+"""What the validator's program needs to find its node's driver pod, besides a `reader`."""
 
 
 class Mount(NamedTuple):
@@ -61,6 +67,17 @@ VALIDATIONS = HostPath("run-rbln-validations", "/run/rbln/validations", "Directo
 def labels(component: str) -> dict[str, str]:
     """What a component's DaemonSet selects its pods by, which can never change."""
     return {names.APP_LABEL: names.APP, names.COMPONENT: component}
+
+
+def reader(
+    name: str, account: str, namespace: str, further: Sequence[Manifest] = ()
+) -> list[Manifest]:
+    """Lets the account read its node, and list the pods of the namespace."""
+    of_cluster = [rule("", "nodes", "get"), *further]
+    return [
+        *cluster_role(account, namespace, of_cluster, name=name, binding=name),
+        *role(account, namespace, [rule("", "pods", "list")], name=name),
+    ]
 
 
 def eviction_env(*, force: bool, delete_empty_dirs: bool, device_class: str) -> list[EnvVar]:

@@ -16,6 +16,7 @@ from rbln_operator.runtime import Cache, KeyedController, Pace, changed, generat
 
 from . import names, pods
 from .api import RBLNDriver
+from .api.components import Validator
 from .driver import fleet
 from .driver.instance import (
     Instance,
@@ -31,10 +32,11 @@ from .driver.objects import WORKERS, DaemonSets, NameTaken, Shared, check_name, 
 from .driver.status import LONGEST_ERROR, SMD_ERROR, smd_status
 from .installation import Installation
 from .pods import VALIDATIONS, HostPath
-from .stored import StoredPolicy, usable_policy
+from .stored import StoredPolicy, active_policy
 
 _LEGACY = "rbln-daemon"
 """The DaemonSet that did this job in older releases, on the same port."""
+_READER = "rbln-smd-driver-reader"
 _HOST_PATHS = (
     HostPath("host-var-run", "/var/run"),
     HostPath("host-sys", "/sys"),
@@ -58,14 +60,18 @@ def target_version(wanted: str, drivers: Sequence[DaemonSet], smd: DaemonSet | N
     return smd.annotations.get(names.VERSION) if smd else next(filter(None, carried), None)
 
 
-def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
-    spec, manager = driver.spec, driver.spec.manager
+def daemon_set(
+    driver: RBLNDriver, version: str, namespace: str, validator: Validator | None = None
+) -> Manifest:
+    """With a `validator`, its program waits for the driver. Otherwise a script of ours does."""
+    spec, waiter = driver.spec, validator or driver.spec.manager
+    by_program = {"command": ["rbln-validator"], "args": ["driver-ready"], "env": pods.WHEREABOUTS}
     labels = {**pods.labels(names.SMD), names.INSTANCE: driver.name}
     wait = {
         "name": "driver-validation",
-        "image": image_reference(manager.registry, manager.image, manager.version),
-        "imagePullPolicy": pull_policy(manager.version, manager.image_pull_policy),
-        "command": ["sh", "-c", script("wait-for-driver.sh")],
+        "image": image_reference(waiter.registry, waiter.image, waiter.version),
+        "imagePullPolicy": pull_policy(waiter.version, waiter.image_pull_policy),
+        **(by_program if validator else {"command": ["sh", "-c", script("wait-for-driver.sh")]}),
         "securityContext": privileged(as_root=False),
         "volumeMounts": [VALIDATIONS.mount(propagation="HostToContainer").mount],
     }
@@ -89,7 +95,7 @@ def daemon_set(driver: RBLNDriver, version: str, namespace: str) -> Manifest:
         "terminationGracePeriodSeconds": 0,
         "priorityClassName": spec.priority_class_name or None,
         "tolerations": spec.tolerations or None,
-        "imagePullSecrets": pull_secrets(spec.image_pull_secrets, manager.image_pull_secrets),
+        "imagePullSecrets": pull_secrets(spec.image_pull_secrets, waiter.image_pull_secrets),
         "initContainers": [wait],
         "containers": [daemon],
         "volumes": [each.volume for each in (*_HOST_PATHS, VALIDATIONS)],
@@ -110,6 +116,8 @@ class _Reconciler:
             ),
         ]
         self._shared = Shared(map(view_of, self._manifests))
+        self._reader = pods.reader(_READER, names.SMD, installation.namespace)
+        self._shared_reader = Shared(map(view_of, self._reader))
 
     def controller(self) -> Controller:
         installation, after = self._installation, Pace(first=0.1)
@@ -123,16 +131,19 @@ class _Reconciler:
                 Watch(installation.daemon_sets, _concerned_with, after=after),
                 *installation.tainted.watches(named_instance, after),
                 *self._shared.watches(),
+                *self._shared_reader.watches(),
             ],
             reads=[installation.driver_sets, fleet.PLACED, *installation.tainted.reads],
             workers=WORKERS,
         )
 
     async def _reconcile(self, instance: Instance, ctx: Context) -> None:
-        if instance.terminating or instance.problem or usable_policy(ctx.cache) is None:
+        policy = active_policy(ctx.cache)
+        if instance.terminating or instance.problem or policy is None or policy.spec is None:
             return
+        validator = policy.spec.validator if policy.release.rsmd_finds_its_driver else None
         try:
-            await self._keep(RblnDrivers(self._installation).in_force(instance), ctx)
+            await self._keep(RblnDrivers(self._installation).in_force(instance), validator, ctx)
         except Conflict:
             raise
         except (KubeError, NameTaken) as error:
@@ -142,8 +153,10 @@ class _Reconciler:
         else:
             await self._report(instance, ctx)
 
-    async def _keep(self, instance: Instance, ctx: Context) -> None:
+    async def _keep(self, instance: Instance, validator: Validator | None, ctx: Context) -> None:
         await self._shared.keep(ctx, instance, self._manifests)
+        if validator:  # the reader is never removed, since pods of an earlier template may need it
+            await self._shared_reader.keep(ctx, instance, self._reader)
         own = self._own(ctx.cache, instance.name)
         if not (drivers := driver_sets(ctx.cache, self._installation, instance.name)):
             # Driver pods outlive a DaemonSet that was deleted without them, and so must RSMD.
@@ -156,7 +169,7 @@ class _Reconciler:
             return
         if legacy := self._get(ctx.cache, _LEGACY):
             await self._daemon_sets.delete(ctx, legacy)
-        manifest = daemon_set(instance, version, self._installation.namespace)
+        manifest = daemon_set(instance, version, self._installation.namespace, validator)
         await self._daemon_sets.write(ctx, manifest, instance)
 
     async def _report(self, instance: Instance, ctx: Context, failure: str = "") -> None:

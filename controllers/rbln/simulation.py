@@ -107,14 +107,15 @@ def play_vendor_containers(kubelets: Kubelets, *, unpaused: Collection[str] = ()
     """
     kubelets.init_steps[names.MANAGER_CONTAINER] = partial(_manage_driver, unpaused)
     kubelets.init_steps["driver-validation"] = _wait_for_driver
+    kubelets.init_steps["component-gate"] = _wait_at_gate
 
 
 async def _manage_driver(unpaused: Collection[str], pod: Pod, kubelets: Kubelets) -> None:
     """Pause the other operands' deploy labels, wait for their pods to go, and restore them."""
 
     def is_operand(label: str) -> bool:
-        stays = label in pod.node_selector or label in unpaused
-        return label.startswith(names.DEPLOY) and label != names.DEPLOY_SKIP and not stays
+        stays = (*pod.node_selector, *unpaused, names.DEPLOY_DRIVER, names.DEPLOY_SKIP)
+        return label.startswith(names.DEPLOY) and label not in stays
 
     async def relabel(old: str, new: str) -> None:
         def change(node: Node) -> Manifest | None:
@@ -134,14 +135,43 @@ async def _manage_driver(unpaused: Collection[str], pod: Pod, kubelets: Kubelets
     await kubelets.insist(lambda: relabel(names.PAUSED, "true"))
 
 
-async def _wait_for_driver(pod: Pod, kubelets: Kubelets) -> None:
+def _driver_is_loaded(name: str, kubelets: Kubelets) -> bool:
     """A node without an RBLNDriver passes as one with a driver of its own."""
+    node, pods = kubelets.node(name), kubelets.pods_on(name)
+    owner = node.labels.get(names.OWNER) if node else None
+    drivers = [p for p in pods if p.labels.get(names.COMPONENT) == names.DRIVER]
+    if not drivers:
+        return node is not None and owner is None
+    return all(
+        p.ready and not p.terminating and p.labels.get(names.INSTANCE) == owner for p in drivers
+    )
 
-    def driver_is_loaded() -> bool:
-        node, pods = kubelets.node(pod.node), kubelets.pods_on(pod.node)
-        drivers = [p for p in pods if p.labels.get(names.COMPONENT) == names.DRIVER]
-        if not drivers:
-            return node is not None and names.OWNER not in node.labels
-        return all(driver.ready and not driver.terminating for driver in drivers)
 
-    await kubelets.until(pod.node, driver_is_loaded)
+async def _wait_for_driver(pod: Pod, kubelets: Kubelets) -> None:
+    await kubelets.until(pod.node, lambda: _driver_is_loaded(pod.node, kubelets))
+
+
+async def _wait_at_gate(pod: Pod, kubelets: Kubelets) -> None:
+    """A Ready validator stands for `toolkit-ready`, and the condition for `partition-ready`."""
+
+    def is_open() -> bool:
+        if not ((node := kubelets.node(pod.node)) and _driver_is_loaded(pod.node, kubelets)):
+            return False
+        component, partition = pod.labels[names.COMPONENT], node.labels.get(names.PARTITION, "pf")
+        if component == "device-config-manager":
+            return True
+        is_for_vms = names.DEPLOY_SANDBOX in node.labels
+        is_managed = node.labels.get(names.DEPLOY_PARTITIONER) in ("true", names.PAUSED)
+        needs_partitions = component.endswith("-plugin") and (
+            is_for_vms or is_managed or partition != "pf"
+        )
+        ready = {p.labels.get(names.COMPONENT) for p in kubelets.pods_on(pod.node) if p.ready}
+        return (
+            partition in ("pf", "vf1", "vf4")
+            and (is_for_vms or names.VALIDATOR in ready)
+            and not (
+                needs_partitions and node.extended_conditions.get(names.PARTITION_READY) != "True"
+            )
+        )
+
+    await kubelets.until(pod.node, is_open)

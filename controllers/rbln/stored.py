@@ -12,8 +12,10 @@ from rbln_operator import Resource
 from rbln_operator.kube import DecodeError, Manifest, decode
 from rbln_operator.runtime import Cache
 
+from . import releases
 from .api import RBLNClusterPolicy
 from .api.policy import CONTAINER, WORKLOADS, PolicySpec, PolicyStatus
+from .releases import Release
 
 
 class StoredPolicy(
@@ -25,7 +27,10 @@ class StoredPolicy(
     """
 
     spec: PolicySpec | None = None
-    """None if there is a `problem`."""
+    """As its release reads it. None if there is a `problem`."""
+    release: Release = releases.RELEASES[0]
+    left_over: tuple[releases.Dropped, ...] = ()
+    """What the stored spec uses, though its release has dropped it."""
     problem: str = ""
     status: PolicyStatus = PolicyStatus()
 
@@ -41,9 +46,16 @@ class StoredPolicy(
         with suppress(DecodeError):
             status = decode(raw.get("status") or {}, PolicyStatus)
         try:
-            return {"status": status, "spec": _usable_spec(raw.get("spec") or {})}
+            spec = _usable_spec(raw.get("spec") or {})
         except DecodeError as error:
             return {"status": status, "problem": f"spec.{error}"}
+        release = releases.release_of(spec)
+        return {
+            "status": status,
+            "spec": release.reading_of(spec),
+            "release": release,
+            "left_over": tuple(each for each in release.dropped if each.is_used(spec)),
+        }
 
 
 def _usable_spec(raw: Manifest) -> PolicySpec:
@@ -51,6 +63,7 @@ def _usable_spec(raw: Manifest) -> PolicySpec:
     workload = spec.workload_type or CONTAINER
     if workload not in WORKLOADS:
         raise DecodeError(f"workloadType is {workload!r}; set it to {' or '.join(WORKLOADS)}")
+    releases.check(spec)
     return evolve(spec, workload_type=workload)
 
 

@@ -1,34 +1,29 @@
 """Whether a cluster can be taken over from the vendor's operator with no workload evicted."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
-import orjson
 from attrs import evolve
 
 from rbln_operator import Client, Resource, View
-from rbln_operator.commands import CommandError, list_if_served
+from rbln_operator.commands import list_if_served
 from rbln_operator.kinds import DaemonSet, Node
-from rbln_operator.kube import DecodeError, Manifest, Unstructured, decode
+from rbln_operator.kube import Unstructured
 from rbln_operator.nodes import naming
 
-from . import names
-from .api import RBLNClusterPolicy
+from . import names, planned
 from .api.driver import DriverSpec
-from .api.policy import CONTAINER as CONTAINER_WORKLOAD
+from .api.policy import PolicySpec
 from .driver.instance import Instance
 from .driver.manifests import CONTAINER
 from .driver.pools import Platform, driver_image
 from .driver.revision import fingerprint
 from .driver.routing import choose_owner, matches
 from .driver.takeover import is_foreign
+from .releases import release_of
 from .stored import StoredPolicy, oldest
 
-_Policy = Unstructured.of(RBLNClusterPolicy.api_version, RBLNClusterPolicy.kind)
 DRIVER_SETS = View(DaemonSet, labels=f"{names.COMPONENT}={names.DRIVER},{names.INSTANCE}")
-_ONLY_IN_0_7 = ("deviceConfigManager", "partitionManager")
 _OPERATORS = View(
     Unstructured.of("apps/v1", "Deployment"), labels="control-plane=controller-manager"
 )
@@ -36,15 +31,12 @@ _VENDORS_COMMAND = ["/usr/bin/npu-operator"]
 
 
 async def objections(client: Client) -> list[str]:
-    """The chart's hook tells what the release will hold, in the variables `RELEASE_...`."""
     policies = await list_if_served(client, StoredPolicy)
     resources: list[Resource] = [*policies, *await list_if_served(client, Instance)]
-    planned = _planned_policy()
-    doomed = [f"{r.kind} {r.name}" for r in resources if planned == {} and _is_of_release(r)]
-    if planned == {} and not doomed:
+    spec, has_no_policy = planned.policy(), planned.has_no_policy()
+    doomed = [f"{r.kind} {r.name}" for r in resources if has_no_policy and planned.owns(r)]
+    if has_no_policy and not doomed:
         return []  # a release of our other operators, beside whatever serves the NPUs
-    if reasons := await _newer_api(client):
-        return reasons
     foreign = [each for each in await client.list(DRIVER_SETS) if is_foreign(each)]
     if not (foreign or await _has_vendors_operator(client)):
         return []
@@ -53,7 +45,7 @@ async def objections(client: Client) -> list[str]:
             f"with rbln.enabled=false, the switch from the vendor's operator would delete "
             f"{naming(doomed)}, and their pods; switch with rbln.enabled=true"
         ]
-    return _policy_changes(policies, planned) + await _driver_changes(client, foreign)
+    return _policy_changes(policies, spec) + await _driver_changes(client, foreign)
 
 
 async def _has_vendors_operator(client: Client) -> bool:
@@ -64,16 +56,7 @@ async def _has_vendors_operator(client: Client) -> bool:
     )
 
 
-def _planned_policy() -> Manifest | None:
-    """The spec of the release's policy: empty if it has none, and None outside a hook."""
-    try:
-        spec: Any = orjson.loads(os.environ.get("RELEASE_POLICY") or "null")
-        return None if spec is None else {**spec}
-    except (ValueError, TypeError) as error:
-        raise CommandError(f"RELEASE_POLICY must be a policy's spec, in JSON: {error}") from None
-
-
-def _policy_changes(policies: list[StoredPolicy], planned: Manifest | None) -> list[str]:
+def _policy_changes(policies: list[StoredPolicy], spec: PolicySpec | None) -> list[str]:
     if (policy := oldest(policies)) is None:
         return []
     if policy.status.state == "ignored":
@@ -81,36 +64,34 @@ def _policy_changes(policies: list[StoredPolicy], planned: Manifest | None) -> l
             f"the vendor's operator ignores RBLNClusterPolicy {policy.name}, but it is the "
             "oldest, so this operator would make it the active one; delete it first"
         ]
-    if not (planned and policy.spec and _is_of_release(policy)):
-        return []
-    has_rds = bool(policy.spec.rds and policy.spec.rds.enabled)
-    workload = planned.get("workloadType") or CONTAINER_WORKLOAD
+    if policy.spec is None:
+        return [f"RBLNClusterPolicy {policy.name} could not be served: {policy.problem}"]
+    if not (spec and planned.owns(policy)):
+        if policy.spec.vfio_manager or not (later := policy.release.successor):
+            return []
+        return [
+            f"RBLNClusterPolicy {policy.name} has no vfioManager, as in release {later.name}, but "
+            f"would be served as {policy.release.name}; first add `deviceConfigManager: {{}}`"
+        ]
+    before, after = _switched_as_is(policy.spec), _switched_as_is(spec)
     return [
-        f"the switch from the vendor's operator would also change {name} from "
-        f"{str(old).lower()} to {str(new).lower()}; switch with the values in use "
-        "(`helm get values --all`), and change it afterwards"
-        for name, old, new in (
-            ("rds.enabled", has_rds, bool((planned.get("rds") or {}).get("enabled"))),
-            ("workloadType", policy.spec.workload_type, workload),
-        )
-        if old != new
+        f"the switch from the vendor's operator would also change {name} from {before[name]} to "
+        f"{after[name]}; switch with the values in use (`helm get values --all`), and change it "
+        "afterwards"
+        for name in before
+        if before[name] != after[name]
     ]
 
 
-async def _newer_api(client: Client) -> list[str]:
-    """Told by the policies and not by their CRD, which `helm install` replaces before any hook."""
-    for policy in await list_if_served(client, _Policy):
-        spec = policy.to_manifest().get("spec", {})
-        signs = [f"has {name}" for name in _ONLY_IN_0_7 if name in spec]
-        if "vfioManager" not in spec:
-            signs.append("lacks vfioManager")
-        if signs:
-            return [
-                f"the cluster is on the vendor's 0.7 API (RBLNClusterPolicy {policy.name} "
-                f"{signs[0]}), and this operator serves that of 0.6; stay with the vendor's "
-                "operator and its CRDs, or go back to its chart 0.6 first"
-            ]
-    return []
+def _switched_as_is(spec: PolicySpec) -> dict[str, str]:
+    """By the chart's name for each, the settings whose change would disturb nodes."""
+    manager = spec.device_config_manager
+    return {
+        "vendorRelease": release_of(spec).name,
+        "workloadType": spec.workload_type,
+        "rds.enabled": str(bool(spec.rds and spec.rds.enabled)).lower(),
+        "deviceConfigManager.enabled": str(bool(manager and manager.enabled)).lower(),
+    }
 
 
 async def _driver_changes(client: Client, foreign: list[DaemonSet]) -> list[str]:
@@ -118,7 +99,7 @@ async def _driver_changes(client: Client, foreign: list[DaemonSet]) -> list[str]
     if not foreign:
         return []
     present = [each for each in await list_if_served(client, Instance) if not each.terminating]
-    before, after = {each.name: each.spec for each in present}, _planned(present)
+    before, after = {each.name: each.spec for each in present}, planned.drivers(present)
     changes: dict[str, set[str]] = defaultdict(set)
     for node in await client.list(Node):
         for daemon_set in foreign:
@@ -131,21 +112,6 @@ async def _driver_changes(client: Client, foreign: list[DaemonSet]) -> list[str]
         "with the values in use (`helm get values --all`), and change drivers afterwards"
         for change, nodes in changes.items()
     ]
-
-
-def _planned(present: list[Instance]) -> dict[str, DriverSpec]:
-    """The RBLNDrivers that will exist: those of the release, and those that it does not own."""
-    try:
-        rendered = orjson.loads(os.environ.get("RELEASE_DRIVERS") or "{}")
-        ours = {name: decode(spec, DriverSpec) for name, spec in rendered.items()}
-    except (ValueError, AttributeError, DecodeError) as error:
-        raise CommandError(f"RELEASE_DRIVERS must map names to specs, in JSON: {error}") from None
-    return {each.name: each.spec for each in present if not _is_of_release(each)} | ours
-
-
-def _is_of_release(obj: Resource) -> bool:
-    release, label = os.environ.get("RELEASE_NAME"), obj.labels.get("app.kubernetes.io/instance")
-    return bool(release) and obj.annotations.get("meta.helm.sh/release-name", label) == release
 
 
 def _change(

@@ -1,5 +1,6 @@
 """The upgrade reconciler: the library's engine, told what is particular to Rebellions NPUs."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from rbln_operator import Context, Key, Resource, View
@@ -15,7 +16,7 @@ from rbln_operator.rollout import (
 )
 from rbln_operator.runtime import Cache, KeyedController, changed
 
-from . import names, placement
+from . import names, partitions, placement
 from .api import RBLNDriver
 from .driver.instance import Instance, source_of_spec
 from .driver.kind import RblnDrivers
@@ -23,9 +24,11 @@ from .driver.revision import revision_of
 from .driver.router import announce_move
 from .installation import Installation
 from .keys import KEYS
+from .releases import Release
 from .stored import StoredPolicy, active_policy
 
 _RESOURCES = ("rebellions.ai/",)
+_VALIDATORS = ",".join((names.VALIDATOR, names.DRA_PLUGIN, names.SANDBOX_PLUGIN))
 
 
 def controllers(installation: Installation) -> list[KeyedController]:
@@ -44,7 +47,7 @@ def controllers(installation: Installation) -> list[KeyedController]:
 class Npu(Accelerator):
     keys = KEYS
     driver_labels = f"{names.COMPONENT}={names.DRIVER}"
-    validator_labels = f"{names.APP_LABEL}={names.APP},{names.COMPONENT}={names.VALIDATOR}"
+    validator_labels = f"{names.APP_LABEL}={names.APP},{names.COMPONENT} in ({_VALIDATORS})"
     companion_labels = f"{names.COMPONENT}={names.SMD}"
     resource_prefixes = _RESOURCES
     reports_on = View(StoredPolicy)
@@ -67,7 +70,7 @@ class Npu(Accelerator):
             return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
         if policy.spec is None or (self._acts and not _is_observed(policy)):
             return None
-        return Settings(policy.spec.upgrades, _devices(policy.spec.device_class))
+        return Settings(policy.spec.upgrades, _devices(policy.release, policy.spec.device_class))
 
     def revision(self, obj: Pod | DaemonSet) -> Revision:
         return revision_of(obj)
@@ -111,6 +114,21 @@ class Npu(Accelerator):
             return f"DaemonSet {instance}-smd to carry version {version}"
         return ""
 
+    def validates(self, labels: Mapping[str, str], node: Node) -> bool:
+        """A VM node has no validator pod. Its plugin's gate opens only on a driver that works."""
+        is_gated_vm = (
+            names.DEPLOY_SANDBOX in node.labels and names.DEPLOY_PARTITIONER in node.labels
+        )
+        return (labels.get(names.COMPONENT) == names.VALIDATOR) != is_gated_vm
+
+    def unsettled(self, node: Node, cache: Cache) -> str:
+        return partitions.unsettled(node)
+
+    def unprepared(self, node: Node, cache: Cache) -> str:
+        is_concerned = names.PARTITION in node.labels or names.DEPLOY_PARTITIONER in node.labels
+        policy = active_policy(cache) if is_concerned else None
+        return partitions.unprepared(node, policy.release) if policy else ""
+
     def unpaused(self, node: Node) -> Node:
         """A driver manager that has failed leaves the operands' labels paused."""
         if names.PAUSED not in node.labels.values():
@@ -132,12 +150,12 @@ class Npu(Accelerator):
 
 
 @lru_cache(maxsize=1)
-def _devices(device_class: str) -> Devices:
+def _devices(release: Release, driver: str) -> Devices:
     return Devices(
         resource_prefixes=_RESOURCES,
-        device_classes=(device_class,),
-        drivers=(device_class,),
-        ignored_classes=(f"vfio-{device_class}",),
+        device_classes=tuple(each.name.format(driver) for each in release.evicted_classes),
+        drivers=(driver,),
+        ignored_classes=tuple(each.name.format(driver) for each in release.spared_classes),
     )
 
 

@@ -6,17 +6,20 @@ metadata:
 spec:
   workloadType: container
   devicePlugin:
-    version: v0.5.0
+    version: v0.6.0
   metricsExporter:
-    version: v0.4.0
+    version: v0.5.0
   npuFeatureDiscovery:
-    version: v0.2.3
+    version: v0.3.0
   containerToolkit:
-    version: v0.2.6
+    version: v0.2.7
   sandboxDevicePlugin:
     enabled: false
-  vfioManager:
+  deviceConfigManager:
     enabled: false
+    version: v0.1.0
+  validator:
+    version: v0.7.0
   driver:
     upgradePolicy:
       autoUpgrade: true

@@ -6,13 +6,14 @@ metadata:
 spec:
   workloadType: vm-passthrough
   sandboxDevicePlugin:
-    version: v0.1.1
-  vfioManager:
-    version: v1.0.0
-    driverManager:
-      version: v0.3.0
+    version: v0.2.0
+  deviceConfigManager:
+    enabled: true
+    version: v0.1.0
+  validator:
+    version: v0.7.0
   npuFeatureDiscovery:
-    version: v0.2.3
+    version: v0.3.0
   devicePlugin:
     enabled: false
   metricsExporter:

@@ -1,4 +1,5 @@
-# Chart values: NPUs for containers, on hosts that have their own driver. These are the defaults.
+# Chart values: NPUs for containers, on hosts that have their own driver.
+vendorRelease: "0.7"
 workloadType: container
 devicePlugin:
   enabled: true

@@ -1,26 +1,22 @@
 # Chart values: a driver for each NPU family, and a newer one on the nodes labelled env=canary.
+vendorRelease: "0.7"
 driver:
   enabled: true
-  deployDefault: false
   imagePullSecrets:
     - drivercred
   instances:
     atom:
       image:
         tag: "3.4.1"
-      nodeSelector:
-        rebellions.ai/npu.family: atom
     atom-canary:
       image:
-        tag: "3.5.1"
+        tag: "3.4.2"
       nodeSelector:
         rebellions.ai/npu.family: atom
         env: canary
     rebel100:
       image:
-        tag: "3.5.1"
-      nodeSelector:
-        rebellions.ai/npu.family: rebel100
+        tag: "3.7.0"
   upgradePolicy:
     autoUpgrade: true
     maxParallelUpgrades: 1

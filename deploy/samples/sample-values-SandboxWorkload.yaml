@@ -1,8 +1,10 @@
 # Chart values: NPUs passed through to virtual machines. The hosts need an IOMMU.
+# Virtual functions also need driver.enabled, as only the driver and RSMD can make them.
+vendorRelease: "0.7"
 workloadType: vm-passthrough
 sandboxDevicePlugin:
   enabled: true
-vfioManager:
+deviceConfigManager:
   enabled: true
 devicePlugin:
   enabled: false

@@ -262,7 +262,10 @@ def _of_crds():
 def _of_chart():
     schema = json.loads((CHART / "values.schema.json").read_text())
     yield from of_schema("chart ", schema, schema["definitions"])
-    for path, value in _paths(yaml.safe_load((CHART / "values.yaml").read_text())):
+    oldest, *_ = yaml.safe_load((CHART / "releases.yaml").read_text())
+    # Values that name no release of the vendor's get the oldest one's defaults.
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text()), oldest["defaults"]
+    for path, value in {path: v for each in defaults for path, v in _paths(each)}.items():
         # A release may move to newer images.
         is_version = path.endswith((".tag", ".version"))
         if not (isinstance(value, dict) or "[]" in path or is_version):

@@ -29,10 +29,15 @@ class Chart:
         assert done.returncode == 1
         return done.stderr
 
-    def _template(self, values, flags, release):
+    def notes(self, values=""):
+        done = self._template(values, ["--dry-run=client"], "rbln-npu-operator", verb="install")
+        assert done.returncode == 0, done.stderr
+        return done.stdout.partition("\nNOTES:\n")[2]
+
+    def _template(self, values, flags, release, verb="template"):
         image = "--set=operator.image.repository=ours/operator"
         return subprocess.run(
-            [self._helm, "template", release, CHART, "-n", "rbln-system", "-f-", image, *flags],
+            [self._helm, verb, release, CHART, "-n", "rbln-system", "-f-", image, *flags],
             input=values if isinstance(values, str) else json.dumps(values),
             env=self._environ,
             capture_output=True,

@@ -42,7 +42,23 @@ def upgrades(text):
         (upgrades("drain: {enable: true}"), "drain", "npuPodDeletion.deleteEmptyDirData"),
         (upgrades("podDeletion: {force: true}"), "podDeletion", "write npuPodDeletion"),
         ("daemonsets: {labels: {a: b}}", "daemonsets", "podDefaults"),
-        ("deviceConfigManager: {enabled: false}", "deviceConfigManager", "0.7"),
+        ("partitionManager: {enabled: true}", "partitionManager", "write deviceConfigManager"),
+        ("vendorRelease: 0.8", "vendorRelease", "0.6 or 0.7"),
+        ("{vendorRelease: 0.7, validator: {image: {tag: v0.6.0}}}", "validator.image.tag", "0.6"),
+        ("{vendorRelease: 0.6, validator: {image: {tag: v0.7.1}}}", "validator.image.tag", "0.7"),
+        ("{vendorRelease: 0.7, global: {imagePullSecrets: a}}", "global.imagePullSec", "a list"),
+        ("{vendorRelease: 0.7, global: {imagePullSecrets: [{}]}}", "global.image", "give it one"),
+        ("{vendorRelease: 0.7, global: {imagePullSecrets: ['']}}", "global.image", "give it one"),
+        (
+            "{vendorRelease: 0.7, workloadType: vm-passthrough, vfioManager: {enabled: true}}",
+            "workloadType",
+            "deviceConfigManager.enabled",
+        ),
+        (
+            "validator: {updateStrategy: {type: OnDelete, rollingUpdate: {maxUnavailable: 2}}}",
+            "validator.updateStrategy.rollingUpdate",
+            "remove it",
+        ),
         ("workloadType: vm-passthrough", "workloadType", "vfioManager.enabled"),
         ("draKubeletPlugin: {enabled: true}", "devicePlugin", "disable one"),
         (driver("deployDefault: false"), "driver.deployDefault", "add an instance"),
@@ -92,7 +108,7 @@ def test_a_version_on_the_command_line_keeps_its_zero(chart):
 @pytest.mark.parametrize(
     ("sample", "right", "wrong", "answer"),
     [
-        ("driver.yaml", '"3.5.1"', "3.10", r"spec\.version.* must be of type string"),
+        ("driver.yaml", '"3.4.1"', "3.10", r"spec\.version.* must be of type string"),
         ("driver.yaml", "imagePullSecrets", "imagePullSecret", 'unknown field "spec.imagePullSe'),
         ("policy-container.yaml", "podDeletion", "npuPodDeletion", "write podDeletion"),
     ],

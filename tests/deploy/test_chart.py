@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from rbln_controllers.rbln.api.policy import PolicySpec
-from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
+from rbln_controllers.rbln.operands import OperandInputs
+from rbln_controllers.rbln.releases import RELEASES
 from rbln_operator.kinds import Node, Pod, Secret
 from rbln_operator.kube import Key, decode
 from tests.deploy.chart import CHART, ROOT
@@ -113,13 +114,14 @@ def test_the_operator_may_write_exactly_the_cluster_roles_of_its_operands(chart)
     )
     made = {
         each["metadata"]["name"]
-        for operand in OPERANDS
+        for release in RELEASES
+        for operand in release.operands
         for each in operand.support(site)
         if each["kind"].startswith("ClusterRole")
     }
     rules = objects["ClusterRole", NAME]["rules"]
     [rule] = (r for r in rules if "clusterroles" in r["resources"] and "patch" in r["verbs"])
-    assert set(rule["resourceNames"]) == {*made, "rbln-driver"}
+    assert set(rule["resourceNames"]) == {*made, "rbln-driver", "rbln-smd-driver-reader"}
     assert not {"*", "escalate", "bind", "secrets"} & {
         x for r in rules for v in r.values() for x in v
     }

@@ -48,10 +48,11 @@ async def test_a_switch_may_change_nothing_that_a_driver_loads(
     assert "by canary on b;" in await objections({"rbln-driver": spec, "canary": canary})
 
 
-async def test_a_switch_keeps_the_active_policy_its_workload_and_rds(
-    cluster, registry, installation, chart, monkeypatch
-):
-    async def objections(values="", release="ours"):
+@pytest.fixture
+def objections(cluster, chart, monkeypatch):
+    """What the hook of a release with these values would object to."""
+
+    async def ask(values="", release="ours"):
         job = chart.render(values, release=release)[
             "Job", f"{release}-rbln-npu-operator-preflight-install"
         ]
@@ -61,6 +62,44 @@ async def test_a_switch_keeps_the_active_policy_its_workload_and_rds(
             monkeypatch.setenv(variable["name"], variable["value"])
         return " ".join(await lifecycle().objections(cluster))
 
+    return ask
+
+
+async def test_a_change_of_release_may_take_no_driver_outside_a_rollout(
+    cluster, kubelets, registry, installation, objections
+):
+    async def moving(of_driver=""):
+        return await objections(f"{{vendorRelease: 0.7, driver: {{enabled: true, {of_driver}}}}}")
+
+    labels = {names.OWNER: "rbln-driver", names.DEPLOY_PARTITIONER: "true"}
+    node = await simulation.add_npu_node(kubelets, "a", labels=labels)
+    for manifest in simulation.driver_manifest(registry, "1"), simulation.policy_manifest(registry):
+        manifest["metadata"]["annotations"] = {"meta.helm.sh/release-name": "ours"}
+        policy = await cluster.create(manifest)
+
+    assert "delete RBLNDriver rbln-driver, and at once its driver pods on a;" in await moving()
+    assert "all at once on a; turn" in await moving("deployDefault: true")
+    assert await moving("deployDefault: true, upgradePolicy: {autoUpgrade: true}") == ""
+    assert await moving("deployDefault: true, instances: {atom: null}") == ""
+
+    kept = "deployDefault: true, upgradePolicy: {autoUpgrade: true}"
+    own = "own: {nodeSelector: {kubernetes.io/hostname: a}}"
+    assert "rbln-driver-own in a tie on a;" in await moving(f"{kept}, instances: {{{own}}}")
+    await simulation.add_npu_node(kubelets, "left-out", labels={names.DEPLOY_DRIVER: "true"})
+    assert "first driver, of RBLNDriver rbln-driver-atom, on left-out;" in await moving(kept)
+
+    # The operands have moved by a tag, and the RBLNDrivers follow later.
+    await cluster.patch(policy, {"spec": {"validator": {"version": "v0.7.0"}}})
+    assert "all at once on a; turn" in await moving("deployDefault: true")
+    assert await moving(kept) == await objections("driver: {enabled: true}") == ""
+
+    await cluster.patch(node, {"metadata": {"annotations": {names.PARTITIONING[0]: "0"}}})
+    assert "virtual functions on a; first label" in await objections("driver: {enabled: true}")
+
+
+async def test_a_switch_keeps_the_active_policy_its_release_its_workload_and_rds(
+    cluster, registry, installation, objections
+):
     rds = "rds: {enabled: true}"
     off = "{rbln: {enabled: false}, maintenance: {enabled: true}}"
     vm = (SAMPLES / "sample-values-SandboxWorkload.yaml").read_text()
@@ -83,7 +122,11 @@ async def test_a_switch_keeps_the_active_policy_its_workload_and_rds(
     assert await objections() == ""
     assert "change rds.enabled from false to true" in await objections(rds)
     assert "change workloadType from container to vm-passthrough" in await objections(vm)
+    assert "change vendorRelease from 0.6 to 0.7" in await objections("vendorRelease: 0.7")
     assert "would delete RBLNClusterPolicy rbln-cluster-policy" in await objections(off)
+
+    await cluster.patch(policy, {"spec": {"vfioManager": None}})
+    assert "first add `deviceConfigManager: {}`" in await objections(release="beside")
 
     await cluster.patch(policy, {"status": {"state": "ignored"}}, subresource="status")
     assert "ignores RBLNClusterPolicy rbln-cluster-policy" in await objections()

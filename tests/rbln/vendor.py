@@ -216,6 +216,8 @@ def driver_daemon_set(driver, policy, node_labels, namespace):
             {"name": "rbln-driver-startup-probe", "configMap": probe},
         ],
     }
+    if policy.device_config_manager:
+        _add_system_probe(pod)
     if rds_enabled and not rds:
         term = {"matchExpressions": [{"key": RDS, "operator": "NotIn", "values": ["true"]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
@@ -227,6 +229,21 @@ def driver_daemon_set(driver, policy, node_labels, namespace):
     own = {"rebellions.ai/last-applied-hash": digest, **stamp}
     manifest["metadata"]["annotations"] = {**spec.annotations, **own}
     return manifest
+
+
+def _add_system_probe(pod):
+    """As the latest sources of 0.7 do: from the operator's image, with its pull secrets."""
+    name, path = "rbln-system-probe", "/opt/rbln-system-probe"
+    install = {
+        "name": "install-system-probe",
+        "image": "vendor.invalid/rbln-npu-operator:v0.7.0",
+        "command": [f"/usr/bin/{name}", "install"],
+        "volumeMounts": [_mount(name, path)],
+    }
+    pod["initContainers"].append(install)
+    pod["containers"][0]["volumeMounts"].append(_mount(name, path, readOnly=True))
+    pod["volumes"].append({"name": name, "emptyDir": {}})
+    pod["imagePullSecrets"] = [*pod.get("imagePullSecrets", ()), {"name": "of-the-operator"}]
 
 
 def smd_daemon_set(driver, namespace):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from attrs import frozen
 
 from rbln_operator.kinds import Affinity, EnvVar, ResourceRequirements, Toleration
-from rbln_operator.kube import EMPTY, Schema
+from rbln_operator.kube import EMPTY, Rule, Schema
 
 from .common import ImageName, Int32, PullPolicy, refused
 
@@ -16,11 +16,6 @@ _DNS_NAME = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)
 Block: TypeAlias = Mapping[str, Any] | None
 """The type of a refused field that held an object."""
 
-_UpdateStrategy: TypeAlias = Annotated[
-    Block,
-    Schema(nullable=True),  # as in the vendor's samples; no rule is asked about a null
-    refused("updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet itself"),
-]
 _ResourceList: TypeAlias = Annotated[
     tuple[Mapping[str, Any], ...] | None,
     refused("resourceList was removed, as the plugin now names its resources itself; remove it"),
@@ -38,6 +33,35 @@ class Logging:
     """The least severe level that is logged. Unset, the image uses `info`."""
     format: Literal["json", "text"] | None = None
     """How a record is written. Unset, the image uses `json`."""
+
+
+@frozen(kw_only=True)
+class RollingUpdate:
+    """Not with `OnDelete`."""
+
+    max_unavailable: Annotated[
+        int | str, Schema(minimum=1, maximum=2**31 - 1, pattern="^([1-9][0-9]?|100)%$")
+    ] = 1
+    """How many of the pods may be down at once: a number from 1, or from `1%` to `100%`."""
+
+
+@frozen(kw_only=True)
+class UpdateStrategy:
+    """How the pods are replaced. Unset, the DaemonSet keeps the strategy that it has."""
+
+    type: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    """With `OnDelete` a pod stays until it is deleted, or its node's driver pod starts."""
+    rolling_update: Annotated[RollingUpdate | None, Schema(nullable=True)] = None
+
+
+_UpdateStrategy: TypeAlias = Annotated[
+    UpdateStrategy | None,
+    Schema(nullable=True),  # as in the vendor's samples; no rule is asked about a null
+    Rule(
+        "self.type != 'OnDelete' || !has(self.rollingUpdate)",
+        "rollingUpdate has no meaning with the type OnDelete; remove it",
+    ),
+]
 
 
 @frozen(kw_only=True)
@@ -65,8 +89,8 @@ class Component:
     """Narrows where the pods run, among the nodes that have the component's deploy label."""
     tolerations: tuple[Toleration, ...] = ()
     """If given, these replace those of `podDefaults`."""
-
     update_strategy: _UpdateStrategy = None
+
     priority_class_name: Annotated[
         str | None, refused("priorityClassName has moved; set spec.podDefaults.priorityClassName")
     ] = None
@@ -78,7 +102,7 @@ class DevicePlugin(Component):
 
     image: ImageName = "rebellions/k8s-device-plugin"
     use_generic_resource_name: bool = True
-    """If off, only the product-specific resource names are advertised."""
+    """If off, only the product-specific resource names are advertised. Only in release 0.6."""
     otlp_endpoint: str = ""
     """Where to send traces: `host:port` or a URL. Empty: no tracing."""
     logging: Logging | None = None
@@ -101,7 +125,8 @@ class DraKubeletPlugin(Component):
     and the DeviceClasses."""
     image: ImageName = "rebellions/k8s-dra-driver-npu"
     driver_name: Annotated[str, Schema(pattern=_DNS_NAME, max_length=63)] = "npu.rebellions.ai"
-    """The DRA driver's name, and its DeviceClass's. The class for VMs has `vfio-` before it."""
+    """The DRA driver's name, and its DeviceClass's. The class for VMs has `vfio-` before it.
+    Only in release 0.6."""
     kubelet_registrar_directory_path: str = "/var/lib/kubelet/plugins_registry"
     """The host directory in which the kubelet looks for plugins to register."""
     kubelet_plugins_directory_path: str = "/var/lib/kubelet/plugins"
@@ -172,12 +197,24 @@ class VfioDriverManager:
 
 @frozen(kw_only=True)
 class VfioManager(Component):
-    """Binds NPUs to vfio-pci, for virtual machines. The host needs an IOMMU."""
+    """Binds NPUs to vfio-pci, for virtual machines. Only in release 0.6."""
 
     image: ImageName = "rebellions/rbln-vfio-manager"
     resources: ResourceRequirements | None = None
     """For the main container. Requests default to 100m of CPU and 200Mi of memory."""
     driver_manager: VfioDriverManager | None = None
+
+
+@frozen(kw_only=True)
+class DeviceConfigManager(Component):
+    """Partitions NPUs, and binds them for their workload. With it, the policy is of release 0.7."""
+
+    enabled: bool = False
+    """Virtual machines need it. Turning it off deletes its DaemonSet and its other objects."""
+    image: ImageName = "rebellions/k8s-device-config-manager"
+    env: tuple[EnvVar, ...] = ()
+    """Laid over the variables that the operator sets."""
+    logging: Logging | None = None
 
 
 @frozen(kw_only=True)
@@ -195,7 +232,8 @@ class Validator:
     image: ImageName = "rebellions/rbln-npu-operator-validator"
     """The repository within the registry."""
     version: str = "v0.6.0"
-    """A release of the vendor's operator in the 0.6 line, or a `sha256:` digest."""
+    """A version of the vendor's operator, or a `sha256:` digest. From `v0.7.0` on, the policy is
+    of release 0.7. With `deviceConfigManager`, an earlier one is refused, the default included."""
     image_pull_policy: PullPolicy = "IfNotPresent"
     """When the kubelet pulls the image. The version `latest` is always pulled."""
     image_pull_secrets: tuple[str, ...] = ()
@@ -208,8 +246,8 @@ class Validator:
     """The check that a driver is installed, on the host or by a driver pod."""
     toolkit: Check | None = None
     """The check that the container toolkit has written a CDI spec."""
-
     update_strategy: _UpdateStrategy = None
+
     args: _Args = None
     plugin: Annotated[Block, refused("plugin was removed with its check; remove it")] = None
     vfio_pci: Annotated[

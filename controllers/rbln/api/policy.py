@@ -20,6 +20,7 @@ WORKLOADS = CONTAINER, VM_PASSTHROUGH = ("container", "vm-passthrough")
 _WITH_TOLERATIONS = (
     *("podDefaults", "devicePlugin", "draKubeletPlugin", "metricsExporter"),
     *("npuFeatureDiscovery", "containerToolkit", "sandboxDevicePlugin", "vfioManager"),
+    "deviceConfigManager",
 )
 _PCI_ADDRESS = r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$"
 
@@ -92,8 +93,8 @@ class PolicySpec:
     """A required component may be `{}`, which turns it on with its defaults."""
 
     workload_type: Annotated[str, Schema(enum=WORKLOADS)] = CONTAINER
-    """What nodes serve, unless labelled `rebellions.ai/npu.workload.config`. A node that
-    becomes `vm-passthrough` loses its driver pod at once, outside any rollout."""
+    """What nodes serve, unless labelled `rebellions.ai/npu.workload.config`. In release 0.6, a
+    node that becomes `vm-passthrough` loses its driver pod at once, outside any rollout."""
     pod_defaults: PodDefaults | None = None
     device_plugin: components.DevicePlugin
     dra_kubelet_plugin: components.DraKubeletPlugin | None = None
@@ -101,7 +102,8 @@ class PolicySpec:
     npu_feature_discovery: components.FeatureDiscovery
     container_toolkit: components.ContainerToolkit
     sandbox_device_plugin: components.SandboxDevicePlugin
-    vfio_manager: components.VfioManager
+    vfio_manager: components.VfioManager | None = None
+    device_config_manager: components.DeviceConfigManager | None = None
     validator: components.Validator | None = None
     driver: DriverPolicy
     rds: Rds | None = None
@@ -117,11 +119,8 @@ class PolicySpec:
     rbln_daemon: Annotated[
         Block, refused("rblnDaemon has moved; remove it, and set spec.smd of the RBLNDriver")
     ] = None
-    device_config_manager: Annotated[
-        Block, refused("deviceConfigManager is of the 0.7 API; remove it, and use vfioManager")
-    ] = None
     partition_manager: Annotated[
-        Block, refused("partitionManager is of the 0.7 API; remove it, and use vfioManager")
+        Block, refused("partitionManager was renamed; write deviceConfigManager")
     ] = None
 
     @property
@@ -136,6 +135,8 @@ class PolicySpec:
 
 
 _VM = "self.workloadType == 'vm-passthrough'"
+_VFIO = "(has(self.vfioManager) && self.vfioManager.enabled)"
+_BOUND = f"(has(self.deviceConfigManager) ? self.deviceConfigManager.enabled : {_VFIO})"
 _DRA = "(has(self.draKubeletPlugin) && self.draKubeletPlugin.enabled)"
 
 
@@ -181,6 +182,8 @@ class PolicyStatus:
     """`ready` when every workload that has nodes is; `ignored` if an older policy is active."""
     namespace: str = ""
     """Where the operands run."""
+    vendor_release: str = ""
+    """The release of the vendor's operator whose pods are run: `0.6` or `0.7`."""
     observed_generation: Annotated[int | None, Schema(format="int64")] = None
     """The `metadata.generation` that this status is about."""
     components: tuple[ComponentStatus, ...] = ()
@@ -189,7 +192,7 @@ class PolicyStatus:
     """One entry for containers, then one for virtual machines."""
     driver_upgrade: Progress | None = None
     conditions: Conditions = ()
-    """`Ready`, and those of the driver upgrade."""
+    """`Ready`, `Hazards`, `ReadyForNextRelease`, and those of the driver upgrade."""
 
 
 class RBLNClusterPolicy(
@@ -214,6 +217,7 @@ class RBLNClusterPolicy(
             "validator.driver.env",
             "validator.toolkit.env",
             "vfioManager.driverManager.env",
+            "deviceConfigManager.env",
             *(f"{block}.tolerations" for block in _WITH_TOLERATIONS),
         ),
     ),
@@ -223,8 +227,9 @@ class RBLNClusterPolicy(
     spec: Annotated[
         PolicySpec,
         Rule(
-            f"!({_VM}) || self.vfioManager.enabled",
-            "workloadType vm-passthrough needs vfioManager.enabled, to bind the NPUs to vfio-pci",
+            f"!({_VM}) || {_BOUND}",
+            "workloadType vm-passthrough needs deviceConfigManager.enabled, or in release 0.6 "
+            "needs vfioManager.enabled, to bind the NPUs to vfio-pci",
         ),
         Rule(
             f"!({_VM}) || self.sandboxDevicePlugin.enabled || {_DRA}",

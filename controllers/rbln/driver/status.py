@@ -99,7 +99,9 @@ def judge(seen: Snapshot) -> Readiness:
     """The reason of the Ready condition. The first that applies wins."""
     stored = seen.instance.status
     if not seen.has_policy:
-        return Readiness(NO_POLICY, "There is no RBLNClusterPolicy; create one")
+        return Readiness(
+            NO_POLICY, "There is no RBLNClusterPolicy that can be used; create or correct it"
+        )
     if problem := seen.instance.problem:
         return Readiness(problem.reason, f"{problem.message}. What is running is left as it is")
     if failure := seen.failure or _smd_failure(stored, seen.instance.generation):

@@ -107,7 +107,9 @@ OPERAND = Operand(
 )
 
 
-def for_runtimes(in_use: Sequence[str], first: DaemonSet | None) -> tuple[str, list[Operand]]:
+def for_runtimes(
+    toolkit: Operand, in_use: Sequence[str], first: DaemonSet | None
+) -> tuple[str, list[Operand]]:
     """The runtime of the first DaemonSet, and an operand for every DaemonSet that there may be.
 
     Any change to the `first` restarts its pods. So it keeps its runtime while a node has that, and
@@ -120,28 +122,28 @@ def for_runtimes(in_use: Sequence[str], first: DaemonSet | None) -> tuple[str, l
     is_mixed = others or (first and first.labels.get(names.RUNTIME) == runtime)
     variants = [
         evolve(
-            _only_for(each),
+            _only_for(toolkit, each),
             variant=each,
-            pod=partial(_pod_of_variant, each),
-            settings=OPERAND.settings if each in others else lambda _: None,
+            pod=partial(_pod_of_variant, toolkit, each),
+            settings=toolkit.settings if each in others else lambda _: None,
         )
         for each in RUNTIMES
     ]
-    return runtime, [_only_for(runtime) if is_mixed else OPERAND, *variants]
+    return runtime, [_only_for(toolkit, runtime) if is_mixed else toolkit, *variants]
 
 
-def _only_for(runtime: str) -> Operand:
+def _only_for(toolkit: Operand, runtime: str) -> Operand:
     test = {"operator": "In", "values": [runtime]}
     only_on = {
         "key": names.RUNTIME,
         **({"operator": "DoesNotExist"} if runtime == UNLABELLED else test),
     }
-    return evolve(OPERAND, only_on=only_on, labels={names.RUNTIME: runtime})
+    return evolve(toolkit, only_on=only_on, labels={names.RUNTIME: runtime})
 
 
-def _pod_of_variant(runtime: str, inputs: OperandInputs) -> Pod:
+def _pod_of_variant(operand: Operand, runtime: str, inputs: OperandInputs) -> Pod:
     """What the spec says of the runtime and its files is meant for the first DaemonSet."""
     toolkit = inputs.spec.container_toolkit
     env = tuple(each for each in toolkit.env if each.name not in (_RUNTIME, _SOCKET, _CONFIG))
     spec = evolve(inputs.spec, container_toolkit=evolve(toolkit, env=env))
-    return _pod(evolve(inputs, spec=spec, runtime=runtime))
+    return operand.pod(evolve(inputs, spec=spec, runtime=runtime))

@@ -1,18 +1,22 @@
 """The DRA kubelet plugin offers NPUs to containers and virtual machines through DeviceClasses."""
 
 import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attrs import evolve
 
 from rbln_operator.kube import Manifest
 from rbln_operator.manifests import literal_env, privileged, rule, with_default_requests
 
-from .. import pods
+from .. import names, pods
 from ..api.components import DraKubeletPlugin
 from ..pods import VALIDATIONS, HostPath
 from .operand import ALL_WORKLOADS, Container, Operand, OperandInputs, Pod
 from .parts import HOST_DEV, HOST_SYS, HOST_USR_BIN, check, logging_env
 
 _DEFAULT = DraKubeletPlugin()
-RESOURCE = "rebellions.ai/npu"
+DRIVER, RESOURCE = _DEFAULT.driver_name, "rebellions.ai/npu"
 _CDI = "/var/run/cdi"
 _KUBEVIRT_METADATA = "/var/run/kubernetes.io/dra-device-attributes"
 
@@ -66,34 +70,57 @@ def _pod(inputs: OperandInputs) -> Pod:
     return Pod(init=[wait], main=main)
 
 
-def _device_classes(inputs: OperandInputs) -> list[Manifest]:
-    driver = inputs.spec.device_class
-    quoted = json.dumps(driver)
+class DeviceClass(NamedTuple):
+    name: str
+    """`{}` stands for the driver's name."""
+    tests: Sequence[str]
+    """In CEL, where `{0}` stands for the attributes that the driver gives a device."""
+    resource: str | None = None
 
-    def device_class(name: str, device_type: str, resource: str | None = None) -> Manifest:
-        test = f'device.driver == {quoted} && device.attributes[{quoted}].type == "{device_type}"'
+    def manifest(self, driver: str) -> Manifest:
+        quoted = json.dumps(driver)
+        tests = (each.format(f"device.attributes[{quoted}]") for each in self.tests)
+        expression = " && ".join((f"device.driver == {quoted}", *tests))
         return {
             "apiVersion": "resource.k8s.io/v1",
             "kind": "DeviceClass",
-            "metadata": {"name": name},
+            "metadata": {"name": self.name.format(driver)},
             "spec": {
-                "selectors": [{"cel": {"expression": test}}],
-                "extendedResourceName": resource,
+                "selectors": [{"cel": {"expression": expression}}],
+                "extendedResourceName": self.resource,
             },
         }
 
-    return [
-        device_class(driver, "npu", RESOURCE),
-        device_class(f"vfio-{driver}", "vfio"),
-    ]
+
+_IS_VFIO = '{0}.type == "vfio"'
+WHOLE_NPU = DeviceClass("{}", ['{0}.type == "npu"'], RESOURCE)
+ANY_PASSTHROUGH = DeviceClass("vfio-{}", [_IS_VFIO])
+WHOLE_PASSTHROUGH = DeviceClass("vfio-{}", [_IS_VFIO, "has({0}.vf) && !{0}.vf"])
+
+
+def classes_of_partition(mode: str) -> tuple[DeviceClass, DeviceClass]:
+    """For containers, and for virtual machines."""
+    name = f"npu-{mode}.rebellions.ai"
+    has_mode = f'has({{0}}.partitionMode) && {{0}}.partitionMode == "{mode}"'
+    return (
+        DeviceClass(name, ['{0}.type == "npu-vf"', has_mode], f"{RESOURCE}-{mode}"),
+        DeviceClass(f"vfio-{name}", [_IS_VFIO, "has({0}.vf) && {0}.vf", has_mode]),
+    )
+
+
+def offering(*classes: DeviceClass) -> Operand:
+    def manifests(inputs: OperandInputs) -> list[Manifest]:
+        return [each.manifest(inputs.spec.device_class) for each in classes]
+
+    return evolve(OPERAND, extras=manifests)
 
 
 OPERAND = Operand(
-    id="dra-kubelet-plugin",
+    id=names.DRA_PLUGIN,
     workload=ALL_WORKLOADS,
     settings=lambda spec: spec.dra_kubelet_plugin,
     pod=_pod,
-    cluster_rules=[
+    cluster_rules=lambda _: [
         rule("", "nodes", "get"),
         rule("resource.k8s.io", "resourceclaims", "get"),
         rule("resource.k8s.io", "deviceclasses resourceclasses", "get list watch"),
@@ -101,5 +128,4 @@ OPERAND = Operand(
     ],
     cluster_role="rbln-dra-kubelet-plugin-role",
     cluster_binding="rbln-dra-kubelet-plugin-rolebinding",
-    extras=_device_classes,
 )

@@ -35,6 +35,8 @@ class OperandInputs:
     namespace: str
     openshift: bool = False
     runtime: str = "containerd"
+    policy: str = ""
+    """The policy's name."""
 
     @property
     def validator(self) -> Validator:
@@ -100,10 +102,12 @@ class Operand:
     pod: Callable[[OperandInputs], Pod]
     """Raises `ValueError`, naming the field, if the spec cannot be served."""
     rules: Sequence[Manifest] = ()
-    cluster_rules: Sequence[Manifest] = ()
+    cluster_rules: Callable[[OperandInputs], Sequence[Manifest]] = lambda _: ()
     cluster_role: str = ""
     cluster_binding: str = ""
     extras: Callable[[OperandInputs], Sequence[Manifest]] = lambda _: ()
+    binds_devices: bool = False
+    """No two such operands may run at once."""
     only_on: Manifest = EMPTY
     """An expression of node affinity that binds besides the user's."""
     labels: Mapping[str, str] = EMPTY
@@ -140,7 +144,7 @@ class Operand:
             *cluster_role(
                 self.name,
                 inputs.namespace,
-                self.cluster_rules,
+                self.cluster_rules(inputs),
                 name=self.cluster_role,
                 binding=self.cluster_binding,
             ),

@@ -2,6 +2,7 @@
 
 from rbln_operator.manifests import literal_env, with_default_requests
 
+from .. import names
 from ..api.policy import VM_PASSTHROUGH
 from ..pods import VALIDATIONS, HostPath
 from .operand import Container, Operand, OperandInputs, Pod
@@ -36,7 +37,7 @@ def _pod(inputs: OperandInputs) -> Pod:
 
 
 OPERAND = Operand(
-    id="sandbox-device-plugin",
+    id=names.SANDBOX_PLUGIN,
     workload=VM_PASSTHROUGH,
     settings=lambda spec: spec.sandbox_device_plugin,
     pod=_pod,

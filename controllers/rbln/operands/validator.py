@@ -54,11 +54,13 @@ def _pod(inputs: OperandInputs) -> Pod:
 OPERAND = Operand(
     id=names.VALIDATOR,
     # Always on, and placed by `podDefaults` alone.
-    settings=lambda _: Component(image=Validator().image),
+    settings=lambda spec: Component(
+        image=Validator().image, update_strategy=(spec.validator or Validator()).update_strategy
+    ),
     pod=_pod,
     rules=[
         rule("", "pods", "get list watch create update patch delete"),
         rule("apps", "daemonsets", "get list watch"),
     ],
-    cluster_rules=[rule("", "nodes", "get list watch")],
+    cluster_rules=lambda _: [rule("", "nodes", "get list watch")],
 )

@@ -3,7 +3,7 @@
 from rbln_operator.manifests import literal_env, privileged, rule, with_default_requests
 
 from .. import names, pods
-from ..api.components import VfioDriverManager
+from ..api.components import VfioDriverManager, VfioManager
 from ..api.policy import VM_PASSTHROUGH
 from .operand import Container, Operand, OperandInputs, Pod
 from .parts import HOST_ROOT, HOST_SYS, MountedScript, inline
@@ -18,7 +18,7 @@ _SCRIPT = MountedScript(
 
 
 def _pod(inputs: OperandInputs) -> Pod:
-    vfio, eviction = inputs.spec.vfio_manager, inputs.spec.upgrades.eviction
+    vfio, eviction = inputs.spec.vfio_manager or VfioManager(), inputs.spec.upgrades.eviction
     manager = vfio.driver_manager or VfioDriverManager()
     clear_node = Container(
         name=names.MANAGER_CONTAINER,
@@ -58,11 +58,12 @@ OPERAND = Operand(
     settings=lambda spec: spec.vfio_manager,
     pod=_pod,
     rules=[rule("apps", "daemonsets", "get list watch")],
-    cluster_rules=[
+    cluster_rules=lambda _: [
         rule("", "nodes", "get list watch patch update"),
         rule("", "pods", "get list watch"),
         rule("", "pods/eviction", "create"),
         rule("resource.k8s.io", "resourceclaims", "get"),
     ],
     extras=_SCRIPT.objects,
+    binds_devices=True,
 )

@@ -6,6 +6,7 @@ from functools import partial
 from rbln_operator import Context, Controller, Index, Key, Requeue, Watch
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import Manifest
+from rbln_operator.nodes import WORKLOADS, WORKLOADS_BY_NODE, Workload
 from rbln_operator.runtime import Cache, changed
 
 from .. import names
@@ -13,6 +14,7 @@ from ..installation import Installation
 from ..keys import labels_but_state
 from ..stored import StoredPolicy, active_policy
 from . import fleet, labels
+from .labels import Layout
 from .pause import Pauses, manager_of
 
 _EXAMINED = Index(Node, lambda node: ["yes"] if labels.is_examined(node.labels) else [])
@@ -33,8 +35,9 @@ def controller(installation: Installation) -> Controller:
             Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
             Watch(installation.pods, _managed_node, when=changed(manager_of)),
             Watch(Node, released, when=changed(lambda node: labels.shows_card(node.labels))),
+            Watch(WORKLOADS, _node_awaiting_idle, when=lambda change: change.new is None),
         ],
-        reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node],
+        reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node, WORKLOADS_BY_NODE],
         workers=8,
     )
 
@@ -46,7 +49,10 @@ def _what_labels_follow(node: Node) -> object:
 
 def _what_nodes_follow(policy: StoredPolicy) -> object:
     spec = policy.spec
-    return policy.terminating, spec and (spec.workload_type, spec.upgrades.auto_upgrade)
+    return policy.terminating, spec and (
+        Layout.of(policy.release, spec),
+        spec.upgrades.auto_upgrade,
+    )
 
 
 def _examined_nodes(_: StoredPolicy, cache: Cache) -> Iterable[Key]:
@@ -57,23 +63,36 @@ def _managed_node(pod: Pod, _: Cache) -> Iterable[Key]:
     return [Key("", pod.node)] if pod.node and manager_of(pod) is not None else []
 
 
+def _may_use_an_npu(pod: Workload) -> bool:
+    return bool(pod.claims) or any(name.startswith("rebellions.ai/") for name in pod.resources)
+
+
+def _node_awaiting_idle(pod: Workload, cache: Cache) -> Iterable[Key]:
+    node = cache.get(Node, pod.node) if _may_use_an_npu(pod) else None
+    return [node.key] if node and names.DEPLOY_SANDBOX in node.labels else []
+
+
 async def _reconcile(pauses: Pauses, held: set[Key], node: Node, ctx: Context) -> Requeue | None:
     policy = active_policy(ctx.cache)
     if policy is None or policy.spec is None:
         return None
-    default, auto_upgrade = policy.spec.workload_type, policy.spec.upgrades.auto_upgrade
+    layout, auto_upgrade = Layout.of(policy.release, policy.spec), policy.spec.upgrades.auto_upgrade
 
     def patch(latest: Node) -> Manifest | None:
         discovered = fleet.is_discovered(ctx.cache) or labels.shows_card(latest.labels)
-        if not discovered and labels.takes_away(latest.labels, default):
+        if not discovered and labels.takes_away(latest, layout):
             held.add(latest.key)
-        return labels.patch(latest, default, auto_upgrade=auto_upgrade, discovered=discovered)
+        in_use = any(map(_may_use_an_npu, ctx.cache.find(WORKLOADS_BY_NODE, latest.name)))
+        return labels.patch(
+            latest, layout, auto_upgrade=auto_upgrade, discovered=discovered, in_use=in_use
+        )
 
     if change := patch(node):
         ctx.log.info("Labelling a node", node=node.name, **change["metadata"])
     current = await ctx.client.modify(node, patch)
     if current is None:
         return None
-    if empty := sorted(k for k in labels.wanted(current.labels, default) if not current.labels[k]):
+    wanted = labels.wanted(current.labels, layout)
+    if empty := sorted(key for key in wanted if current.labels.get(key) == ""):
         ctx.log.info("Deploy labels are empty", node=node.name, labels=empty, effect="no pod")
-    return await pauses.end_if_abandoned(current, labels.paused(current.labels, default), ctx)
+    return await pauses.end_if_abandoned(current, labels.paused(current.labels, layout), ctx)

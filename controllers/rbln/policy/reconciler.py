@@ -1,6 +1,6 @@
 """Runs the active policy's operands, and writes every policy's status."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Iterator
 from functools import partial
 
 from attrs import evolve
@@ -16,18 +16,20 @@ from .. import names
 from ..api.policy import PolicySpec
 from ..counting import counted
 from ..installation import Installation
-from ..operands import OPERANDS, Operand, OperandInputs, container_toolkit
+from ..operands import Operand, OperandInputs, container_toolkit
+from ..releases import RELEASES, Release
 from ..stored import StoredPolicy, active_policy
-from . import bridge, family_rule, fleet, status
+from . import bridge, family_rule, fleet, hazards, status
+from .labels import DEPLOY_LABELS, Layout
 from .objects import OBSOLETE, OPTIONAL_KIND, Objects, is_of_a_policy, views
 from .status import Outcome
 
 _LONGEST_FAILURE = 1000
-_DAEMON_SETS = tuple(operand.name for operand in OPERANDS)
+_DAEMON_SETS = tuple({operand.name for release in RELEASES for operand in release.operands})
 _NPU = "npu"
 _TAINTED = TaintedNodes(
     lambda node: _NPU if names.NPU_PRESENT in node.labels else "",
-    labels=[names.DEPLOY + operand.id for operand in OPERANDS],
+    labels=DEPLOY_LABELS,
 )
 
 
@@ -46,6 +48,12 @@ def controller(installation: Installation) -> Controller:
                 installation.daemon_sets,
                 _active_policy,
                 when=lambda c: c.objects[0].name.startswith(_DAEMON_SETS) and content_changed(c),
+                after=pace,
+            ),
+            Watch(
+                installation.daemon_sets,
+                _active_policy,
+                when=changed(hazards.Driver.of),
                 after=pace,
             ),
             *(
@@ -93,6 +101,7 @@ async def _reconcile(
         outcome = Outcome("InvalidSpec", policy.problem[:_LONGEST_FAILURE])
     else:
         outcome, again = await _serve(installation, policy, policy.spec, ctx)
+        outcome = evolve(outcome, release=policy.release.name)
     await _report(policy, outcome, installation.namespace, ctx)
     return Requeue() if again else None
 
@@ -101,41 +110,65 @@ async def _serve(
     installation: Installation, policy: StoredPolicy, spec: PolicySpec, ctx: Context
 ) -> tuple[Outcome, bool]:
     """Bring the operands into line. Returns the outcome, and whether to try again."""
-    nodes, namespace = fleet.observe(ctx.cache, spec.workload_type), installation.namespace
+    release, namespace = policy.release, installation.namespace
+    nodes = fleet.observe(ctx.cache, layout := Layout.of(release, spec))
     if outcome := status.nothing_to_serve(nodes):
         return outcome, False
-    runtime, operands = _operands(installation, nodes, ctx.cache)
+    runtime, operands = _operands(installation, release, nodes, ctx.cache)
     inputs = OperandInputs(
-        spec=spec, namespace=namespace, openshift=installation.openshift, runtime=runtime
+        spec=spec,
+        namespace=namespace,
+        openshift=installation.openshift,
+        runtime=runtime,
+        policy=policy.name,
     )
-    objects = Objects(ctx, policy, inputs)
+    objects = Objects(ctx, policy, inputs, release, installation.daemon_sets)
     family, again = await family_rule.keep(objects)
-    failures = await _apply_operands(objects, operands)
+    failures, waits = await _apply_operands(objects, operands)
 
-    nodes, components = fleet.observe(ctx.cache, spec.workload_type), [family]
+    nodes, components = fleet.observe(ctx.cache, layout), [family]
     for operand in operands:
         if operand.enabled(spec):
-            found = ctx.cache.get(installation.daemon_sets, Key(namespace, operand.name))
+            found = objects.daemon_set_of(operand)
             counted, gaps = _TAINTED.coverage(ctx.cache, found, _NPU) if found else (None, "")
-            failure = failures.get(operand.name, "")
-            components.append(status.of_operand(operand, counted, nodes, namespace, failure, gaps))
+            obstacle = (waits | failures).get(operand.name, "")
+            components.append(status.of_operand(operand, counted, nodes, namespace, obstacle, gaps))
     outcome = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
-    return evolve(outcome, caveat=bridge.caveat(ctx.cache, spec)), again or bool(failures)
+    notices = _notices(installation, policy, spec, nodes, ctx.cache)
+    return evolve(outcome, notices=tuple(notices)), again or bool(failures)
+
+
+def _notices(
+    installation: Installation,
+    policy: StoredPolicy,
+    spec: PolicySpec,
+    nodes: fleet.NpuNodes,
+    cache: Cache,
+) -> Iterator[status.Notice]:
+    drivers = set(filter(None, map(hazards.Driver.of, cache.all(installation.daemon_sets))))
+    found = hazards.present(spec, Layout.of(policy.release, spec), policy.left_over, nodes, drivers)
+    yield from status.warnings(unserved=bridge.caveat(cache, spec), hazards=found)
+    if later := policy.release.successor:
+        layout = Layout(later, spec.workload_type, partitions=later.partitioner is not None)
+        found = hazards.of_move(spec, layout, fleet.observe(cache, layout), drivers)
+        yield status.of_next_release(later, found)
 
 
 def _operands(
-    installation: Installation, nodes: fleet.NpuNodes, cache: Cache
+    installation: Installation, release: Release, nodes: fleet.NpuNodes, cache: Cache
 ) -> tuple[str, list[Operand]]:
     """The usual container runtime, and the operands with a toolkit for each runtime."""
-    toolkit = container_toolkit.OPERAND
+    [toolkit] = (each for each in release.operands if each.id == container_toolkit.OPERAND.id)
     first = cache.get(installation.daemon_sets, Key(installation.namespace, toolkit.name))
     in_use = ["crio"] if installation.openshift else nodes.runtimes
-    runtime, toolkits = container_toolkit.for_runtimes(in_use, first)
-    return runtime, [each for o in OPERANDS for each in (toolkits if o is toolkit else [o])]
+    runtime, toolkits = container_toolkit.for_runtimes(toolkit, in_use, first)
+    return runtime, [each for o in release.operands for each in (toolkits if o is toolkit else [o])]
 
 
-async def _apply_operands(objects: Objects, operands: list[Operand]) -> dict[str, str]:
-    """Why each component failed, of those that did. None stops another."""
+async def _apply_operands(
+    objects: Objects, operands: list[Operand]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Why each component failed, and what each waits for, of those that do. None stops another."""
     failures: dict[str, str] = {}
 
     async def attempt(component: str, work: Awaitable[None]) -> None:
@@ -147,16 +180,21 @@ async def _apply_operands(objects: Objects, operands: list[Operand]) -> dict[str
             objects.ctx.log.error("Cannot apply a component", component=component, error=str(error))
             failures.setdefault(component, str(error)[:_LONGEST_FAILURE])
 
-    async def apply(operand: Operand) -> None:
-        await objects.apply_all(operand.objects(objects.inputs))
-
     # Removal comes first, so that a plugin is on its way out before its replacement starts.
     await attempt("obsolete objects", objects.remove(OBSOLETE))
+    retired = objects.release.retired
+    leaving = [each.name for each in retired if each.binds_devices and objects.daemon_set_of(each)]
+    for operand in retired:
+        await attempt(operand.name, objects.retire(operand))
     for operand in operands:
         await attempt(operand.name, objects.prune(operand))
+    waits = {}
     for operand in operands:
-        await attempt(operand.name, apply(operand))
-    return failures
+        if operand.binds_devices and leaving:
+            waits[operand.name] = f"it waits for DaemonSet {leaving[0]} and its pods to be gone"
+        else:
+            await attempt(operand.name, objects.apply(operand))
+    return failures, waits
 
 
 async def _report(policy: StoredPolicy, outcome: Outcome, namespace: str, ctx: Context) -> None:
@@ -165,8 +203,11 @@ async def _report(policy: StoredPolicy, outcome: Outcome, namespace: str, ctx: C
     if fresh is None or (fresh.uid, fresh.generation) != (policy.uid, policy.generation):
         return
     await ctx.set_status(fresh, outcome.written_over(fresh.status, policy.generation, namespace))
-    if outcome.caveat and not find_condition(fresh.status.conditions, status.UNSERVED):
-        ctx.events.warning(fresh, status.UNSERVED, outcome.caveat)
+    for notice in outcome.notices:
+        if notice.type in status.WARNINGS and not find_condition(
+            fresh.status.conditions, notice.type
+        ):
+            ctx.events.warning(fresh, notice.type, notice.message)
     before = find_condition(fresh.status.conditions, "Ready")
     if before and before.reason == outcome.reason:
         return

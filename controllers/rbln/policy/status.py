@@ -1,6 +1,7 @@
 """What the policy's status says. These are pure functions of what was observed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from attrs import evolve, frozen
 
@@ -12,11 +13,36 @@ from .. import names
 from ..api.common import State
 from ..api.policy import ComponentStatus, PolicyStatus, WorkloadStatus
 from ..operands import ALL_WORKLOADS, Operand
+from ..releases import Release
 from .fleet import Group, NpuNodes
 
 READY, IGNORED, APPLY_FAILED = "AllActiveWorkloadsReady", "PolicyIgnored", "ComponentApplyFailed"
-UNSERVED, GATE_OFF = "ExtendedResourceUnserved", "FeatureGateOff"
+WARNINGS = UNSERVED, HAZARDS = ("ExtendedResourceUnserved", "Hazards")
+NEXT_RELEASE, _FOUND = "ReadyForNextRelease", "HazardsFound"
 _STATES: Mapping[str, State] = {READY: "ready", IGNORED: "ignored"}
+
+
+class Notice(NamedTuple):
+    """A condition that has no bearing on Ready."""
+
+    type: str
+    holds: bool
+    reason: str
+    message: str
+
+
+def warnings(*, unserved: str, hazards: Iterable[str]) -> Iterator[Notice]:
+    if unserved:
+        yield Notice(UNSERVED, True, "FeatureGateOff", unserved)
+    if found := ". Also, ".join(hazards):
+        yield Notice(HAZARDS, True, _FOUND, found)
+
+
+def of_next_release(release: Release, hazards: Iterable[str]) -> Notice:
+    move = f"a move to release {release.name} replaces the operands' pods, and by itself no driver"
+    if found := ". Also, ".join(hazards):
+        return Notice(NEXT_RELEASE, False, _FOUND, f"{move}. But {found}")
+    return Notice(NEXT_RELEASE, True, "NoHazardFound", move)
 
 
 @frozen
@@ -27,8 +53,8 @@ class Outcome:
     message: str
     components: tuple[ComponentStatus, ...] = ()
     workloads: tuple[WorkloadStatus, ...] = ()
-    caveat: str = ""
-    """Why DRA serves no extended resource. Claims work all the same, so the policy is Ready."""
+    notices: tuple[Notice, ...] = ()
+    release: str = ""
 
     @property
     def state(self) -> State:
@@ -44,13 +70,12 @@ class Outcome:
             status = evolve(
                 status, namespace=namespace, components=self.components, workloads=self.workloads
             )
-            if self.caveat:
-                unserved = Condition.of(
-                    UNSERVED, True, GATE_OFF, self.caveat, generation=generation
-                )
-                conditions = with_conditions(conditions, unserved)
-            else:
-                conditions = tuple(each for each in conditions if each.type != UNSERVED)
+            ended = {*WARNINGS, NEXT_RELEASE} - {each.type for each in self.notices}
+            conditions = with_conditions(
+                tuple(each for each in conditions if each.type not in ended),
+                *(Condition.of(*each, generation=generation) for each in self.notices),
+            )
+        status = evolve(status, vendor_release=self.release or status.vendor_release)
         return evolve(
             status, state=self.state, observed_generation=generation, conditions=conditions
         )
@@ -112,7 +137,10 @@ def _lack(operand: Operand, pods: DaemonSet | None, nodes: int) -> str:
     if pods.ready != pods.desired or pods.unavailable:
         return f"has {pods.ready}/{pods.desired} pods ready, {pods.unavailable} unavailable"
     if pods.updated < pods.desired:
-        return f"has {pods.updated}/{pods.desired} pods updated"
+        by_hand = (
+            ", and waits for the others' deletion" if pods.update_strategy == "OnDelete" else ""
+        )
+        return f"has {pods.updated}/{pods.desired} pods updated{by_hand}"
     return ""
 
 
@@ -133,6 +161,9 @@ def of_workload(name: str, nodes: Group, components: Sequence[ComponentStatus]) 
         return evolve(status, state="empty", message=idle if own else "")
     if not own:
         message = f"{nodes.count} node(s) have workload {name}, but none of its components is on"
+        return evolve(status, state="uncovered", message=message)
+    if nodes.unserved.count:
+        message = f"nothing binds the NPUs of {nodes.unserved}; set deviceConfigManager.enabled"
         return evolve(status, state="uncovered", message=message)
     waits = []
     if lagging:

@@ -9,13 +9,13 @@ policy:
 - containerToolkit
 - sandboxDevicePlugin
 - vfioManager
+- deviceConfigManager
 - validator
 - rds
 - name
 - namespace
 - daemonsets
 - rblnDaemon
-- deviceConfigManager
 - partitionManager
 required:
 - nameOverride
@@ -71,17 +71,13 @@ required:
 - devicePlugin.image
 - devicePlugin.image.registry
 - devicePlugin.image.repository
-- devicePlugin.image.tag
 - devicePlugin.image.pullPolicy
-- devicePlugin.useGenericResourceName
 - draKubeletPlugin
 - draKubeletPlugin.enabled
 - draKubeletPlugin.image
 - draKubeletPlugin.image.registry
 - draKubeletPlugin.image.repository
-- draKubeletPlugin.image.tag
 - draKubeletPlugin.image.pullPolicy
-- draKubeletPlugin.driverName
 - draKubeletPlugin.kubeletRegistrarDirectoryPath
 - draKubeletPlugin.kubeletPluginsDirectoryPath
 - draKubeletPlugin.healthcheckPort
@@ -90,21 +86,18 @@ required:
 - metricsExporter.image
 - metricsExporter.image.registry
 - metricsExporter.image.repository
-- metricsExporter.image.tag
 - metricsExporter.image.pullPolicy
 - npuFeatureDiscovery
 - npuFeatureDiscovery.enabled
 - npuFeatureDiscovery.image
 - npuFeatureDiscovery.image.registry
 - npuFeatureDiscovery.image.repository
-- npuFeatureDiscovery.image.tag
 - npuFeatureDiscovery.image.pullPolicy
 - containerToolkit
 - containerToolkit.enabled
 - containerToolkit.image
 - containerToolkit.image.registry
 - containerToolkit.image.repository
-- containerToolkit.image.tag
 - containerToolkit.image.pullPolicy
 - containerToolkit.refreshInterval
 - sandboxDevicePlugin
@@ -112,42 +105,24 @@ required:
 - sandboxDevicePlugin.image
 - sandboxDevicePlugin.image.registry
 - sandboxDevicePlugin.image.repository
-- sandboxDevicePlugin.image.tag
 - sandboxDevicePlugin.image.pullPolicy
-- vfioManager
-- vfioManager.enabled
-- vfioManager.image
-- vfioManager.image.registry
-- vfioManager.image.repository
-- vfioManager.image.tag
-- vfioManager.image.pullPolicy
-- vfioManager.driverManager
-- vfioManager.driverManager.image
-- vfioManager.driverManager.image.registry
-- vfioManager.driverManager.image.repository
-- vfioManager.driverManager.image.tag
-- vfioManager.driverManager.image.pullPolicy
 - validator
 - validator.image
 - validator.image.registry
 - validator.image.repository
-- validator.image.tag
 - validator.image.pullPolicy
 - validator.toolkit
 - validator.driver
 - driver
 - driver.enabled
-- driver.deployDefault
 - driver.image
 - driver.image.registry
 - driver.image.repository
-- driver.image.tag
 - driver.image.pullPolicy
 - driver.manager
 - driver.manager.image
 - driver.manager.image.registry
 - driver.manager.image.repository
-- driver.manager.image.tag
 - driver.manager.image.pullPolicy
 - driver.smd
 - driver.smd.image
@@ -164,35 +139,19 @@ required:
 - driver.upgradePolicy.npuPodDeletion.deleteEmptyDirData
 - driver.upgradePolicy.npuPodDeletion.timeoutSeconds
 refused:
-  devicePlugin.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
   devicePlugin.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
   devicePlugin.resourceList: resourceList was removed, as the plugin now names its resources itself; remove
     it
   devicePlugin.hostBinPath: hostBinPath was removed, as the path is now fixed; remove it
-  draKubeletPlugin.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
   draKubeletPlugin.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
-  metricsExporter.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
   metricsExporter.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
-  npuFeatureDiscovery.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
   npuFeatureDiscovery.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
-  containerToolkit.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
   containerToolkit.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
   containerToolkit.args: args was removed; remove it, and give settings in env
-  sandboxDevicePlugin.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
   sandboxDevicePlugin.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
   sandboxDevicePlugin.resourceList: resourceList was removed, as the plugin now names its resources itself;
     remove it
   sandboxDevicePlugin.vfioChecker: vfioChecker was removed, as the validator now checks that; remove it
-  vfioManager.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-    itself
-  vfioManager.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
-  validator.updateStrategy: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet itself
   validator.args: args was removed; remove it, and give settings in env
   validator.plugin: plugin was removed with its check; remove it
   validator.vfioPCI: vfioPCI was removed, as that check has no settings; remove it
@@ -202,9 +161,10 @@ refused:
     npuPodDeletion.deleteEmptyDirData, .force and .timeoutSeconds
   driver.nodeAffinity: nodeAffinity was removed; use nodeSelector to choose the nodes
   driver.labels: labels was removed, as driver pods have fixed labels; remove it
+  vfioManager.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
+  deviceConfigManager.priorityClassName: priorityClassName has moved; set spec.podDefaults.priorityClassName
   name: name was removed, as the operands' names are fixed; remove it
   namespace: namespace was removed, as operands run in the operator's namespace; remove it
   daemonsets: daemonsets was renamed; write podDefaults
   rblnDaemon: rblnDaemon has moved; remove it, and set driver.smd.image
-  deviceConfigManager: deviceConfigManager is of the 0.7 API; remove it, and use vfioManager
-  partitionManager: partitionManager is of the 0.7 API; remove it, and use vfioManager
+  partitionManager: partitionManager was renamed; write deviceConfigManager

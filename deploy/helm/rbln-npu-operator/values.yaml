@@ -4,6 +4,14 @@
 # The name part of the chart's own objects. The resources and operands keep their names.
 nameOverride: rbln-npu-operator
 
+# The release of the vendor's operator whose pods to run: `0.6` or `0.7`. Empty means 0.7 if the
+# values use what only that has, and otherwise 0.6.
+vendorRelease: ""
+
+global:
+  # Names of Secrets for every pod, before its own. Used in release 0.7, or if vendorRelease is set.
+  imagePullSecrets: []
+
 rbln:
   # Operate Rebellions NPUs. Off, the release has no policy and no drivers, so turning it off in an
   # upgrade removes the operands from the nodes.
@@ -35,8 +43,8 @@ nfd:
   enabled: false
 
 preflight:
-  # Before an install or upgrade, refuse a cluster on the vendor's 0.7 API, and a switch from the
-  # vendor's operator that would also change a driver.
+  # Before an install or upgrade, refuse a switch from the vendor's operator that would also change
+  # a driver, and a change of vendorRelease that would take drivers outside a rollout.
   install: true
   # Before an uninstall, refuse while the operator holds nodes.
   uninstall: true
@@ -151,7 +159,8 @@ operator:
     key: ca.crt
 
 # From here on, values go to the RBLNClusterPolicy, and those under driver to the RBLNDrivers.
-# Each block also takes the other fields of its part of the resource.
+# Each block also takes the other fields of its part of the resource. A key with no value here
+# has its default in releases.yaml, as have vfioManager (0.6) and deviceConfigManager (0.7).
 
 workloadType: container
 
@@ -169,9 +178,8 @@ devicePlugin:
   image:
     registry: docker.io
     repository: rebellions/k8s-device-plugin
-    tag: v0.5.0
+    tag:
     pullPolicy: IfNotPresent
-  useGenericResourceName: true
   otlpEndpoint: ""
 
 draKubeletPlugin:
@@ -179,9 +187,8 @@ draKubeletPlugin:
   image:
     registry: docker.io
     repository: rebellions/k8s-dra-driver-npu
-    tag: v0.2.1
+    tag:
     pullPolicy: IfNotPresent
-  driverName: npu.rebellions.ai
   kubeletRegistrarDirectoryPath: /var/lib/kubelet/plugins_registry
   kubeletPluginsDirectoryPath: /var/lib/kubelet/plugins
   healthcheckPort: 51515
@@ -191,7 +198,7 @@ metricsExporter:
   image:
     registry: docker.io
     repository: rebellions/rbln-metrics-exporter
-    tag: v0.4.0
+    tag:
     pullPolicy: IfNotPresent
 
 npuFeatureDiscovery:
@@ -199,7 +206,7 @@ npuFeatureDiscovery:
   image:
     registry: docker.io
     repository: rebellions/rbln-npu-feature-discovery
-    tag: v0.2.3
+    tag:
     pullPolicy: IfNotPresent
 
 containerToolkit:
@@ -207,7 +214,7 @@ containerToolkit:
   image:
     registry: docker.io
     repository: rebellions/rbln-container-toolkit
-    tag: v0.2.6
+    tag:
     pullPolicy: IfNotPresent
   refreshInterval: 5s
   imagePullSecrets: []
@@ -219,29 +226,14 @@ sandboxDevicePlugin:
   image:
     registry: docker.io
     repository: rebellions/sandbox-device-plugin
-    tag: v0.1.1
+    tag:
     pullPolicy: IfNotPresent
-
-vfioManager:
-  enabled: false
-  image:
-    registry: docker.io
-    repository: rebellions/rbln-vfio-manager
-    tag: v1.0.0
-    pullPolicy: IfNotPresent
-  driverManager:
-    image:
-      registry: docker.io
-      repository: rebellions/rbln-k8s-driver-manager
-      tag: v0.3.0
-      pullPolicy: IfNotPresent
-    env: []
 
 validator:
   image:
     registry: docker.io
     repository: rebellions/rbln-npu-operator-validator
-    tag: v0.6.0
+    tag:
     pullPolicy: IfNotPresent
   imagePullSecrets: []
   resources: {}
@@ -255,14 +247,17 @@ driver:
   # If off, no RBLNDriver is rendered, and the hosts need a driver of their own.
   enabled: false
   # Render the RBLNDriver `rbln-driver`, for the nodes that no instance claims.
-  deployDefault: true
+  deployDefault:
   # Each key renders the RBLNDriver `rbln-driver-<key>`. It needs a `nodeSelector`, and inherits
-  # the other settings here: maps merge, and lists replace.
-  instances: {}
+  # the other settings here: maps merge, and lists replace. In release 0.7, `atom` and `rebel100`
+  # are built in, each with a selector and a tag, and `null` removes one.
+  instances:
+    atom: {}
+    rebel100: {}
   image:
     registry: repo.rebellions.ai
     repository: rebellions/rbln-driver
-    tag: "3.5.1"
+    tag:
     pullPolicy: IfNotPresent
   imagePullSecrets:
     - drivercred
@@ -276,7 +271,7 @@ driver:
     image:
       registry: docker.io
       repository: rebellions/rbln-k8s-driver-manager
-      tag: v0.3.0
+      tag:
       pullPolicy: IfNotPresent
   smd:
     image:

@@ -89,7 +89,7 @@ spec:
   containerToolkit: {version: v0.2.6}
   sandboxDevicePlugin: {enabled: false}
   {{ eq .Values.validator.image.tag "v0.7.0" | ternary "deviceConfigManager" "vfioManager" }}: {enabled: false}
-  validator: {version: v0.6.0}
+  validator: {version: {{ .Values.validator.image.tag | default "v0.6.0" }}}
   driver:
     upgradePolicy:
       autoUpgrade: {{ .Values.driver.upgradePolicy.autoUpgrade }}

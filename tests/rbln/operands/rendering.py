@@ -1,7 +1,8 @@
 """An operand's objects, and a short notation to compare them in."""
 
 from rbln_controllers.rbln.api.policy import PolicySpec
-from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
+from rbln_controllers.rbln.operands import OperandInputs
+from rbln_controllers.rbln.releases import release_of
 from rbln_operator.kube import decode, encode
 
 REQUIRED = (
@@ -25,10 +26,15 @@ _SHORT = {
 def objects(component, *, openshift=False, runtime="containerd", **spec):
     """By `Kind/name`. Every operand is on."""
     whole = {name: {} for name in REQUIRED} | {"draKubeletPlugin": {"enabled": True}} | spec
+    release = release_of(given := decode(whole, PolicySpec))
     site = OperandInputs(
-        spec=decode(whole, PolicySpec), namespace="ns", openshift=openshift, runtime=runtime
+        spec=release.reading_of(given),
+        namespace="ns",
+        openshift=openshift,
+        runtime=runtime,
+        policy="the-policy",
     )
-    [operand] = [each for each in OPERANDS if each.id == component]
+    [operand] = [each for each in release.operands if each.id == component]
     return {f"{o['kind']}/{o['metadata']['name']}": encode(o) for o in operand.objects(site)}
 
 

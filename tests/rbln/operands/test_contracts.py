@@ -4,7 +4,8 @@ import pytest
 
 from rbln_controllers.rbln import names
 from rbln_controllers.rbln.installation import Installation
-from rbln_controllers.rbln.operands import OPERANDS, family
+from rbln_controllers.rbln.operands import family
+from rbln_controllers.rbln.releases import V0_6
 from rbln_operator.kube import Selector, encode
 from tests.rbln.operands.rendering import containers, env, grants, mounts, objects, pod, runs
 
@@ -362,9 +363,11 @@ def test_family_rule():
         }
 
 
-@pytest.mark.parametrize("component", [operand.id for operand in OPERANDS])
-def test_only_the_pods_of_the_validator_and_of_driver_managers_are_cached(component):
+@pytest.mark.parametrize("component", [operand.id for operand in V0_6.operands])
+def test_only_the_pods_that_prove_or_manage_a_driver_are_cached(component):
     manages = names.MANAGER_CONTAINER in [c["name"] for c in pod(component)["initContainers"]]
     selector = Selector.parse(Installation(namespace="any").pods.labels)
     is_cached = selector.matches({names.COMPONENT: component})
-    assert is_cached == (manages or component == names.VALIDATOR)
+    assert is_cached == (
+        manages or component in (names.VALIDATOR, names.DRA_PLUGIN, names.SANDBOX_PLUGIN)
+    )

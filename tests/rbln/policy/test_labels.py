@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rbln_controllers.rbln.policy import labels as decide
+from rbln_controllers.rbln.policy.labels import Layout
+from rbln_controllers.rbln.releases import V0_6
 from rbln_operator import Key
 from rbln_operator.kinds import Node
 from tests.rbln.policy.world import CONTAINER_LABELS, DEPLOY, PAUSED, VM_LABELS, deployed
@@ -28,7 +30,9 @@ def merged(old, patch):
 
 def after(labels, default="container", auto_upgrade=False, annotations=()):
     node = Node(Key("", "n"), labels=labels, annotations=dict(annotations))
-    patch = (decide.patch(node, default, auto_upgrade=auto_upgrade) or {}).get("metadata", {})
+    patch = (decide.patch(node, Layout(V0_6, default), auto_upgrade=auto_upgrade) or {}).get(
+        "metadata", {}
+    )
     return node.replace(**{part: merged(getattr(node, part), patch[part]) for part in patch})
 
 
@@ -91,7 +95,7 @@ def test_every_form_of_the_pci_label_that_has_the_vendor_shows_a_card():
 )
 def test_a_node_of_another_runtime_than_containerd_is_labelled_so(reported, labels, expected):
     node = Node(Key("", "n"), labels={CARD: "true", **labels}, container_runtime=reported)
-    patch = decide.patch(node, "container", auto_upgrade=False)
+    patch = decide.patch(node, Layout(V0_6, "container"), auto_upgrade=False)
     assert merged(node.labels, patch["metadata"]["labels"]).get(RUNTIME) == expected
 
 
@@ -130,7 +134,7 @@ seeded = settings(max_examples=300, deadline=None, derandomize=True, database=No
 @given(any_labels, any_default, st.booleans())
 def test_one_write_settles_a_node_and_overwrites_nobodys_value(labels, default, auto_upgrade):
     node = after(labels, default, auto_upgrade)
-    assert decide.patch(node, default, auto_upgrade=auto_upgrade) is None
+    assert decide.patch(node, Layout(V0_6, default), auto_upgrade=auto_upgrade) is None
     for key in labels.keys() - {PRESENT}:
         is_ours = key.removeprefix(DEPLOY) in CONTAINER_LABELS | VM_LABELS
         assert node.labels.get(key) in ((labels[key], None) if is_ours else (labels[key],))
@@ -149,5 +153,7 @@ def test_a_driver_goes_only_on_the_users_word_or_with_its_card(labels, default):
 @given(any_labels, any_default)
 def test_no_label_is_lost_or_changed_while_no_node_shows_a_card(labels, default):
     node = Node(Key("", "n"), labels=labels)
-    patch = decide.patch(node, default, auto_upgrade=False, discovered=False) or {"metadata": {}}
+    patch = decide.patch(node, Layout(V0_6, default), auto_upgrade=False, discovered=False) or {
+        "metadata": {}
+    }
     assert set(patch["metadata"].get("labels", {}).values()) <= {"true"}

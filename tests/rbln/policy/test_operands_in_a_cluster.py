@@ -4,8 +4,9 @@ import pytest
 from attrs import evolve
 
 from rbln_controllers.rbln.api import RBLNClusterPolicy
-from rbln_controllers.rbln.operands import OPERANDS, OperandInputs
+from rbln_controllers.rbln.operands import OperandInputs
 from rbln_controllers.rbln.policy import controllers
+from rbln_controllers.rbln.releases import V0_6
 from rbln_controllers.rbln.simulation import add_npu_node
 from rbln_operator import Client, View
 from rbln_operator.kinds import ConfigMap, DaemonSet, Node
@@ -203,7 +204,7 @@ async def test_what_the_vendors_operator_left_is_adopted_or_pruned(
     earlier = policy(registry, devicePlugin=traced, npuFeatureDiscovery=ON, metricsExporter=ON)
     site = OperandInputs(spec=RBLNClusterPolicy.from_manifest(earlier).spec, namespace=NAMESPACE)
     async with Client(cluster.connection, field_manager="npu-operator") as vendor:
-        for operand in OPERANDS:
+        for operand in V0_6.operands:
             for manifest in map(encode, operand.objects(site)):
                 if (manifest["kind"], operand.id) == ("DaemonSet", "npu-feature-discovery"):
                     of_0_3 = {"app": operand.name}
@@ -271,7 +272,7 @@ async def test_device_classes_follow_the_drivers_name_and_foreign_ones_stay(
         assert component(found, "rbln-dra-kubelet-plugin").ready == 2
         assert [w.component_count for w in found.status.workloads] == [3, 1]
         assert await classes() == {"npu.rebellions.ai", "vfio-npu.rebellions.ai"}
-        assert [each.type for each in found.status.conditions] == ["Ready"]
+        assert [each.type for each in found.status.conditions] == ["Ready", "ReadyForNextRelease"]
 
         await edit(cluster, draKubeletPlugin={"driverName": "npu.example.com"})
         await ready(cluster)

@@ -21,7 +21,7 @@ TOOLKITS = View(Pod, namespace=NAMESPACE, labels="app.kubernetes.io/component=co
 def rendered(in_use, first=None, **toolkit):
     """The DaemonSets by name, given the first one as it is."""
     spec = decode({name: {} for name in REQUIRED} | {"containerToolkit": toolkit}, PolicySpec)
-    runtime, operands = for_runtimes(in_use, first)
+    runtime, operands = for_runtimes(OPERAND, in_use, first)
     inputs = OperandInputs(spec=spec, namespace="ns", runtime=runtime)
     made = [encode(each) for operand in operands for each in operand.objects(inputs)]
     sets = [DaemonSet.from_manifest(each) for each in made if each["kind"] == "DaemonSet"]
@@ -39,7 +39,7 @@ def served(sets, labels):
 
 @pytest.mark.parametrize("runtime", ["containerd", "crio", "docker"])
 def test_a_cluster_of_one_runtime_has_the_plain_daemon_set(runtime):
-    assert for_runtimes([runtime], None)[1][0] is OPERAND
+    assert for_runtimes(OPERAND, [runtime], None)[1][0] is OPERAND
     [only] = rendered([runtime]).values()
     assert (only.name, only.node_affinity, only.labels) == (FIRST, None, {})
     assert rendered([runtime], only) == rendered([], only) == {FIRST: only}

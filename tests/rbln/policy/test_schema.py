@@ -12,15 +12,14 @@ from rbln_operator.kube import Invalid
 from rbln_operator.testing import ClusterError
 from tests.rbln.policy.world import ALL_BUT_DRA, OFF, ON, POLICY
 
-COMPONENTS = [*ALL_BUT_DRA, "draKubeletPlugin"]
+COMPONENTS = [*ALL_BUT_DRA, "draKubeletPlugin", "deviceConfigManager"]
 # The field, a value that people gave it, and what the refusal tells them to do.
 OTHER_RELEASES = [
     ("name", "rbln", "remove it"),
     ("namespace", "rbln-system", "operator's namespace"),
     ("daemonsets", {"labels": {"a": "b"}}, "podDefaults"),
     ("rblnDaemon", ON, "spec.smd"),
-    ("deviceConfigManager", OFF, "0.7"),
-    ("partitionManager", ON, "0.7"),
+    ("partitionManager", ON, "write deviceConfigManager"),
     ("devicePlugin.resourceList", [{"resourceName": "ATOM"}], "remove it"),
     ("devicePlugin.hostBinPath", "/usr/bin", "remove it"),
     ("sandboxDevicePlugin.resourceList", [], "remove it"),
@@ -29,11 +28,9 @@ OTHER_RELEASES = [
     ("validator.args", ["--debug"], "env"),
     ("validator.plugin", {"env": []}, "remove it"),
     ("validator.vfioPCI", {"env": []}, "remove it"),
-    ("validator.updateStrategy", {"type": "OnDelete"}, "0.7"),
     ("driver.upgradePolicy.drain", {"enable": True}, "podDeletion"),
     ("driver.upgradePolicy.reboot", {"enable": False}, "remove it"),
     ("driver.upgradePolicy.npuPodDeletion", {"force": True}, "write podDeletion"),
-    *((f"{name}.updateStrategy", {"type": "OnDelete"}, "0.7") for name in COMPONENTS),
     *((f"{name}.priorityClassName", "high", "podDefaults") for name in COMPONENTS),
 ]
 
@@ -82,6 +79,12 @@ async def test_what_cannot_work_is_refused_with_the_field_and_the_fix(cluster):
     vm, dra = {"workloadType": "vm-passthrough"}, {"draKubeletPlugin": ON}
     for given, named in [
         (vm | {"vfioManager": OFF}, "needs vfioManager.enabled"),
+        (vm | {"deviceConfigManager": {}}, "needs deviceConfigManager.enabled"),
+        ({"validator.updateStrategy": {"type": "OnDelete", "rollingUpdate": {}}}, "no meaning"),
+        *(
+            ({"devicePlugin.updateStrategy.rollingUpdate.maxUnavailable": most}, "maxUnavailable")
+            for most in (0, "0%", "05%", "101%", "2")
+        ),
         (vm | {"sandboxDevicePlugin": OFF}, "sandboxDevicePlugin.enabled or draKubeletPlugin"),
         (dra | {"sandboxDevicePlugin": OFF}, "draKubeletPlugin and devicePlugin"),
         (dra | {"devicePlugin": OFF}, "draKubeletPlugin and sandboxDevicePlugin"),

@@ -212,12 +212,12 @@ async def test_a_slow_pod_is_evicted_once_and_awaited_and_a_slow_bystander_is_no
     assert evictions(cluster, mark) == [("saving", 201)]
 
 
-async def offer_devices(cluster, driver):
+async def offer_devices(cluster, driver, **device):
     spec = {
         "driver": driver,
         "nodeName": "n01",
         "pool": {"name": "n01", "generation": 1, "resourceSliceCount": 1},
-        "devices": [{"name": f"device-{number}"} for number in range(8)],
+        "devices": [{"name": f"device-{number}", **device} for number in range(8)],
     }
     await cluster.create(
         {"apiVersion": DRA, "kind": "ResourceSlice", "metadata": {"name": driver}, "spec": spec}

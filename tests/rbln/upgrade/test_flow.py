@@ -314,7 +314,7 @@ async def test_switching_off_releases_all_but_failed_nodes_and_on_again_resumes(
     await fleet.set_policy(autoUpgrade=False)
 
     await fleet.until(lambda: fleet.state("n02") is fleet.state("n03") is fleet.progress is None)
-    assert [c.type for c in fleet.policy.status.conditions] == ["Ready"]
+    assert [c.type for c in fleet.policy.status.conditions] == ["Ready", "ReadyForNextRelease"]
     await fleet.until(lambda: fleet.node("n02").annotations == untouched)
     assert not fleet.node("n02").unschedulable
     assert (fleet.state("n01"), fleet.node("n01").unschedulable) == ("upgrade-failed", True)

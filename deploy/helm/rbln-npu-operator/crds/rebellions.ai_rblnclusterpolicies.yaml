@@ -62,7 +62,6 @@ spec:
             - npuFeatureDiscovery
             - containerToolkit
             - sandboxDevicePlugin
-            - vfioManager
             - driver
             properties:
               workloadType:
@@ -70,8 +69,9 @@ spec:
                 enum:
                 - container
                 - vm-passthrough
-                description: What nodes serve, unless labelled `rebellions.ai/npu.workload.config`. A
-                  node that becomes `vm-passthrough` loses its driver pod at once, outside any rollout.
+                description: What nodes serve, unless labelled `rebellions.ai/npu.workload.config`. In
+                  release 0.6, a node that becomes `vm-passthrough` loses its driver pod at once, outside
+                  any rollout.
                 default: container
               podDefaults:
                 type: object
@@ -587,12 +587,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -605,7 +630,8 @@ spec:
                     default: rebellions/k8s-device-plugin
                   useGenericResourceName:
                     type: boolean
-                    description: If off, only the product-specific resource names are advertised.
+                    description: If off, only the product-specific resource names are advertised. Only
+                      in release 0.6.
                     default: true
                   otlpEndpoint:
                     type: string
@@ -1119,12 +1145,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -1145,7 +1196,7 @@ spec:
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
                     maxLength: 63
                     description: The DRA driver's name, and its DeviceClass's. The class for VMs has `vfio-`
-                      before it.
+                      before it. Only in release 0.6.
                     default: npu.rebellions.ai
                   kubeletRegistrarDirectoryPath:
                     type: string
@@ -1659,12 +1710,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -2173,12 +2249,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -2687,12 +2788,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -3272,12 +3398,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -3324,7 +3475,7 @@ spec:
                       message: vfioChecker was removed, as the validator now checks that; remove it
               vfioManager:
                 type: object
-                description: Binds NPUs to vfio-pci, for virtual machines. The host needs an IOMMU.
+                description: Binds NPUs to vfio-pci, for virtual machines. Only in release 0.6.
                 properties:
                   enabled:
                     type: boolean
@@ -3770,12 +3921,37 @@ spec:
                     description: If given, these replace those of `podDefaults`.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   priorityClassName:
                     type: string
                     x-kubernetes-validations:
@@ -3922,6 +4098,624 @@ spec:
                                     optional:
                                       type: boolean
                         description: Laid over the variables that the operator sets.
+              deviceConfigManager:
+                type: object
+                description: Partitions NPUs, and binds them for their workload. With it, the policy is
+                  of release 0.7.
+                properties:
+                  registry:
+                    type: string
+                    description: The host, perhaps with a port and a path, that the image is pulled from.
+                    default: docker.io
+                  version:
+                    type: string
+                    description: A tag, in quotes if it looks like a number, or a `sha256:` digest.
+                    default: latest
+                  imagePullPolicy:
+                    type: string
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                    description: When the kubelet pulls the image. The version `latest` is always pulled.
+                    default: IfNotPresent
+                  imagePullSecrets:
+                    type: array
+                    items:
+                      type: string
+                    description: Names of Secrets in the operator's namespace. A pod that waits with the
+                      validator's image gets the validator's too.
+                  resources:
+                    type: object
+                    description: For the main container. Requests default to 250m of CPU and 40Mi of memory.
+                    properties:
+                      requests:
+                        type: object
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          x-kubernetes-int-or-string: true
+                          pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                      limits:
+                        type: object
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          x-kubernetes-int-or-string: true
+                          pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                      claims:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - name
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                  labels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: For the DaemonSet and its pods, laid over those of `podDefaults`.
+                  annotations:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: For the DaemonSet and its pods, laid over those of `podDefaults`.
+                  affinity:
+                    type: object
+                    description: Narrows where the pods run, among the nodes that have the component's
+                      deploy label.
+                    properties:
+                      nodeAffinity:
+                        type: object
+                        properties:
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            type: object
+                            required:
+                            - nodeSelectorTerms
+                            properties:
+                              nodeSelectorTerms:
+                                type: array
+                                items:
+                                  type: object
+                                  properties:
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                    matchFields:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - weight
+                              - preference
+                              properties:
+                                weight:
+                                  type: integer
+                                  format: int32
+                                preference:
+                                  type: object
+                                  properties:
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                    matchFields:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                      podAffinity:
+                        type: object
+                        properties:
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - topologyKey
+                              properties:
+                                topologyKey:
+                                  type: string
+                                labelSelector:
+                                  type: object
+                                  properties:
+                                    matchLabels:
+                                      type: object
+                                      additionalProperties:
+                                        type: string
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                namespaceSelector:
+                                  type: object
+                                  properties:
+                                    matchLabels:
+                                      type: object
+                                      additionalProperties:
+                                        type: string
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                namespaces:
+                                  type: array
+                                  items:
+                                    type: string
+                                matchLabelKeys:
+                                  type: array
+                                  items:
+                                    type: string
+                                mismatchLabelKeys:
+                                  type: array
+                                  items:
+                                    type: string
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - weight
+                              - podAffinityTerm
+                              properties:
+                                weight:
+                                  type: integer
+                                  format: int32
+                                podAffinityTerm:
+                                  type: object
+                                  required:
+                                  - topologyKey
+                                  properties:
+                                    topologyKey:
+                                      type: string
+                                    labelSelector:
+                                      type: object
+                                      properties:
+                                        matchLabels:
+                                          type: object
+                                          additionalProperties:
+                                            type: string
+                                        matchExpressions:
+                                          type: array
+                                          items:
+                                            type: object
+                                            required:
+                                            - key
+                                            - operator
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                type: array
+                                                items:
+                                                  type: string
+                                    namespaceSelector:
+                                      type: object
+                                      properties:
+                                        matchLabels:
+                                          type: object
+                                          additionalProperties:
+                                            type: string
+                                        matchExpressions:
+                                          type: array
+                                          items:
+                                            type: object
+                                            required:
+                                            - key
+                                            - operator
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                type: array
+                                                items:
+                                                  type: string
+                                    namespaces:
+                                      type: array
+                                      items:
+                                        type: string
+                                    matchLabelKeys:
+                                      type: array
+                                      items:
+                                        type: string
+                                    mismatchLabelKeys:
+                                      type: array
+                                      items:
+                                        type: string
+                      podAntiAffinity:
+                        type: object
+                        properties:
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - topologyKey
+                              properties:
+                                topologyKey:
+                                  type: string
+                                labelSelector:
+                                  type: object
+                                  properties:
+                                    matchLabels:
+                                      type: object
+                                      additionalProperties:
+                                        type: string
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                namespaceSelector:
+                                  type: object
+                                  properties:
+                                    matchLabels:
+                                      type: object
+                                      additionalProperties:
+                                        type: string
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        required:
+                                        - key
+                                        - operator
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                namespaces:
+                                  type: array
+                                  items:
+                                    type: string
+                                matchLabelKeys:
+                                  type: array
+                                  items:
+                                    type: string
+                                mismatchLabelKeys:
+                                  type: array
+                                  items:
+                                    type: string
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              required:
+                              - weight
+                              - podAffinityTerm
+                              properties:
+                                weight:
+                                  type: integer
+                                  format: int32
+                                podAffinityTerm:
+                                  type: object
+                                  required:
+                                  - topologyKey
+                                  properties:
+                                    topologyKey:
+                                      type: string
+                                    labelSelector:
+                                      type: object
+                                      properties:
+                                        matchLabels:
+                                          type: object
+                                          additionalProperties:
+                                            type: string
+                                        matchExpressions:
+                                          type: array
+                                          items:
+                                            type: object
+                                            required:
+                                            - key
+                                            - operator
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                type: array
+                                                items:
+                                                  type: string
+                                    namespaceSelector:
+                                      type: object
+                                      properties:
+                                        matchLabels:
+                                          type: object
+                                          additionalProperties:
+                                            type: string
+                                        matchExpressions:
+                                          type: array
+                                          items:
+                                            type: object
+                                            required:
+                                            - key
+                                            - operator
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                type: array
+                                                items:
+                                                  type: string
+                                    namespaces:
+                                      type: array
+                                      items:
+                                        type: string
+                                    matchLabelKeys:
+                                      type: array
+                                      items:
+                                        type: string
+                                    mismatchLabelKeys:
+                                      type: array
+                                      items:
+                                        type: string
+                  tolerations:
+                    type: array
+                    items:
+                      type: object
+                      description: A toleration, as in a pod.
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        value:
+                          type: string
+                        effect:
+                          type: string
+                        tolerationSeconds:
+                          type: integer
+                          format: int64
+                    description: If given, these replace those of `podDefaults`.
+                  updateStrategy:
+                    type: object
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
+                    nullable: true
+                    x-kubernetes-validations:
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
+                  priorityClassName:
+                    type: string
+                    x-kubernetes-validations:
+                    - rule: 'false'
+                      message: priorityClassName has moved; set spec.podDefaults.priorityClassName
+                  enabled:
+                    type: boolean
+                    description: Virtual machines need it. Turning it off deletes its DaemonSet and its
+                      other objects.
+                    default: false
+                  image:
+                    type: string
+                    pattern: '[a-zA-Z0-9\-]+'
+                    description: The repository within the registry.
+                    default: rebellions/k8s-device-config-manager
+                  env:
+                    type: array
+                    items:
+                      type: object
+                      description: An environment variable, as in a container.
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          type: string
+                        valueFrom:
+                          type: object
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              required:
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            secretKeyRef:
+                              type: object
+                              required:
+                              - key
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              required:
+                              - fieldPath
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              required:
+                              - resource
+                              properties:
+                                containerName:
+                                  type: string
+                                resource:
+                                  type: string
+                                divisor:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  x-kubernetes-int-or-string: true
+                                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                            fileKeyRef:
+                              type: object
+                              required:
+                              - volumeName
+                              - path
+                              - key
+                              properties:
+                                volumeName:
+                                  type: string
+                                path:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                    description: Laid over the variables that the operator sets.
+                  logging:
+                    type: object
+                    description: What the component logs.
+                    properties:
+                      level:
+                        type: string
+                        enum:
+                        - error
+                        - warning
+                        - warn
+                        - info
+                        - debug
+                        description: The least severe level that is logged. Unset, the image uses `info`.
+                      format:
+                        type: string
+                        enum:
+                        - json
+                        - text
+                        description: How a record is written. Unset, the image uses `json`.
               validator:
                 type: object
                 description: Proves on each node that driver and toolkit work. Other pods wait with its
@@ -3938,7 +4732,9 @@ spec:
                     default: rebellions/rbln-npu-operator-validator
                   version:
                     type: string
-                    description: A release of the vendor's operator in the 0.6 line, or a `sha256:` digest.
+                    description: A version of the vendor's operator, or a `sha256:` digest. From `v0.7.0`
+                      on, the policy is of release 0.7. With `deviceConfigManager`, an earlier one is
+                      refused, the default included.
                     default: v0.6.0
                   imagePullPolicy:
                     type: string
@@ -4227,12 +5023,37 @@ spec:
                     description: The check that the container toolkit has written a CDI spec.
                   updateStrategy:
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
+                    description: How the pods are replaced. Unset, the DaemonSet keeps the strategy that
+                      it has.
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        description: With `OnDelete` a pod stays until it is deleted, or its node's driver
+                          pod starts.
+                        default: RollingUpdate
+                      rollingUpdate:
+                        type: object
+                        description: Not with `OnDelete`.
+                        properties:
+                          maxUnavailable:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            x-kubernetes-int-or-string: true
+                            pattern: ^([1-9][0-9]?|100)%$
+                            minimum: 1
+                            maximum: 2147483647
+                            description: 'How many of the pods may be down at once: a number from 1, or
+                              from `1%` to `100%`.'
+                            default: 1
+                        nullable: true
                     nullable: true
                     x-kubernetes-validations:
-                    - rule: 'false'
-                      message: updateStrategy is of the 0.7 API; remove it, and set it on the DaemonSet
-                        itself
+                    - rule: self.type != 'OnDelete' || !has(self.rollingUpdate)
+                      message: rollingUpdate has no meaning with the type OnDelete; remove it
                   args:
                     type: array
                     items:
@@ -4491,21 +5312,17 @@ spec:
                 x-kubernetes-validations:
                 - rule: 'false'
                   message: rblnDaemon has moved; remove it, and set spec.smd of the RBLNDriver
-              deviceConfigManager:
-                type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - rule: 'false'
-                  message: deviceConfigManager is of the 0.7 API; remove it, and use vfioManager
               partitionManager:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - rule: 'false'
-                  message: partitionManager is of the 0.7 API; remove it, and use vfioManager
+                  message: partitionManager was renamed; write deviceConfigManager
             x-kubernetes-validations:
-            - rule: '!(self.workloadType == ''vm-passthrough'') || self.vfioManager.enabled'
-              message: workloadType vm-passthrough needs vfioManager.enabled, to bind the NPUs to vfio-pci
+            - rule: '!(self.workloadType == ''vm-passthrough'') || (has(self.deviceConfigManager) ? self.deviceConfigManager.enabled
+                : (has(self.vfioManager) && self.vfioManager.enabled))'
+              message: workloadType vm-passthrough needs deviceConfigManager.enabled, or in release 0.6
+                needs vfioManager.enabled, to bind the NPUs to vfio-pci
             - rule: '!(self.workloadType == ''vm-passthrough'') || self.sandboxDevicePlugin.enabled ||
                 (has(self.draKubeletPlugin) && self.draKubeletPlugin.enabled)'
               message: workloadType vm-passthrough needs sandboxDevicePlugin.enabled or draKubeletPlugin.enabled,
@@ -4530,6 +5347,9 @@ spec:
               namespace:
                 type: string
                 description: Where the operands run.
+              vendorRelease:
+                type: string
+                description: 'The release of the vendor''s operator whose pods are run: `0.6` or `0.7`.'
               observedGeneration:
                 type: integer
                 format: int64
@@ -4720,7 +5540,7 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
-                description: '`Ready`, and those of the driver upgrade.'
+                description: '`Ready`, `Hazards`, `ReadyForNextRelease`, and those of the driver upgrade.'
         x-kubernetes-validations:
         - rule: has(self.status) || !(has(self.spec) && has(self.spec.containerToolkit) && has(self.spec.containerToolkit.env))
             || size(self.spec.containerToolkit.env) <= 1000
@@ -4762,6 +5582,14 @@ spec:
             && has(oldSelf.spec.vfioManager.driverManager.env) && size(self.spec.vfioManager.driverManager.env)
             <= size(oldSelf.spec.vfioManager.driverManager.env)'
           message: spec.vfioManager.driverManager.env may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.deviceConfigManager) && has(self.spec.deviceConfigManager.env))
+            || size(self.spec.deviceConfigManager.env) <= 1000
+          message: spec.deviceConfigManager.env may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.deviceConfigManager) && has(self.spec.deviceConfigManager.env))
+            || size(self.spec.deviceConfigManager.env) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.deviceConfigManager)
+            && has(oldSelf.spec.deviceConfigManager.env) && size(self.spec.deviceConfigManager.env) <=
+            size(oldSelf.spec.deviceConfigManager.env)'
+          message: spec.deviceConfigManager.env may have at most 1000 entries
         - rule: has(self.status) || !(has(self.spec) && has(self.spec.podDefaults) && has(self.spec.podDefaults.tolerations))
             || size(self.spec.podDefaults.tolerations) <= 1000
           message: spec.podDefaults.tolerations may have at most 1000 entries
@@ -4826,3 +5654,11 @@ spec:
             && has(oldSelf.spec.vfioManager.tolerations) && size(self.spec.vfioManager.tolerations) <=
             size(oldSelf.spec.vfioManager.tolerations)'
           message: spec.vfioManager.tolerations may have at most 1000 entries
+        - rule: has(self.status) || !(has(self.spec) && has(self.spec.deviceConfigManager) && has(self.spec.deviceConfigManager.tolerations))
+            || size(self.spec.deviceConfigManager.tolerations) <= 1000
+          message: spec.deviceConfigManager.tolerations may have at most 1000 entries
+        - rule: '!(has(self.spec) && has(self.spec.deviceConfigManager) && has(self.spec.deviceConfigManager.tolerations))
+            || size(self.spec.deviceConfigManager.tolerations) <= 1000 || has(oldSelf.spec) && has(oldSelf.spec.deviceConfigManager)
+            && has(oldSelf.spec.deviceConfigManager.tolerations) && size(self.spec.deviceConfigManager.tolerations)
+            <= size(oldSelf.spec.deviceConfigManager.tolerations)'
+          message: spec.deviceConfigManager.tolerations may have at most 1000 entries

@@ -4,7 +4,7 @@ Takes root, name, events, weight, args and rules (as YAML), and optionally retri
 controllersFlag.
 */}}
 {{- define "rbln.hook" -}}
-{{- $values := .root.Values }}
+{{- $values := include "rbln.values" .root | fromJson }}
 {{- /* A Job's name becomes a label value. */}}
 {{- $stem := include "rbln.fullname" .root | trunc (sub 62 (len .name) | int) | trimSuffix "-" }}
 {{- $hook := merge (dict "fullname" (printf "%s-%s" $stem .name)) . }}
@@ -46,9 +46,8 @@ spec:
       # A pod that has failed stays, and so does its log.
       restartPolicy: Never
       {{- $pod := pick $values.operator "securityContext" "nodeSelector" "priorityClassName" }}
-      {{- range $key := list "imagePullSecrets" "tolerations" }}
-      {{- $_ := set $pod $key (concat (get $values.operator $key | default list) (get $values.crds.upgrade $key | default list)) }}
-      {{- end }}
+      {{- $_ := set $pod "tolerations" (concat ($values.operator.tolerations | default list) ($values.crds.upgrade.tolerations | default list)) }}
+      {{- $_ := set $pod "imagePullSecrets" $values.crds.upgrade.imagePullSecrets }}
       {{- include "rbln.podSettings" $pod | nindent 6 }}
       containers:
         - name: {{ .name }}

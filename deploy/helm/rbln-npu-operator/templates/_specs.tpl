@@ -47,11 +47,12 @@
 {{- end }}
 
 {{- define "rbln.policySpec" -}}
+{{- $values := include "rbln.values" . | fromJson }}
 {{- $spec := dict }}
 {{- range $key := (.Files.Get "rules.yaml" | fromYaml).policy }}
-  {{- with get $.Values $key }}{{ $_ := set $spec $key (deepCopy .) }}{{ end }}
+  {{- with get $values $key }}{{ $_ := set $spec $key . }}{{ end }}
 {{- end }}
-{{- $upgrades := omit (deepCopy .Values.driver.upgradePolicy) "reboot" }}
+{{- $upgrades := omit $values.driver.upgradePolicy "reboot" }}
 {{- $_ := set $upgrades "podDeletion" $upgrades.npuPodDeletion }}
 {{- if eq (toString $upgrades.maxParallelUpgrades) "unlimited" }}
   {{- $_ := set $upgrades "maxParallelUpgrades" 0 }}
@@ -64,7 +65,8 @@
 {{/* The RBLNDrivers' specs by name, as JSON. */}}
 {{- define "rbln.driverSpecs" -}}
 {{- $specs := dict }}
-{{- $driver := .Values.driver }}
+{{- $values := include "rbln.values" . | fromJson }}
+{{- $driver := $values.driver }}
 {{- if $driver.enabled }}
   {{- $shared := omit $driver "enabled" "deployDefault" "instances" "upgradePolicy" }}
   {{- if $driver.deployDefault }}{{ $_ := set $specs "rbln-driver" (deepCopy $shared) }}{{ end }}
@@ -74,6 +76,27 @@
     {{- $_ := set $specs (printf "rbln-driver-%s" $key) $spec }}
   {{- end }}
 {{- end }}
-{{- range $specs }}{{ include "rbln.toFields" . }}{{ end }}
+{{- range $specs }}
+  {{- if hasKey $values "sharedSecrets" }}
+    {{- $_ := set . "imagePullSecrets" (include "rbln.joinedSecrets" (list $values.sharedSecrets .imagePullSecrets) | fromJsonArray) }}
+  {{- end }}
+  {{- include "rbln.toFields" . }}
+{{- end }}
+{{- if not (hasKey $specs "rbln-driver") }}
+  {{- with include "rbln.keptFallback" . }}{{ $_ := set $specs "rbln-driver" (fromJson .) }}{{ end }}
+{{- end }}
 {{- toJson $specs }}
+{{- end }}
+
+{{/*
+The spec of the release's `rbln-driver` as JSON, while that has nodes and only a default would
+remove it. Its deletion would take every driver pod at once. Kept, it lets the rollout move them.
+*/}}
+{{- define "rbln.keptFallback" -}}
+{{- $isServed := .Capabilities.APIVersions.Has "rebellions.ai/v1alpha1/RBLNDriver" }}
+{{- if and $isServed .Values.driver.enabled (kindIs "invalid" .Values.driver.deployDefault) }}
+  {{- $found := lookup "rebellions.ai/v1alpha1" "RBLNDriver" "" "rbln-driver" }}
+  {{- $isOurs := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) .Release.Name }}
+  {{- if and $isOurs (dig "status" "desiredNodes" 0 $found) }}{{ toJson $found.spec }}{{ end }}
+{{- end }}
 {{- end }}

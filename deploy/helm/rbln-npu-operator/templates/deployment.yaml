@@ -21,7 +21,7 @@ spec:
     spec:
       serviceAccountName: {{ include "rbln.fullname" . }}
       terminationGracePeriodSeconds: 10
-      {{- include "rbln.podSettings" (pick $operator "imagePullSecrets" "securityContext" "nodeSelector" "affinity" "tolerations" "priorityClassName") | nindent 6 }}
+      {{- include "rbln.podSettings" (pick (include "rbln.values" . | fromJson).operator "imagePullSecrets" "securityContext" "nodeSelector" "affinity" "tolerations" "priorityClassName") | nindent 6 }}
       containers:
         - name: manager
           {{- include "rbln.container" . | nindent 10 }}

@@ -63,10 +63,18 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
     resourceNames:
+      - rbln-container-toolkit-node-viewer
+      - rbln-device-config-manager
+      - rbln-device-plugin-node-viewer
       - rbln-driver
+      - rbln-dra-kubelet-plugin-node-viewer
       - rbln-dra-kubelet-plugin-role
       - rbln-dra-kubelet-plugin-rolebinding
+      - rbln-metrics-exporter-node-viewer
+      - rbln-npu-feature-discovery-node-viewer
       - rbln-operator-validator
+      - rbln-sandbox-device-plugin-node-viewer
+      - rbln-smd-driver-reader
       - rbln-vfio-manager
     verbs: [get, create, patch, delete]
   - apiGroups: [nfd.k8s-sigs.io, nfd.openshift.io]
@@ -93,6 +101,18 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [get, create, update, patch, delete]
+{{- if (include "rbln.values" . | fromJson).deviceConfigManager }}
+  # And to the device config manager.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+{{- end }}
 {{- end }}
 ---
 {{ include "rbln.binding" (list . "ClusterRole" $name) }}

@@ -3,21 +3,12 @@ Refuses values, with the fix, which a JSON schema cannot say. It renders nothing
 deepest templates first, so the others can rely on what is checked here.
 */}}
 
-{{- /* Lists every value of a map by its dotted path. Takes the list to fill, a prefix and the map. */}}
-{{- define "rbln.paths" }}
-{{- $all := index . 0 }}{{ $prefix := index . 1 }}
-{{- range $key, $value := index . 2 }}
-  {{- $_ := set $all (print $prefix $key) $value }}
-  {{- if kindIs "map" $value }}{{ include "rbln.paths" (list $all (print $prefix $key ".") $value) }}{{ end }}
-{{- end }}
-{{- end }}
-
 {{- $rules := .Files.Get "rules.yaml" | fromYaml }}
 {{- $all := dict }}
 {{- include "rbln.paths" (list $all "" .Values) }}
 
 {{- range $path := $rules.required }}
-  {{- if or (not (hasKey $all $path)) (kindIs "invalid" (get $all $path)) }}
+  {{- if not (hasKey $all $path) }}
     {{- fail (printf "%s has no value; give it one, or remove the empty key to get the default. In place of --reuse-values, use --reset-then-reuse-values" $path) }}
   {{- end }}
 {{- end }}
@@ -47,11 +38,18 @@ deepest templates first, so the others can rely on what is checked here.
   {{- fail "driver.upgradePolicy.maxParallelUpgrades is 0, which the vendor documents as no limit but its chart turns into 1; give a number from 1, or `unlimited`" }}
 {{- end }}
 
-{{- /* The API server has these four rules too, but would refuse only in mid-upgrade. */}}
+{{- $release := include "rbln.release" . | fromJson }}
+{{- $values := include "rbln.values" . | fromJson }}
+{{- $ofValidator := include "rbln.releaseOfValidator" . }}
+{{- if and $ofValidator (ne $ofValidator $release.name) }}
+  {{- fail (printf "validator.image.tag is %s, which cannot run the checks of release %s, and that is the release of these values; remove the tag, or set vendorRelease to %s" .Values.validator.image.tag $release.name $ofValidator) }}
+{{- end }}
+
+{{- /* The API server has these rules too, but would refuse only in mid-upgrade. */}}
 {{- $dra := .Values.draKubeletPlugin.enabled }}
 {{- if eq .Values.workloadType "vm-passthrough" }}
-  {{- if not .Values.vfioManager.enabled }}
-    {{- fail "workloadType vm-passthrough needs vfioManager.enabled, to bind the NPUs to vfio-pci" }}
+  {{- if not (get $values $release.binder).enabled }}
+    {{- fail (printf "workloadType vm-passthrough needs %s.enabled in release %s, to bind the NPUs to vfio-pci" $release.binder $release.name) }}
   {{- end }}
   {{- if not (or $dra .Values.sandboxDevicePlugin.enabled) }}
     {{- fail "workloadType vm-passthrough needs sandboxDevicePlugin.enabled or draKubeletPlugin.enabled, to advertise the NPUs" }}
@@ -63,7 +61,14 @@ deepest templates first, so the others can rely on what is checked here.
   {{- end }}
 {{- end }}
 
-{{- $driver := .Values.driver }}
+{{- range $path, $value := $all }}
+  {{- if and (hasSuffix ".updateStrategy.type" $path) (eq (toString $value) "OnDelete") }}
+    {{- $rolling := print (trimSuffix "type" $path) "rollingUpdate" }}
+    {{- if get $all $rolling }}{{ fail (printf "%s has no meaning with the type OnDelete; remove it" $rolling) }}{{ end }}
+  {{- end }}
+{{- end }}
+
+{{- $driver := $values.driver }}
 {{- if $driver.enabled }}
   {{- if not (or $driver.deployDefault $driver.instances) }}
     {{- fail "driver.deployDefault is false and driver.instances is empty, so no node would get a driver; add an instance, or set driver.deployDefault=true" }}
