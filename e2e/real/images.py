@@ -14,6 +14,7 @@ REGISTRY = "10.96.0.4"
 """An address inside each guest's private network, which QEMU forwards to the host's loopback."""
 SUITE, OS_ID, OS_VERSION = "trixie", "debian", "13"
 OLD, NEW, BROKEN = "1.0.0", "2.0.0", "3.0.0"
+OF_0_6, OF_0_7 = "v0.6.0", "v0.7.0"
 OPERAND = f"{REGISTRY}/stand-in/operand"
 OPERATOR = f"{REGISTRY}/platform/rbln-operator"
 FIRST_BUILD, NEXT_BUILD = "v0.1.0", "v0.1.1"
@@ -83,7 +84,8 @@ class Images:
         versions = (OLD, NEW, BROKEN)
         return {
             build("pause"): [f"{REGISTRY}/stand-in/pause:1"],
-            build("operand"): [f"{OPERAND}:{version}" for version in versions],
+            build("operand"): [f"{OPERAND}:{version}" for version in (*versions, OF_0_6)],
+            build("newer"): [f"{OPERAND}:{OF_0_7}"],
             **{build("rebellions", VERSION=v): [driver_image(v, kernel)] for v in versions},
             **{
                 build("ascend", VERSION=v): [f"{REGISTRY}/npu-driver-installer:{v}"]

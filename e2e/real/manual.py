@@ -12,9 +12,12 @@ from . import images
 NAMESPACE = "rbln-system"
 PATIENCE = 600
 _OPERANDS = ("devicePlugin", "containerToolkit", "validator", "driver.manager")
-_STAND_IN = {"registry": images.REGISTRY, "repository": "stand-in/operand", "tag": images.OLD}
+_STAND_IN = {"registry": images.REGISTRY, "repository": "stand-in/operand", "tag": images.OF_0_6}
 _SMALL = {"requests": {"cpu": "10m", "memory": "40Mi"}}
 _OURS = {
+    # The page installs 0.7, which the scenario `newer-release` moves to.
+    "vendorRelease": "0.6",
+    "driver.instances": {},
     "operator.image.registry": images.REGISTRY,
     "operator.image.tag": images.FIRST_BUILD,
     "operator.registryCA": {"configMap": "registry-ca", "key": "ca.crt"},
@@ -32,6 +35,17 @@ _OURS = {
     "driver.image.tag": images.OLD,
     "driver.upgradePolicy.autoUpgrade": True,
     "driver.upgradePolicy.onFailure": "Rollback",
+}
+TO_0_7 = {
+    "vendorRelease": "0.7",
+    "driver.deployDefault": True,
+    "driver.instances": {"atom": None, "rebel100": None},
+    "validator.image": _STAND_IN | {"tag": images.OF_0_7},
+    "deviceConfigManager": {
+        "enabled": True,
+        "image": _STAND_IN | {"tag": images.OF_0_7},
+        "resources": _SMALL,
+    },
 }
 
 

@@ -11,7 +11,7 @@ from rbln_operator.kube import find_condition
 from . import images, rbln
 from .ascend import ascend
 from .images import BROKEN, OLD
-from .manual import NAMESPACE, PATIENCE
+from .manual import NAMESPACE, PATIENCE, TO_0_7
 from .world import say
 
 _OPERATOR = "control-plane=controller-manager"
@@ -158,6 +158,29 @@ async def helm_upgrade(world):
         assert (verdict.states[guest.name], guest.journal(mark)) == (["", "upgrade-done"], [])
 
 
+async def newer_release(world):
+    def is_gated(guest, component):
+        pods = world.pods(f"{names.COMPONENT}={component}", guest)
+        return any(pod.ready and pod.init_containers[0].name == "component-gate" for pod in pods)
+
+    def all_are_gated():
+        components = ("device-plugin", "device-config-manager")
+        return all(is_gated(guest, each) for guest in world.guests for each in components)
+
+    drivers, marks = world.pods(_DRIVER), [guest.mark() for guest in world.guests]
+    await world.manual.upgrade(TO_0_7)
+    await world.until("the operands of 0.7", all_are_gated)
+    await world.cluster.kubectl("wait", "--for=condition=Ready", "rcp", "--all", "--timeout=10m")
+    assert {pod.uid for pod in world.pods(_DRIVER)} == {pod.uid for pod in drivers}
+    assert [guest.journal(mark) for guest, mark in zip(world.guests, marks, strict=True)] == [
+        [],
+        [],
+    ]
+    say("The operands of 0.7 have passed their gates, and no driver or job was touched")
+    await rollout(world)
+    await world.until("the operands to be back", all_are_gated)
+
+
 async def uninstall(world):
     await world.cluster.kubectl("delete", "replicasets", "--all", "--cascade=foreground")
     await world.manual.uninstall()
@@ -186,6 +209,7 @@ FULL_RUN = (
     [ascend],
     [maintenance],
     [helm_upgrade],
+    [newer_release],
     [uninstall],
 )
 """The scenarios of one step run at the same time, each on a guest of its own."""
