@@ -54,6 +54,9 @@ VERSION = "rebellions.ai/driver-version"
 FALLBACK = "rbln-driver"
 """The chart's RBLNDriver for the nodes that no instance claims."""
 
+RESOURCES = ("rebellions.ai/",)
+"""How the names of the NPUs' extended resources begin."""
+
 MANAGER_CONTAINER = "k8s-driver-manager"
 DIGEST_VARIABLE = "DRIVER_CONFIG_DIGEST"
 

@@ -22,7 +22,7 @@ def _functions(node: Node) -> list[str]:
     return [
         amount
         for name, amount in node.extended_resources.items()
-        if name.startswith("rebellions.ai/") and ("npu-vf" in name or name.endswith("_VF"))
+        if name.startswith(names.RESOURCES) and ("npu-vf" in name or name.endswith("_VF"))
     ]
 
 

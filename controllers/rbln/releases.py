@@ -88,14 +88,19 @@ class Release:
     def _foreign(self) -> list[Operand]:
         return [each for other in RELEASES if other is not self for each in other.operands]
 
+    def left_over(self, spec: PolicySpec) -> tuple[Dropped, ...]:
+        """What the spec uses, though the release has dropped it."""
+        return tuple(each for each in self.dropped if each.is_used(spec))
+
     def reading_of(self, spec: PolicySpec) -> PolicySpec:
         """Without the fields that the release has dropped, and with its own validator."""
-        fields = encode(spec)
-        for each in self.dropped:
-            block, _, name = each.path.rpartition(".")
-            (fields.get(block, {}) if block else fields).pop(name, None)
-        kept = decode(fields, PolicySpec) if self.dropped else spec
-        return evolve(kept, validator=kept.validator or Validator(version=self.validator_tag))
+        if self.dropped:
+            fields = encode(spec)
+            for each in self.dropped:
+                block, _, name = each.path.rpartition(".")
+                (fields.get(block, {}) if block else fields).pop(name, None)
+            spec = decode(fields, PolicySpec)
+        return evolve(spec, validator=spec.validator or Validator(version=self.validator_tag))
 
 
 V0_6 = Release(

@@ -54,7 +54,7 @@ class StoredPolicy(
             "status": status,
             "spec": release.reading_of(spec),
             "release": release,
-            "left_over": tuple(each for each in release.dropped if each.is_used(spec)),
+            "left_over": release.left_over(spec),
         }
 
 

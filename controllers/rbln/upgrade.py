@@ -27,7 +27,6 @@ from .keys import KEYS
 from .releases import Release
 from .stored import StoredPolicy, active_policy
 
-_RESOURCES = ("rebellions.ai/",)
 _VALIDATORS = ",".join((names.VALIDATOR, names.DRA_PLUGIN, names.SANDBOX_PLUGIN))
 
 
@@ -49,7 +48,7 @@ class Npu(Accelerator):
     driver_labels = f"{names.COMPONENT}={names.DRIVER}"
     validator_labels = f"{names.APP_LABEL}={names.APP},{names.COMPONENT} in ({_VALIDATORS})"
     companion_labels = f"{names.COMPONENT}={names.SMD}"
-    resource_prefixes = _RESOURCES
+    resource_prefixes = names.RESOURCES
     reports_on = View(StoredPolicy)
     unmanage_label = names.DEPLOY_SKIP
 
@@ -67,7 +66,7 @@ class Npu(Accelerator):
 
     def settings(self, cache: Cache) -> Settings | None:
         if (policy := active_policy(cache)) is None:
-            return Settings(UpgradePolicy(), Devices(resource_prefixes=_RESOURCES))
+            return Settings(UpgradePolicy(), Devices(resource_prefixes=names.RESOURCES))
         if policy.spec is None or (self._acts and not _is_observed(policy)):
             return None
         return Settings(policy.spec.upgrades, _devices(policy.release, policy.spec.device_class))
@@ -152,7 +151,7 @@ class Npu(Accelerator):
 @lru_cache(maxsize=1)
 def _devices(release: Release, driver: str) -> Devices:
     return Devices(
-        resource_prefixes=_RESOURCES,
+        resource_prefixes=names.RESOURCES,
         device_classes=tuple(each.name.format(driver) for each in release.evicted_classes),
         drivers=(driver,),
         ignored_classes=tuple(each.name.format(driver) for each in release.spared_classes),

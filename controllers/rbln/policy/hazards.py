@@ -70,7 +70,7 @@ def of_move(
 ) -> Iterator[str]:
     """`nodes` are as the layout `to` would have them."""
     release = to.release
-    yield from _of_fields(release, (each for each in release.dropped if each.is_used(spec)))
+    yield from _of_fields(release, release.left_over(spec))
     if vm_nodes := nodes.groups[VM_PASSTHROUGH].count:
         yield f"{vm_nodes} VM node(s) are served only with deviceConfigManager.enabled"
     yield from _of_nodes(to, nodes)

@@ -64,7 +64,7 @@ def _managed_node(pod: Pod, _: Cache) -> Iterable[Key]:
 
 
 def _may_use_an_npu(pod: Workload) -> bool:
-    return bool(pod.claims) or any(name.startswith("rebellions.ai/") for name in pod.resources)
+    return bool(pod.claims) or any(name.startswith(names.RESOURCES) for name in pod.resources)
 
 
 def _node_awaiting_idle(pod: Workload, cache: Cache) -> Iterable[Key]:

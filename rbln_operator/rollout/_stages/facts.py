@@ -144,7 +144,7 @@ class Facts:
 
     @property
     def awaited_of_devices(self) -> str:
-        """What they need before the node gives up its driver, unless that may be what ails them."""
+        """What the devices need before an upgrade. Nothing, if the driver may be their trouble."""
         if not self.driver.ready or self.state is State.FAILED or self.is_unfit:
             return ""
         may_mend = self.cause == Cause.REQUESTED or self.driver.lineage.trusted

@@ -13,9 +13,10 @@ def turn_back(facts: Facts) -> Write | None:
     if settled := settle_cause(facts):
         return settled
     is_spared = facts.is_halted and facts.driver.ready and facts.cause != Cause.RETRY
-    if is_spared or facts.procedure.selector_problem or withdrawal(facts) or no_replacement(facts):
+    is_unwanted = is_spared or facts.procedure.selector_problem or withdrawal(facts)
+    if is_unwanted or no_replacement(facts) or facts.awaited_of_devices:
         return give_back(facts)
-    return give_back(facts) if facts.awaited_of_devices else None
+    return None
 
 
 def unless_unsettled(step: Step, facts: Facts) -> Step:
