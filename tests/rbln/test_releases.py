@@ -12,7 +12,8 @@ from rbln_controllers.rbln.releases import V0_6, V0_7
 from rbln_controllers.rbln.stored import StoredPolicy
 from rbln_controllers.rbln.upgrade import Npu
 from rbln_operator import Key
-from rbln_operator.kinds import Node
+from rbln_operator.kinds import DaemonSet, Node
+from rbln_operator.rollout._engine.pools import Pools
 from tests.drafts import draft_of
 from tests.rbln.operands.rendering import REQUIRED
 from tests.rbln.policy.test_labels import CARD, SERVED, VM, WORKLOAD, merged
@@ -177,3 +178,19 @@ def test_nobody_adopts_the_cordon_of_a_manager_at_work(note, is_adopted):
     notes = {KEYS.claims.key: "a-helper", f"{PARTITION}.cordoned-by": note}
     node = Node(Key("", "n"), annotations=notes, unschedulable=True)
     assert KEYS.cleaning(node, adopt=True).applied_to(node).unschedulable != is_adopted
+
+
+def test_a_vm_node_with_neither_plugin_is_known_to_fail_before_it_starts():
+    def daemon_set(component):
+        pod_labels = {"app.kubernetes.io/name": "rbln-npu-operator"}
+        pod_labels["app.kubernetes.io/component"] = component
+        return DaemonSet(Key("ns", component), pod_labels=pod_labels)
+
+    def obstacle(*components):
+        pools = Pools(Npu(Installation(namespace="ns"), acts=False))
+        node = Node(Key("", "n"), labels=vm_node(*WHOLE_VM))
+        cache = draft_of(*map(daemon_set, components))
+        return pools.replacement(cache, node, daemon_set("rbln-driver")).unplaceable
+
+    assert obstacle("operator-validator") == "a DaemonSet whose pod can validate such a node"
+    assert obstacle("operator-validator", "sandbox-device-plugin") == ""

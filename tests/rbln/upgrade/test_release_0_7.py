@@ -1,5 +1,8 @@
 """The vendor's release 0.7 on a control plane. Gates and the device config manager are played."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from rbln_controllers.rbln import names, simulation
@@ -13,6 +16,7 @@ from tests.rbln.policy.world import ON, VM_LABELS, deployed, policy, reaches, re
 from tests.rbln.upgrade.test_eviction import claiming, offer_devices
 
 MANAGER, VM = "device-config-manager", {names.WORKLOAD: "vm-passthrough"}
+PAGE = Path(__file__).parents[3] / "docs/vendor-releases.md"
 WHOLE_CARD = "rebellions.ai/RBLN-CA25_PF"
 ClusterRole = metadata_of("rbac.authorization.k8s.io/v1", "ClusterRole")
 DeviceClass = metadata_of("resource.k8s.io/v1", "DeviceClass")
@@ -63,6 +67,9 @@ async def test_a_move_from_0_6_and_back_costs_no_driver_job_or_virtual_machine(
     foretold = await fleet.until_condition("ReadyForNextRelease", "HazardsFound", "VM nodes vm get")
     for hazard in ("vfioManager has no effect", "deployDefault", "3.0.0 to atom nodes"):
         assert hazard in foretold.message
+    asked = re.findall(r"kubectl get rblnclusterpolicy -o jsonpath='(.*)'", PAGE.read_text())
+    answers = [await cluster.kubectl("get", "rcp", f"-o=jsonpath={path}") for path in asked]
+    assert [answers[0], "VM nodes vm get" in answers[1]] == ["0.6", True]
 
     await edit(fleet, deviceConfigManager=ON)
     await reaches(cluster, "InvalidSpec", "spec.validator.version is v0.6.0")
