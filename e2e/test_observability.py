@@ -90,7 +90,7 @@ async def test_a_rollout_shows_in_metrics_traces_events_and_logs(
         flag = f"--metrics-bind-address=127.0.0.1:{monitor.target}"
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "200"}
         first = operators.start(flag, env=env)
-        await fleet.install(3, maxParallelUpgrades=1, podRestartTimeoutSeconds=600)
+        await fleet.install(3, podRestartTimeoutSeconds=600, rings=[{"name": "all"}])
         # The status follows the pods by a moment, and a new version would forestall these.
         await fleet.until(lambda: fleet.events_of(fleet.driver, "DriverReady"))
         await fleet.until(lambda: fleet.events_of(fleet.policy, "AllActiveWorkloadsReady"))

@@ -82,7 +82,7 @@ class Component(Placed):
 
 @frozen(kw_only=True)
 class WaitForCompletion(rollout.WaitForCompletion):
-    """Jobs to wait for on a cordoned node, before anything is evicted."""
+    """Jobs to wait for, before anything is evicted."""
 
     timeout_seconds: Timeout = 0
 

@@ -93,6 +93,9 @@ class Ascend(Accelerator):
         )
         return Settings(upgrades_of(driver), _DEVICES, reboots)
 
+    def version(self, daemon_set: DaemonSet) -> str:
+        return daemon_set.containers[0].env.get("DRIVER_VERSION") or super().version(daemon_set)
+
     def manages(self, node: Node) -> bool:
         return NPU_PRESENT in node.labels
 

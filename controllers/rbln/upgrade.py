@@ -74,6 +74,9 @@ class Npu(Accelerator):
     def revision(self, obj: Pod | DaemonSet) -> Revision:
         return revision_of(obj)
 
+    def version(self, daemon_set: DaemonSet) -> str:
+        return daemon_set.annotations.get(names.VERSION) or super().version(daemon_set)
+
     def manages(self, node: Node) -> bool:
         return node.labels.get(names.DEPLOY_DRIVER) == "true"
 

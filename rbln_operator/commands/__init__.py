@@ -1,4 +1,5 @@
-"""`status`, `explain`, `plan`, `retry`, `pause`, `resume` and `cleanup`, for any accelerator."""
+"""`status`, `explain`, `plan`, `approve`, `retry`, `pause`, `resume` and `cleanup`, for any
+accelerator."""
 
 from ._command_line import Command, CommandError, CommandLine
 from ._flags import BOOLEANS, add_connection_flags, add_switch, connect, printable

@@ -45,11 +45,23 @@ def advise(
     if it.reason and not it.is_due:
         cure = remedy(it.reason_code) if it.state is State.SKIPPED else ""
         why = f"{cure} Then" if cure else "Once the cause is gone"
-        return [Advice(why, session.again(rollout, "retry", name))]
+        retry = Advice(why, session.again(rollout, "retry", name))
+        if rollout.keys.acceptance in it.node.annotations:
+            return [
+                Advice("Its test's logs last until the retry", _test_logs(session, rollout, it)),
+                retry,
+            ]
+        return [retry]
     if not it.waits_for:
         return []
     any_failed = any(each.state is State.FAILED for each in fleet)
     return [Advice(*_for_a_wait(session, rollout, it, any_failed, by_spec))]
+
+
+def _test_logs(session: Session, rollout: Rollout, it: Standing) -> str:
+    namespace = rollout.accelerator.daemon_sets.namespace
+    pod = it.node.annotations.get(rollout.keys.acceptance, "")
+    return session.kubectl("logs", "-n", namespace, f"pod/{pod}", "--all-containers")
 
 
 def _for_a_wait(
@@ -65,6 +77,12 @@ def _for_a_wait(
         case None:
             only = ["-l", labels] if (labels := session.program.operator_labels) else []
             return "If this lasts, see whether the operator runs", own_pods(*only)
+        case Awaiting.PAUSE if it.ring and f"ring {it.ring} " in it.waits_for:
+            return f"Turn off `paused` of ring {it.ring}", edit
+        case Awaiting.RING_APPROVAL:
+            return "To let its ring start", again("approve", it.ring)
+        case Awaiting.RING | Awaiting.GANG:
+            return "It moves on when those nodes have. To see how they are", again("status")
         case Awaiting.PAUSE if by_spec:
             return "Turn off upgradePolicy.paused", edit
         case Awaiting.PAUSE:
@@ -74,7 +92,9 @@ def _for_a_wait(
         case Awaiting.POLICY:
             return "Correct upgradePolicy", edit
         case Awaiting.WINDOW:
-            return "To start sooner, change upgradePolicy.windows", edit
+            of_ring = it.ring and f"ring {it.ring}," in it.waits_for
+            field = f"the windows of ring {it.ring}" if of_ring else "upgradePolicy.windows"
+            return f"To start sooner, change {field}", edit
         case Awaiting.HALT:
             return "Set another version, or once the cause is gone", again("retry", "--failed")
         case Awaiting.SLOT if any_failed:
@@ -93,11 +113,13 @@ def _for_a_wait(
             )
         case Awaiting.EVICTION if cure := remedy(it.reason_code):
             return f"{cure} See", kubectl("get", "poddisruptionbudgets", "-A")
-        case Awaiting.JOBS | Awaiting.EVICTION:
-            end = "jobs end or are deleted" if it.awaiting is Awaiting.JOBS else "pods are gone"
+        case Awaiting.JOBS | Awaiting.DEFERRED | Awaiting.EVICTION:
+            end = "pods are gone" if it.awaiting is Awaiting.EVICTION else "jobs end or are deleted"
             return f"It moves on when the {end}. See", kubectl("get", "pods", "-A", on_it)
         case Awaiting.DRIVER | Awaiting.VALIDATOR | Awaiting.IMAGE | Awaiting.REBOOT:
             return "If this lasts, look at its pods", own_pods(on_it)
+        case Awaiting.ACCEPTANCE:
+            return "To follow its test", _test_logs(session, rollout, it)
         case Awaiting.APPROVAL if keys.reboot:
             return "To reboot it", kubectl("annotate", "node", name, f"{keys.reboot.approval}=true")
         case Awaiting.REQUESTOR:

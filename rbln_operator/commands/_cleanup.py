@@ -175,6 +175,7 @@ class _Cleanup:
 def _differences(before: Node, after: Node) -> Iterator[str]:
     if before.unschedulable:
         yield "leave its cordon, which is somebody else's" if after.unschedulable else "uncordon"
+    yield from (f"remove the taint {each}" for each in before.taints if each not in after.taints)
     # With their values, which may be the last record of why a node failed.
     for what, old, new in (
         ("labels", before.labels, after.labels),

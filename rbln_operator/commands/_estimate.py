@@ -10,7 +10,7 @@ from ._events import Event
 from ._output import counted, duration
 
 _MOST_SAMPLES = 20
-_IN_TURN = (None, Awaiting.SLOT, Awaiting.ZONE)
+_IN_TURN = (None, Awaiting.SLOT, Awaiting.ZONE, Awaiting.GANG)
 
 
 @frozen

@@ -12,6 +12,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ..kinds import Node
+from ..nodes import some
 from ..rollout import Awaiting, Standing
 from ..runtime import Cache, snapshot
 from . import _events as events
@@ -34,6 +35,7 @@ _CAUSES = {
 _DEADLINES = {
     Awaiting.SOAK: ("Soak", "Its soak, or its time to become healthy, ends"),
     Awaiting.WINDOW: ("Window", "The next window opens"),
+    Awaiting.DEFERRED: ("Timeout", "It goes whether its jobs have ended or not"),
 }
 
 
@@ -57,6 +59,9 @@ class Explanation:
     driver: str
     image: str
     """Of the driver pod that it has now."""
+    ring: str = ""
+    gangs: Sequence[str] = ()
+    steered: bool = False
     cause: str
     waits_for: str
     awaiting: str
@@ -119,6 +124,9 @@ async def _explain(
         holds_slot=rollout.keys.holds_slot(node),
         driver=driver,
         image=image,
+        ring=it.ring if it else "",
+        gangs=it.jobs if it else (),
+        steered=rollout.keys.steering_taint in node.taints,
         cause=it.cause if it else "",
         waits_for=it.waits_for if it else "",
         awaiting=(it and it.awaiting) or "",
@@ -160,12 +168,15 @@ def _timeline(node: Node, it: Standing | None, recorded: Sequence[events.Event])
 def _picture(it: Explanation, now: float, *, is_alone: bool) -> Iterator[RenderableType]:
     condition = ["Ready" if it.ready else "NotReady", "cordoned" if it.cordoned else "schedulable"]
     condition += ["holds a slot"] if it.holds_slot else []
+    condition += ["avoided by new pods"] if it.steered else []
     facts = {
         "Stage": it.stage,
         "Because": it.reason,
         "Waits for": it.waits_for,
         "Queued as": _CAUSES.get(it.cause, it.cause),
         "Node": ", ".join(condition),
+        "Ring": it.ring,
+        "Gangs": some(it.gangs, 5),
         "Driver": it.driver,
         "Image": it.image,
     }

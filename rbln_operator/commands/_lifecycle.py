@@ -98,7 +98,7 @@ class AcceleratorLifecycle(Lifecycle):
         keys = self._keys
         pods = [
             pod
-            for label in (keys.prepull, *([keys.reboot.required] if keys.reboot else []))
+            for label in keys.pod_labels
             for pod in await client.list(View(Pod, labels=label))
             # Anybody may use the label, but only the engine's pods belong to a node.
             if not pod.terminating and any(owner.is_a(Node) for owner in pod.owners)

@@ -13,6 +13,7 @@ from ..rollout import (
     ROLLED_BACK,
     Awaiting,
     Inspection,
+    RingProgress,
     Standing,
     State,
     UpgradePolicy,
@@ -94,6 +95,9 @@ class Overview:
     notes: Sequence[str]
     drivers: Sequence[DriverLine]
     counts: Counts
+    rings: Sequence[RingProgress] = ()
+    steered: int = 0
+    """How many nodes have the taint of `steerWorkloads`."""
     estimate: Estimate | None
     in_flight: Sequence[NodeLine]
     soaking: Sequence[NodeLine]
@@ -140,6 +144,8 @@ def overview(
             skipped=progress.skipped,
             failed=progress.failed,
         ),
+        rings=progress.rings,
+        steered=sum(rollout.keys.steering_taint in each.node.taints for each in nodes),
         estimate=time_left if progress.in_progress or progress.pending else None,
         in_flight=[NodeLine.of(each) for each in in_flight],
         soaking=[NodeLine.of(each) for each in nodes if each.awaiting is Awaiting.SOAK],
@@ -233,6 +239,7 @@ def _obstacle(found: Inspection) -> str:
         Awaiting.POLICY: "the policy needs correcting",
         Awaiting.HALT: "the rollout is halted",
         Awaiting.WINDOW: "no window is open",
+        Awaiting.RING_APPROVAL: "a ring awaits its approval",
     }
     return next((reason for kind, reason in reasons.items() if kind in waits), "")
 

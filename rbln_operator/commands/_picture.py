@@ -44,6 +44,8 @@ def _head(seen: Overview, title: str) -> Iterator[RenderableType]:
             yield text(f"Time left: cannot tell, as {left.basis}")
         else:
             yield text(f"Time left: about {duration(left.seconds)} ({left.basis})")
+    if seen.steered:
+        yield text(f"New pods are steered away from {counted(seen.steered, 'queued node')}.")
     yield from (text(note, "yellow") for note in seen.notes)
 
 
@@ -59,6 +61,12 @@ def _lists(seen: Overview, now: float) -> Iterator[RenderableType]:
         yield section("Drivers", table(rows), *_more(drivers, _MOST_ROWS))
     # Early, since a short terminal cuts the live picture off.
     yield from _stopped("Failed", seen.failed, "red")
+    if seen.rings:
+        rings = sorted(seen.rings, key=lambda each: each.state == "Finished")
+        shown = [each for each in seen.rings if each in rings[:_MOST_IN_FLIGHT]]
+        stages = ((r.name, r.state, f"{r.done}/{r.total}", r.waits_for) for r in shown)
+        body = table(stages, "RING", "STATE", "DONE", "WAITS FOR")
+        yield section("Rings", body, *_more(rings, _MOST_IN_FLIGHT))
     if seen.in_flight:
         # The oldest are the ones to worry about.
         nodes = sorted(seen.in_flight, key=lambda n: n.admitted.timestamp() if n.admitted else 0)
@@ -70,7 +78,8 @@ def _lists(seen: Overview, now: float) -> Iterator[RenderableType]:
         yield section("In flight", body, *_more(nodes, _MOST_IN_FLIGHT), style="cyan")
     if seen.soaking:
         soaks = ((n.name, f"waits for {n.waits_for}") for n in seen.soaking[:_MOST_ROWS])
-        yield section("Canaries", table(soaks), *_more(seen.soaking, _MOST_ROWS), style="cyan")
+        title = "Soaking" if seen.rings else "Canaries"
+        yield section(title, table(soaks), *_more(seen.soaking, _MOST_ROWS), style="cyan")
     if seen.waiting:
         queues = (
             (counted(len(q.nodes), "node"), f"for {q.waits_for}: {some(q.nodes, 2)}")

@@ -3,7 +3,7 @@
 import argparse
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Any, Literal
@@ -12,13 +12,13 @@ from attrs import evolve, frozen
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ..kube import Owner, encode
+from ..kube import EMPTY, Owner, encode
 from ..nodes import some
-from ..rollout import DriverKind, Forecast, ImageCheck, State, plan
+from ..rollout import DriverKind, Forecast, ImageCheck, Ring, State, plan
 from ..runtime import Cache, Draft, snapshot
 from ._advice import remedy
 from ._command_line import CommandError, CommandLine
-from ._output import counted, dump, section, show, table, text
+from ._output import counted, dump, duration, section, show, table, text
 from ._overview import notes_on
 from ._rollout_flags import INCOMPLETE
 from ._session import Rollout, Session, visit
@@ -35,6 +35,20 @@ class NodePlan:
     reason: str
     reason_code: str
     remedy: str
+    ring: str = ""
+    restarted: Sequence[str] = ()
+
+
+@frozen(kw_only=True)
+class RingPlan:
+    name: str
+    nodes: int
+    """Those that would be started."""
+    waves: Sequence[int]
+    after: Sequence[str]
+    approval: str
+    """The annotation that it waits for, as `key=value`, if it does."""
+    soak_seconds: int
 
 
 @frozen(kw_only=True)
@@ -48,6 +62,9 @@ class Document:
     next_window: datetime | None
     nodes: Sequence[NodePlan]
     assumptions: Sequence[str]
+    rings: Sequence[RingPlan] = ()
+    restarts: Mapping[str, int] = EMPTY
+    """By job of `gangLabels`."""
 
 
 async def main(program: CommandLine, flags: argparse.Namespace) -> int:
@@ -69,6 +86,9 @@ async def main(program: CommandLine, flags: argparse.Namespace) -> int:
     policy = settings.policy
     resumed = settings._replace(policy=evolve(policy, paused=False))
     result = plan(it.inspector, draft, resumed, time.time(), claimed)
+    # `inspect` goes by the refusals that the operator has reported, so it is asked after `plan`.
+    rings = it.inspector.inspect(draft, resumed, time.time()).progress.rings if policy.rings else ()
+    steering = "Queued nodes would carry a PreferNoSchedule taint, to steer evicted pods away."
     paused = "The rollout is paused. This is what would happen once it is resumed."
     blind = f"You may not create pods, so those of {some(untried, 3)} were not tried in a dry run."
     document = Document(
@@ -79,12 +99,18 @@ async def main(program: CommandLine, flags: argparse.Namespace) -> int:
         notes=[
             *notes_on(it, policy),
             *([paused] if policy.paused else []),
+            *([steering] if policy.steer_workloads and result.nodes else []),
             *([blind] if untried else []),
         ],
         images=images,
         next_window=result.opens,
         nodes=[_node_plan(each) for each in result.nodes],
         assumptions=result.assumptions,
+        rings=[
+            _ring_plan(it, ring, progress.revisions.values(), result.nodes)
+            for ring, progress in zip(policy.rings, rings, strict=False)
+        ],
+        restarts=result.restarts,
     )
     if flags.output:
         dump(document, flags.output)
@@ -108,7 +134,7 @@ def _find(session: Session, cache: Cache, name: str) -> tuple[Rollout, DriverKin
 
 
 def _with_version(kind: DriverKind, current: Any, version: str) -> Any:
-    """The result has no status, so that a version which was rolled back is planned as its retry."""
+    """The result has no rejection, so a version that was rolled back is planned as a retry."""
     changed = kind.with_inputs(current, kind.inputs_of(current) | {kind.inputs[0]: version})
     metadata = {"namespace": current.namespace, "name": current.name}
     wanted = type(current).from_manifest({"metadata": metadata, "spec": encode(changed.spec)})
@@ -116,7 +142,25 @@ def _with_version(kind: DriverKind, current: Any, version: str) -> Any:
         raise CommandError(f"the operator would refuse that: {problem}")
     if (other := kind.version_of(wanted)) != version:
         raise CommandError(f"another field of {current.name} overrides its version with {other}")
+    if revisions := current.status.revisions:  # the way back needs no canary and no approval
+        status = evolve(wanted.status, revisions=evolve(revisions, rejected=None))
+        return wanted.replace(status=status)
     return wanted
+
+
+def _ring_plan(
+    it: Rollout, ring: Ring, revisions: Iterable[str], nodes: Sequence[Forecast]
+) -> RingPlan:
+    waves = [each.wave for each in nodes if each.ring == ring.name and each.wave is not None]
+    approval = ",".join(sorted(revisions)) if ring.approval else ""
+    return RingPlan(
+        name=ring.name,
+        nodes=len(waves),
+        waves=sorted(set(waves)),
+        after=ring.after,
+        approval=approval and f"{it.keys.approval_of(ring.name)}={approval}",
+        soak_seconds=ring.soak_seconds,
+    )
 
 
 def _node_plan(forecast: Forecast) -> NodePlan:
@@ -136,6 +180,8 @@ def _node_plan(forecast: Forecast) -> NodePlan:
         reason=reason,
         reason_code=forecast.reason_code or "",
         remedy=remedy(forecast.reason_code),
+        ring=forecast.ring,
+        restarted=forecast.restarted,
     )
 
 
@@ -144,6 +190,13 @@ def _picture(it: Document) -> Iterator[RenderableType]:
     yield text(f"Plan for {it.driver}: {it.current_version} to {it.version}", "bold")
     if started := [each for each in it.nodes if each.wave is not None]:
         yield section("Waves", table(_waves(started), "WAVE", "NODE", "WOULD"))
+        if it.rings:
+            yield section(
+                "Rings", table(map(_ring_row, it.rings), "RING", "NODES", "WAVES", "WOULD")
+            )
+        if it.restarts:
+            jobs = sorted(it.restarts.items(), key=lambda job: -job[1])
+            yield section("Jobs", table((counted(n, "restart"), job) for job, n in jobs))
         yield section("Assuming that", table(("-", each) for each in it.assumptions))
     for outcome, style in (("skipped", "yellow"), ("failed", "red")):
         if nodes := [each for each in it.nodes if each.outcome == outcome]:
@@ -170,6 +223,9 @@ def _picture(it: Document) -> Iterator[RenderableType]:
     if it.next_window:
         yield text(f"No node would start before the next window, at {encode(it.next_window)}.")
     yield text(_summary(it.nodes), "bold")
+    if it.restarts:
+        restarts, hit = counted(sum(it.restarts.values()), "restart"), len(it.restarts)
+        yield text(f"{restarts} of {counted(hit, 'job')}.", "bold")
     yield text("Nothing was changed.")
 
 
@@ -184,7 +240,16 @@ def _waves(nodes: Sequence[NodePlan]) -> Iterator[tuple[str, str, Text]]:
             elif not node.evicted:
                 deeds.append("lose no pod")
             label = "" if place else str(wave or "now")
-            yield label, node.name, text("; ".join(deeds), "yellow" if is_short else "")
+            name = f"{node.name} ({node.ring})" if node.ring else node.name
+            yield label, name, text("; ".join(deeds), "yellow" if is_short else "")
+
+
+def _ring_row(ring: RingPlan) -> tuple[str, str, str, str]:
+    deeds = [f"follow {', '.join(ring.after)}" if ring.after else "start at once"]
+    deeds += [f"wait for the approval {ring.approval}"] if ring.approval else []
+    deeds += [f"soak for {duration(ring.soak_seconds)}"] if ring.soak_seconds else []
+    ends = dict.fromkeys(str(wave or "now") for wave in (*ring.waves[:1], *ring.waves[-1:]))
+    return ring.name, str(ring.nodes), " to ".join(ends) or "-", "; ".join(deeds)
 
 
 def _summary(nodes: Sequence[NodePlan]) -> str:

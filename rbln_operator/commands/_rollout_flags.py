@@ -85,6 +85,12 @@ def _retry_flags(program: "CommandLine", parser: argparse.ArgumentParser) -> Non
     _common_flags(program, parser)
 
 
+def _approve_flags(program: "CommandLine", parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ring", metavar="RING", type=lambda text: text.strip().lower())
+    parser.add_argument("--driver", help="only this one's revision (default: every driver's)")
+    _common_flags(program, parser)
+
+
 def _seconds(text: str) -> int:
     if not text or not (found := _DURATION.fullmatch(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 90s or 1h30m")
@@ -111,6 +117,7 @@ COMMANDS = {
         _explain_flags,
     ),
     "retry": ("_steering.retry", "Try failed or skipped nodes again.", _retry_flags),
+    "approve": ("_steering.approve", "Let a ring start on its new revision.", _approve_flags),
     "pause": ("_steering.pause", "Start no further node. Those in flight finish.", _common_flags),
     "resume": ("_steering.resume", "Undo `pause`.", _common_flags),
     "cleanup": ("_cleanup.main", _CLEANUP, _cleanup_flags),

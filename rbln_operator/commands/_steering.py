@@ -1,7 +1,8 @@
-"""`retry`, `pause` and `resume`. Each only writes an annotation, and the operator does the rest."""
+"""`approve`, `retry`, `pause` and `resume`. Each writes an annotation, and the operator acts."""
 
 import argparse
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +12,7 @@ from ..kinds import Node
 from ..kube import KubeError, Resource
 from ..nodes import State, some
 from ..rollout import UpgradePolicy
-from ..runtime import snapshot
+from ..runtime import Cache, snapshot
 from ._command_line import CommandError, CommandLine
 from ._explain import no_such_node
 from ._flags import printable
@@ -94,6 +95,43 @@ async def resume(program: CommandLine, flags: argparse.Namespace) -> int:
         for it in by_spec
     )
     return done.report("resumed", [], "It was not paused.")
+
+
+async def approve(program: CommandLine, flags: argparse.Namespace) -> int:
+    async with visit(program, flags) as session:
+        cache = await snapshot(session.client, *session.reads, optional=session.optional())
+        it, done = _with_ring(session, cache, flags.ring), _Writer(session)
+        rings = it.inspector.inspect(cache, it.settings(cache), time.time()).progress.rings
+        queued = next((ring.revisions for ring in rings if ring.name == flags.ring), {})
+        chosen = {name: each for name, each in queued.items() if flags.driver in (None, name)}
+        if not chosen:
+            of_driver = f" of {flags.driver}" if flags.driver else ""
+            raise CommandError(
+                f"no node of ring {flags.ring} is queued for a new revision{of_driver}, so nothing "
+                f"was approved; see `{session.again(it, 'status')}`"
+            )
+        key = it.keys.approval_of(flags.ring)
+        value = it.inspector.approval(cache, flags.ring, chosen.values())
+        if it.policy.annotations.get(key) != value:
+            await done.annotate([it.policy], key, value)
+    what = ", ".join(f"{revision} of {driver}" for driver, revision in chosen.items())
+    notes = [f"Ring {flags.ring} may take {what}."] if done.changed else []
+    return done.report("approved", notes, f"Ring {flags.ring} was approved for {what} already.")
+
+
+def _with_ring(session: Session, cache: Cache, name: str) -> Rollout:
+    rings = [(it, ring) for it in session.rollouts for ring in it.settings(cache).policy.rings]
+    gated = [(it, ring.name) for it, ring in rings if ring.approval]
+    if len(found := [it for it, each in gated if each == name]) > 1:
+        raise CommandError(f"several accelerators have a ring {name}; name one with --accelerator")
+    if found:
+        return found[0]
+    is_known = any(ring.name == name for _, ring in rings)
+    problem = f"ring {name} needs no approval" if is_known else f"there is no ring {name}"
+    choice = some(sorted({each for _, each in gated}), 10)
+    raise CommandError(
+        f"{problem}; " + (f"choose from {choice}" if gated else "none has `approval`")
+    )
 
 
 async def retry(program: CommandLine, flags: argparse.Namespace) -> int:

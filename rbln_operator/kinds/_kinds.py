@@ -51,8 +51,8 @@ class Node(Resource, api_version="v1"):
         return {
             "unschedulable": bool(spec.get("unschedulable")),
             "taints": tuple(
-                _shared_taint(each["key"], each.get("value", ""), each["effect"])
-                for each in spec.get("taints") or ()
+                _shared_taint(t["key"], t.get("value", ""), t["effect"], t.get("timeAdded") or "")
+                for t in spec.get("taints") or ()
             ),
             "ready": is_ready(status),
             "boot_id": info.get("bootID", ""),
@@ -163,8 +163,8 @@ def is_ready(status: Manifest) -> bool:
 
 
 @lru_cache(maxsize=RECENT)
-def _shared_taint(key: str, value: str, effect: str) -> Taint:
-    return Taint(key=key, value=value, effect=effect)
+def _shared_taint(key: str, value: str, effect: str, time_added: str) -> Taint:
+    return Taint(key=key, value=value, effect=effect, time_added=time_added)
 
 
 def _required_nodes(spec: Manifest) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, TypeAlias
 
-from attrs import frozen
+from attrs import field, frozen
 
 from ..kube import EMPTY, Schema
 
@@ -82,6 +82,8 @@ class Taint:
     key: str
     value: str = ""
     effect: str
+    time_added: str = field(default="", eq=False)
+    """In RFC 3339. A pod's `tolerationSeconds` may count from it."""
 
     def __str__(self) -> str:
         return self.key + (f"={self.value}" if self.value else "") + f":{self.effect}"

@@ -27,7 +27,7 @@ from ._frozen import EMPTY, Manifest
 from ._ownership import OwnershipError, owned_by
 from ._resource import Key, Owner, Resource, Unstructured, metadata_of
 from ._schema import Column, Definition, Rule, Schema
-from ._selectors import Selector, SelectorError, is_label_key
+from ._selectors import Selector, SelectorError, is_label_key, is_label_value
 from ._view import View
 
 __all__ = [
@@ -70,6 +70,7 @@ __all__ = [
     "encode",
     "find_condition",
     "is_label_key",
+    "is_label_value",
     "load_connection",
     "metadata_of",
     "owned_by",

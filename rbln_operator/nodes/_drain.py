@@ -48,15 +48,27 @@ class NodeDrain:
     unread: Sequence[Workload] = ()
     """Pods that must leave or not, depending on a ResourceClaim that cannot be read."""
 
-    def blocked(self, force: tuple[str, bool], delete_empty_dir: tuple[str, bool]) -> str:
+    def blocked(
+        self,
+        force: tuple[str, bool],
+        delete_empty_dir: tuple[str, bool],
+        delete_memory: tuple[str, bool] | None = None,
+    ) -> str:
         """Why no pod is to be evicted, if some may not be. Give each setting's path and value."""
+        found = blocks(
+            self.pods,
+            force=force[1],
+            delete_empty_dir=delete_empty_dir[1],
+            delete_memory=bool(delete_memory and delete_memory[1]),
+        )
+        if delete_memory and all(p.empty_dirs_are_memory for p in found.get(Block.EMPTY_DIR, ())):
+            delete_empty_dir = delete_memory  # the smaller permission is enough
         remedies = {
             Block.EMPTY_DIR: f"set {delete_empty_dir[0]}=true",
             Block.NO_CONTROLLER: f"set {force[0]}=true",
             Block.DAEMON_SET: "take the DaemonSet off this node",
             Block.MIRROR: "remove the static pod from this node",
         }
-        found = blocks(self.pods, force=force[1], delete_empty_dir=delete_empty_dir[1])
         return "; ".join(
             f"{len(pods)} pod(s) {block.value}: {pod_names(pods)} ({remedies[block]})"
             for block, pods in found.items()
@@ -79,16 +91,17 @@ class NodeDrain:
 
 
 def blocks(
-    pods: Iterable[Workload], *, force: bool, delete_empty_dir: bool
+    pods: Iterable[Workload], *, force: bool, delete_empty_dir: bool, delete_memory: bool = False
 ) -> dict[Block, list[Workload]]:
     """The pods that stop a drain before it begins. One that is on its way out does not."""
     found: dict[Block, list[Workload]] = {block: [] for block in Block}
     for pod in pods:
         if pod.terminating:
             continue
+        may_lose_data = delete_empty_dir or (delete_memory and pod.empty_dirs_are_memory)
         if pod.is_daemon:
             found[Block.DAEMON_SET].append(pod)
-        elif pod.has_empty_dir and not delete_empty_dir:
+        elif pod.has_empty_dir and not may_lose_data:
             found[Block.EMPTY_DIR].append(pod)
         elif pod.controller is None and not force:
             found[Block.NO_CONTROLLER].append(pod)

@@ -6,8 +6,8 @@ from typing import Any
 
 from attrs import frozen
 
-from ..kinds import Node
-from ..kube import EMPTY, Client
+from ..kinds import Node, Taint
+from ..kube import EMPTY, Client, encode
 
 
 @frozen(kw_only=True)
@@ -17,6 +17,8 @@ class Edit:
     labels: Mapping[str, str | None] = EMPTY
     annotations: Mapping[str, str | None] = EMPTY
     unschedulable: bool | None = None
+    taints: Mapping[str, Taint | None] = EMPTY
+    """By key. Taints with other keys stay as they are."""
 
     def __or__(self, later: "Edit") -> "Edit":
         return Edit(
@@ -25,6 +27,7 @@ class Edit:
             unschedulable=self.unschedulable
             if later.unschedulable is None
             else later.unschedulable,
+            taints={**self.taints, **later.taints},
         )
 
     def changes(self, node: Node) -> bool:
@@ -36,6 +39,7 @@ class Edit:
             labels=_merged(node.labels, self.labels),
             annotations=_merged(node.annotations, self.annotations),
             unschedulable=node.unschedulable if self.unschedulable is None else self.unschedulable,
+            taints=self._taints_of(node),
         )
 
     async def write(self, client: Client, node: Node) -> Node:
@@ -57,7 +61,16 @@ class Edit:
             patch["metadata"] = {name: keys for name, keys in metadata.items() if keys}
         if self.unschedulable not in (None, node.unschedulable):
             patch["spec"] = {"unschedulable": self.unschedulable}
+        if (taints := self._taints_of(node)) != node.taints:
+            # The list is replaced whole. That is safe only because the write is conditional.
+            patch.setdefault("spec", {})["taints"] = encode(taints) or None
         return patch
+
+    def _taints_of(self, node: Node) -> tuple[Taint, ...]:
+        if not self.taints:
+            return node.taints
+        kept = [each for each in node.taints if self.taints.get(each.key, each) == each]
+        return (*kept, *(each for each in self.taints.values() if each and each not in kept))
 
 
 def _differences(now: Mapping[str, str], wanted: Mapping[str, str | None]) -> dict[str, str | None]:

@@ -18,6 +18,8 @@ class ReasonCode(StrEnum):
     DRIVER_CRASH_LOOP = "driver-crash-loop"
     REBOOT_TIMEOUT = "reboot-timeout"
     VALIDATION_TIMEOUT = "validation-timeout"
+    ACCEPTANCE_FAILED = "acceptance-failed"
+    ACCEPTANCE_TIMEOUT = "acceptance-timeout"
     SOAK_FAILED = "soak-failed"
     UNKNOWN = "unknown"
     """The reason was noted by an operator that writes no codes."""

@@ -21,6 +21,8 @@ class Workload(Resource, api_version="v1", kind="Pod"):
     claims: tuple[str | None, ...] = ()
     """The names of its ResourceClaims; None for one that is not generated yet."""
     has_empty_dir: bool = False
+    empty_dirs_are_memory: bool = False
+    """It has an emptyDir, and none but of the medium Memory, as for `/dev/shm`."""
     is_mirror: bool = False
     healthy: bool = False
     """It is Ready, so evicting it spends budget."""
@@ -35,12 +37,15 @@ class Workload(Resource, api_version="v1", kind="Pod"):
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
         spec, annotations = raw["spec"], raw["metadata"].get("annotations") or EMPTY
+        volumes = spec.get("volumes") or ()
+        media = {(v["emptyDir"] or EMPTY).get("medium") for v in volumes if "emptyDir" in v}
         return {
             "annotations": EMPTY,
             "node": shared(spec.get("nodeName", "")),
             "resources": shared_tuple(tuple(sorted(set(_resource_names(spec))))),
             "claims": tuple(_claim_names(spec, raw.get("status") or EMPTY)),
-            "has_empty_dir": any("emptyDir" in volume for volume in spec.get("volumes") or ()),
+            "has_empty_dir": bool(media),
+            "empty_dirs_are_memory": media == {"Memory"},
             "healthy": is_ready(raw.get("status") or EMPTY),
             "is_mirror": "kubernetes.io/config.mirror" in annotations,
             "tolerates_cordon": _toleration_of_cordon(spec),

@@ -10,6 +10,7 @@ from ._fleet.revisions import Failure, Rejection, Revisions
 from ._fleet.windows import Window
 from ._keys import Keys, RebootKeys
 from ._policy import (
+    Acceptance,
     Canary,
     Drain,
     Limits,
@@ -17,6 +18,7 @@ from ._policy import (
     PodDeletion,
     Procedure,
     RebootPolicy,
+    Ring,
     UpgradePolicy,
     WaitForCompletion,
 )
@@ -25,12 +27,13 @@ from ._stages.steps import Awaiting
 from ._status.conditions import CANNOT_ROLL_BACK, ROLLED_BACK
 from ._status.inspect import Inspection, Inspector, Standing
 from ._status.plan import Forecast, Plan, plan
-from ._status.progress import Progress
+from ._status.progress import Progress, RingProgress
 
 __all__ = [
     "CANNOT_ROLL_BACK",
     "ROLLED_BACK",
     "Accelerator",
+    "Acceptance",
     "Awaiting",
     "Canary",
     "Drain",
@@ -53,6 +56,8 @@ __all__ = [
     "Rejection",
     "Revision",
     "Revisions",
+    "Ring",
+    "RingProgress",
     "Rollback",
     "Settings",
     "Standing",

@@ -86,6 +86,11 @@ class Accelerator(ABC):
         """What a driver pod runs, or a DaemonSet's new pods would."""
         return Revision.of(obj)
 
+    def version(self, daemon_set: DaemonSet) -> str:
+        """What people call the driver that its new pods get. Default: the tag of its image."""
+        name = daemon_set.containers[0].image.partition("@")[0].rpartition("/")[2]
+        return name.rpartition(":")[2]
+
     def governs(self, obj: Resource, cache: Cache) -> bool:
         """Whether this object of `reports_on` shows the rollout. Default: all do."""
         return True

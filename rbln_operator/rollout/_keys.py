@@ -5,7 +5,7 @@ from functools import cached_property
 
 from attrs import Factory, frozen
 
-from ..kinds import Node
+from ..kinds import Node, Taint
 from ..nodes import HOLDS_SLOT, Claims, Cordon, Edit, Reason, ReasonCode, State, holders
 from . import _workflow
 from ._stages.blame import Blame
@@ -87,6 +87,18 @@ class Keys:
     """On a node whose driver has yet to be seen working, in place of being done."""
     found_pod: str = Factory(lambda keys: f"{keys.cause}-found-pod", takes_self=True)
     """While the driver is replaced: the UID of the pod that the node had before."""
+    queued: str = Factory(lambda keys: f"{keys.cause}-queued", takes_self=True)
+    """The key of the taint that steers pods away from a queued node."""
+    queued_for: str = Factory(lambda keys: f"{keys.cause}-queued-for", takes_self=True)
+    """Where there are rings: the digest that the node waits for, or was admitted for."""
+    queue_clock: str = Factory(lambda keys: f"{keys.cause}-queue-start-time", takes_self=True)
+    gang_turn: str = Factory(lambda keys: f"{keys.cause}-gang-turn", takes_self=True)
+    """On the queued nodes of the gang that goes next. They have the same value."""
+    acceptance: str = Factory(lambda keys: f"{keys.cause}-acceptance", takes_self=True)
+    """The label of acceptance pods, and the annotation that names a node's present one."""
+    acceptance_clock: str = Factory(lambda keys: f"{keys.cause}-acceptance-time", takes_self=True)
+    approved: str = Factory(lambda keys: f"{keys.cause}-approved", takes_self=True)
+    """See `approval_of`."""
 
     @staticmethod
     def with_prefix(prefix: str) -> "Keys":
@@ -122,6 +134,13 @@ class Keys:
             blame=f"{prefix}-blame",
             no_driver=f"{prefix}-no-driver",
             found_pod=f"{prefix}-found-pod",
+            queued=f"{prefix}-queued",
+            queued_for=f"{prefix}-queued-for",
+            queue_clock=f"{prefix}-queue-start-time",
+            gang_turn=f"{prefix}-gang-turn",
+            acceptance=f"{prefix}-acceptance",
+            acceptance_clock=f"{prefix}-acceptance-start-time",
+            approved=f"{prefix}-approved",
         )
 
     @property
@@ -135,6 +154,19 @@ class Keys:
         boot = self.reboot
         boots = (boot.boot_id, boot.old_pods, boot.loaded, boot.unhealthy_clock) if boot else ()
         return (*self._own_notes, *boots)
+
+    @property
+    def pod_labels(self) -> tuple[str, ...]:
+        """Those of the engine's own pods, which pull an image, test a driver, or reboot a node."""
+        return self.prepull, self.acceptance, *([self.reboot.required] if self.reboot else [])
+
+    @cached_property
+    def steering_taint(self) -> Taint:
+        return Taint(key=self.queued, effect="PreferNoSchedule")
+
+    def approval_of(self, ring: str) -> str:
+        """The annotation, on the object that shows the rollout, that approves a ring's revision."""
+        return f"{ring}.{self.approved}"  # the name after the slash has no room for a ring's
 
     def state_of(self, node: Node) -> State:
         return self._stage_of(node).state
@@ -165,9 +197,9 @@ class Keys:
         return record.digest if record and record.phase == "failed" else ""
 
     def is_on_trial(self, node: Node) -> bool:
-        """Whether it is a canary that has yet to pass its soak."""
+        """Whether it has yet to pass the soak that follows its upgrade."""
         record = CanaryRecord.read(node, self.canary)
-        return record is not None and record.phase != "passed"
+        return record is not None and record.phase != "passed" and record.ring != "joined"
 
     def soak_failure(self, node: Node) -> str:
         """Why the node's soak failed, if it did."""
@@ -205,6 +237,7 @@ class Keys:
             labels.append(boot.required)
             notes += [boot.approval] if boot.clock in node.annotations else []
         edit = Edit(labels=dict.fromkeys(labels), annotations=dict.fromkeys(notes))
+        edit |= Edit(taints={self.queued: None})
         inherit = is_past_cordon(self.state_of(node))
         cordon = Cordon.of(node, self.claims, adopt=adopt, inherit=inherit)
         return self._releasing(cordon, node) | edit
@@ -241,8 +274,9 @@ class Keys:
     def _own_notes(self) -> tuple[str, ...]:
         reasons = (self.skip_reason, self.failure_reason, self.failure_step, self.reason_code)
         marks = (self.cause, self.attempted_revision, self.trace, self.canary)
-        standing = (self.stage, self.done, self.blame, self.no_driver)
-        return tuple(filter(None, (*self._stage_notes, *reasons, *marks, *standing)))
+        standing = (self.stage, self.done, self.blame, self.no_driver, self.acceptance)
+        queue = (self.queued_for, self.queue_clock, self.gang_turn)
+        return tuple(filter(None, (*self._stage_notes, *reasons, *marks, *standing, *queue)))
 
     def _retries(self, node: Node, digest: str) -> bool:
         """Whether the node has another try at a revision that failed on it."""

@@ -1,12 +1,13 @@
 """What an administrator allows a rollout to do. These classes are also the CRD's schema."""
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..kinds import Node
-from ..kube import Rule, Schema, Selector, SelectorError, is_label_key
+from ..kube import EMPTY, Rule, Schema, Selector, SelectorError, is_label_key, is_label_value
 from ._fleet.windows import Windows, problem_of
 
 Count: TypeAlias = Annotated[int, Schema(minimum=0, maximum=2**31 - 1)]
@@ -18,16 +19,27 @@ NodeCount: TypeAlias = Annotated[
     ),
 ]
 """A number of nodes, or a percentage of them."""
+_LabelKey: TypeAlias = Annotated[str, Schema(max_length=317)]
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_RingName: TypeAlias = Annotated[str, Schema(pattern=f"^{_DNS_LABEL}$", max_length=63)]
+_MOST_RINGS = 32
 
 
 @frozen(kw_only=True)
 class WaitForCompletion:
-    """Jobs to wait for on a cordoned node, before anything is evicted."""
+    """Jobs to wait for, before anything is evicted."""
 
     pod_selector: str = ""
     """A label selector, such as `app=training`, for pods in any namespace. Empty: no wait."""
     timeout_seconds: Count = 0
     """After this long the upgrade goes on. 0: wait for ever."""
+    mode: Literal["Cordon", "Defer"] = "Cordon"
+    """`Cordon` waits on the cordoned node. With `Defer` the node waits in the queue, schedulable
+    and without a slot, and the timeout counts its time there."""
+
+    @property
+    def defers(self) -> bool:
+        return self.mode == "Defer" and bool(self.pod_selector.strip())
 
 
 @frozen(kw_only=True)
@@ -38,6 +50,8 @@ class PodDeletion:
     """Also evict pods that no controller would bring back."""
     delete_empty_dir_data: bool = False
     """Also evict pods with an emptyDir volume, whose data is then lost."""
+    delete_memory_empty_dir_data: bool = False
+    """Also evict pods whose emptyDir volumes are all of the medium Memory, such as `/dev/shm`."""
     timeout_seconds: Count = 300
     """A node that is not empty after this long is skipped. 0: no limit."""
     pod_selector: str = ""
@@ -45,6 +59,77 @@ class PodDeletion:
 
 
 _NO_WAIT, _DEFAULT_DELETION = WaitForCompletion(), PodDeletion()
+
+
+@frozen(kw_only=True)
+class Acceptance:
+    """Your own test of a new driver. It runs after validation, while the node is still cordoned."""
+
+    pod_template: Annotated[
+        str, Schema(pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$", max_length=253)
+    ]
+    """The name of a PodTemplate in the operator's namespace. Its pod passes by exiting with 0."""
+    timeout_seconds: Count = 900
+    """A node whose pod has not passed after this long has failed. 0: no limit."""
+
+
+@frozen(kw_only=True)
+class Ring:
+    """Nodes that are upgraded as one stage, under rules of their own."""
+
+    name: _RingName
+    """Such as `staging`."""
+    node_selector: Mapping[str, str] = EMPTY
+    """Labels that its nodes have. A node is in the first ring that selects it."""
+    after: Annotated[tuple[_RingName, ...], Schema(max_items=_MOST_RINGS)] = ()
+    """Earlier rings that must have finished. Left out: the ring starts at once."""
+    soak_seconds: Count = 0
+    """The ring has finished once its nodes have run the revision in good health for this long."""
+    approval: bool = False
+    """Start no node on a new revision before that is approved for this ring."""
+    max_parallel_upgrades: Count = 0
+    """For the ring's nodes, besides the policy's own. 0: no further limit."""
+    # The server cannot bound the cost of `NodeCount`'s rule inside a list.
+    max_unavailable: (
+        Annotated[int | str, Schema(minimum=0, pattern="^(100|[1-9]?[0-9])%$")] | None
+    ) = None
+    """For the ring's nodes, besides the policy's own. A percentage is of the ring."""
+    windows: Windows = ()
+    """Start the ring's nodes only while one of these is open, and one of the policy's too."""
+    paused: bool = False
+    """Start no further node of the ring."""
+    wait_for_completion: WaitForCompletion | None = None
+    """Replaces the policy's whole block."""
+    pod_deletion: PodDeletion | None = None
+    """Replaces the policy's whole block."""
+    pod_restart_timeout_seconds: Count | None = None
+    """Replaces the policy's."""
+    acceptance: Acceptance | None = None
+    """Replaces the policy's whole block."""
+
+    def _problems(self, earlier: set[str]) -> Iterator[str]:
+        if self.name in earlier:
+            yield "name is also that of an earlier ring"
+        for name in (name for name in self.after if name not in earlier):
+            yield f"after names {name!r}, which is no earlier ring"
+        for key, value in self.node_selector.items():
+            if not (is_label_key(key) and is_label_value(value)):
+                yield f"nodeSelector has {key!r}: {value!r}, which is not a label"
+        yield problem_of(self.windows)
+        yield _selector_problem(self.wait_for_completion, self.pod_deletion)
+
+
+_PLACES = list(range(_MOST_RINGS))
+_Rings: TypeAlias = Annotated[
+    tuple[Ring, ...],
+    Schema(max_items=_MOST_RINGS),
+    Rule("self.all(a, self.exists_one(b, a.name == b.name))", "two rings have the same name"),
+    Rule(
+        f"{_PLACES}.all(i, i >= size(self) || !has(self[i].after) || "
+        f"self[i].after.all(name, {_PLACES}.exists(j, j < i && self[j].name == name)))",
+        "a ring's `after` may name only rings that stand before it in the list",
+    ),
+]
 
 
 @frozen(kw_only=True)
@@ -104,8 +189,15 @@ class Limits:
     `Rollback` also returns them to the last good version."""
     windows: Windows = ()
     """Start nodes only inside one of these. Those in flight finish."""
-    topology_key: Annotated[str, Schema(max_length=317)] = ""
+    topology_key: _LabelKey = ""
     """A node label, such as `topology.kubernetes.io/zone`. Its values take turns."""
+    rings: _Rings = ()
+    """Stages of the rollout. Nodes that are in none go after all of them."""
+    gang_labels: Annotated[tuple[_LabelKey, ...], Schema(max_items=16)] = ()
+    """Pod labels, such as `jobset.sigs.k8s.io/jobset-name`. Accelerator pods of one namespace that
+    have the same value for one of them are one job, whose nodes are upgraded together."""
+    steer_workloads: bool = False
+    """Give queued nodes a PreferNoSchedule taint, so that evicted pods land on upgraded ones."""
 
     @property
     def halts(self) -> bool:
@@ -118,10 +210,12 @@ class Limits:
     def zone_of(self, node: Node) -> str:
         return node.labels.get(self.topology_key, "")
 
+    def ring_of(self, node: Node) -> Ring | None:
+        labels = node.labels.items()
+        return next((ring for ring in self.rings if ring.node_selector.items() <= labels), None)
+
     def unavailable_limit(self, managed: int) -> int | None:
-        if isinstance(self.max_unavailable, str):
-            return math.ceil(int(self.max_unavailable.removesuffix("%")) * managed / 100)
-        return self.max_unavailable
+        return nodes_in(self.max_unavailable, managed)
 
     @property
     def problem(self) -> str:
@@ -130,6 +224,13 @@ class Limits:
             return f"upgradePolicy.{problem}"
         if self.topology_key and not is_label_key(self.topology_key):
             return f"upgradePolicy.topologyKey {self.topology_key!r} is not a label's key"
+        for key in (key for key in self.gang_labels if not is_label_key(key)):
+            return f"upgradePolicy.gangLabels has {key!r}, which is not a label's key"
+        earlier: set[str] = set()
+        for index, ring in enumerate(self.rings):
+            for problem in filter(None, ring._problems(earlier)):
+                return f"upgradePolicy.rings[{index}].{problem}"
+            earlier.add(ring.name)
         return ""
 
 
@@ -147,6 +248,7 @@ class Procedure:
     """Pull the new image before cordoning a node, and skip the node if that fails."""
     precheck_eviction: bool = False
     """Before cordoning a node, check that all its pods can be evicted, and skip it if not."""
+    acceptance: Acceptance | None = None
 
     @property
     def waiting(self) -> WaitForCompletion:
@@ -159,15 +261,8 @@ class Procedure:
     @property
     def selector_problem(self) -> str:
         """With one of these, not even a node in flight can be emptied."""
-        for field, text in (
-            ("waitForCompletion", self.waiting.pod_selector),
-            ("podDeletion", self.eviction.pod_selector),
-        ):
-            try:
-                Selector.parse(text)
-            except SelectorError as error:
-                return f"upgradePolicy.{field}.podSelector is not a label selector: {error}"
-        return ""
+        problem = _selector_problem(self.wait_for_completion, self.pod_deletion)
+        return problem and f"upgradePolicy.{problem}"
 
 
 @frozen(kw_only=True)
@@ -179,6 +274,32 @@ class UpgradePolicy(Procedure, Limits):
         """That of its limits, or of its procedure."""
         return super().problem or self.selector_problem
 
+    @property
+    def _scopes(self) -> tuple["UpgradePolicy | Ring", ...]:
+        return self, *self.rings
+
     def procedure_for(self, node: Node) -> Procedure:
-        """Every node has the policy's own."""
-        return self
+        """The policy's own, with what the node's ring replaces."""
+        if (ring := self.ring_of(node)) is None:
+            return self
+        given = {name: value for name in _REPLACED if (value := getattr(ring, name)) is not None}
+        return evolve(self, **given) if given else self
+
+
+_REPLACED = ("wait_for_completion", "pod_deletion", "pod_restart_timeout_seconds", "acceptance")
+
+
+def nodes_in(count: int | str | None, total: int) -> int | None:
+    """A percentage is rounded up."""
+    if isinstance(count, str):
+        return math.ceil(int(count.removesuffix("%")) * total / 100)
+    return count
+
+
+def _selector_problem(waiting: WaitForCompletion | None, eviction: PodDeletion | None) -> str:
+    for field, block in (("waitForCompletion", waiting), ("podDeletion", eviction)):
+        try:
+            Selector.parse(block.pod_selector if block else "")
+        except SelectorError as error:
+            return f"{field}.podSelector is not a label selector: {error}"
+    return ""

@@ -6,6 +6,7 @@ these tuples. To add a stage, write its file in `_stages` and name it here.
 """
 
 from ..nodes import State
+from ._stages.accept import ACCEPT
 from ._stages.drain import DRAIN, EVICT_BEFORE_DRAIN
 from ._stages.evict import EVICT
 from ._stages.facts import Facts
@@ -17,7 +18,7 @@ from ._stages.reboot import FAILED_UNTIL_REBOOT, RESTART_AFTER_REBOOT
 from ._stages.reboot import REBOOT as REBOOT_NODE
 from ._stages.recover import with_recovery
 from ._stages.restart import RESTART
-from ._stages.soak import SOAK
+from ._stages.soak import SOAK, with_ring_soak
 from ._stages.steps import Rest, Step
 from ._stages.transitions import release, repair, write_if_needed
 from ._stages.turn_back import turn_back, unless_unsettled
@@ -26,14 +27,14 @@ from ._stages.validate import VALIDATE
 from ._stages.wait_for_jobs import WAIT_FOR_JOBS
 
 RELOAD = (
-    *(IDLE, QUEUE),
-    *(PREPARE, WAIT_FOR_JOBS, EVICT, RESTART, VALIDATE, UNCORDON),
+    *(with_ring_soak(IDLE), QUEUE),
+    *(PREPARE, WAIT_FOR_JOBS, EVICT, RESTART, VALIDATE, ACCEPT, UNCORDON),
     *(SOAK, SKIPPED, FAILED),
 )
 REBOOT = (
-    *(with_recovery(IDLE), QUEUE),
+    *(with_recovery(with_ring_soak(IDLE)), QUEUE),
     *(PREPARE, WAIT_FOR_JOBS, EVICT_BEFORE_DRAIN, DRAIN, REBOOT_NODE, RESTART_AFTER_REBOOT),
-    *(VALIDATE, UNCORDON),
+    *(VALIDATE, ACCEPT, UNCORDON),
     *(with_recovery(SOAK), SKIPPED, FAILED_UNTIL_REBOOT),
 )
 

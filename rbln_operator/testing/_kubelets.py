@@ -167,10 +167,10 @@ class Kubelets:
                 for_good = manifest["spec"]["restartPolicy"] == "Never" and pod.phase != "Pending"
                 self._begin_life(pod, self._start_again(pod, for_good=for_good))
 
-    async def finish(self, pod: Pod) -> None:
-        """Let the pod's containers end successfully."""
+    async def finish(self, pod: Pod, *, exit_code: int = 0, message: str = "") -> None:
+        """Let the pod's containers end for good, with this code and termination message."""
         self._end_life(pod)
-        await self._report(pod, self._status(pod).succeeded())
+        await self._report(pod, self._status(pod).exited(exit_code, message))
 
     def refuse(self, reason: str = "OutOfpods", **which: Unpack[Which]) -> Trouble:
         """The pods are not admitted: they are Failed for good, and no container has a status."""

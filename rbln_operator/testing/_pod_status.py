@@ -64,8 +64,9 @@ class PodStatus:
         phase = "Running" if restarts else "Pending"
         return self._initialised(phase, {"waiting": {"reason": reason}})
 
-    def succeeded(self) -> Status:
-        return self._initialised("Succeeded", _COMPLETED)
+    def exited(self, code: int, message: str) -> Status:
+        end = {"exitCode": code, "reason": "Error" if code else "Completed", "message": message}
+        return self._initialised("Failed" if code else "Succeeded", {"terminated": end})
 
     def stopped(self) -> Status:
         """The last word on a deleted pod, before it is removed."""

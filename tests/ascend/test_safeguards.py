@@ -8,6 +8,7 @@ from rbln_operator import Key
 from rbln_operator.kinds import DaemonSet
 from tests.ascend.fleet import APPROVAL, NEW, NPU, OLD
 from tests.cli.commands import Commands
+from tests.deploy.chart import policy_of_the_guide
 from tests.rbln.fleet import NAMESPACE
 from tests.telemetry.scraping import series
 
@@ -70,6 +71,30 @@ async def test_a_bad_version_costs_one_node_and_is_rolled_back_until_it_is_retri
 
         await site.set_spec(driver={"env": [{"name": "DRIVER_VERSION", "value": OLD}]})
         assert "overrides its version" in (await rbln("plan", "cluster", "--version", NEW)).err
+
+
+async def test_a_ring_is_approved_and_its_node_is_tested_after_the_reboot(
+    site, operator, cluster, kubelets, rbln
+):
+    container = {"name": "test", "image": f"{site.registry}/test:1"}
+    metadata = {"namespace": NAMESPACE, "name": "test"}
+    template = {"metadata": metadata, "template": {"spec": {"containers": [container]}}}
+    await cluster.create({"apiVersion": "v1", "kind": "PodTemplate", **template})
+    ring = {"name": "all", "approval": True, "acceptance": {"podTemplate": "test"}}
+    async with operator():
+        await site.install("a1", upgradePolicy=policy_of_the_guide() | {"rings": [ring]})
+        await site.set_spec(driver={"version": NEW})
+        await site.until_waiting(f"approval of {NEW}@")
+        assert (await rbln("approve", "all")).status == 0
+        await site.reboot("a1")
+
+        def test():
+            return next((p for p in kubelets.pods_on("a1") if KEYS.acceptance in p.labels), None)
+
+        pod = await kubelets.until("a1", test)
+        assert pod.containers[0].env == {"WANTED_DRIVER_VERSION": NEW}
+        await kubelets.finish(pod)
+        await site.until_on(NEW, "a1")
 
 
 @pytest.mark.parametrize("how", ["unmanaged", "narrowed", "relabelled"])

@@ -300,7 +300,7 @@ async def _of_metrics(cluster, registry):
     """Most families exist only while the operators run, and some only under a policy."""
     await cluster.install(*kinds_of(OPERATORS))
     namespace = await cluster.namespace("rbln-system")
-    await cluster.create(policy_manifest(registry, autoUpgrade=True))
+    await cluster.create(policy_manifest(registry, autoUpgrade=True, rings=[{"name": "all"}]))
     controllers = [x for each in OPERATORS.values() for x in await each.set_up(cluster, namespace)]
     last_to_come = {"rbln_operator_reconcile_failed", "rbln_operator_rollout_nodes"}
     async with cluster.running(*controllers) as manager:

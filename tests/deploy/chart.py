@@ -11,6 +11,11 @@ CHART = ROOT / "deploy/helm/rbln-npu-operator"
 SAMPLES = ROOT / "deploy/samples"
 
 
+def policy_of_the_guide():
+    guide = (ROOT / "docs/serving-and-training.md").read_text()
+    return yaml.safe_load(guide.split("```")[1].removeprefix("yaml"))["upgradePolicy"]
+
+
 class Chart:
     """Values are YAML as a person wrote it, or anything that JSON can say."""
 

@@ -13,7 +13,7 @@ from rbln_controllers.rbln.operands import OperandInputs
 from rbln_controllers.rbln.releases import RELEASES
 from rbln_operator.kinds import Node, Pod, Secret
 from rbln_operator.kube import Key, decode
-from tests.deploy.chart import CHART, ROOT
+from tests.deploy.chart import CHART, ROOT, policy_of_the_guide
 
 NAME = "rbln-npu-operator"
 POLICY = "RBLNClusterPolicy", "rbln-cluster-policy"
@@ -298,6 +298,15 @@ def test_values_become_the_policys_fields(chart):
             "podSelector": "app=a",
         },
     }
+
+
+def test_the_guides_policy_comes_through_as_values(chart):
+    wanted, given = policy_of_the_guide(), policy_of_the_guide()
+    given["npuPodDeletion"] = given.pop("podDeletion")
+    policy = chart.render({"driver": {"upgradePolicy": given}})[POLICY]
+    rendered = policy["spec"]["driver"]["upgradePolicy"]
+    assert rendered["podDeletion"].items() >= wanted.pop("podDeletion").items()
+    assert {name: rendered[name] for name in wanted} == wanted
 
 
 def test_an_instance_merges_maps_replaces_lists_and_inherits_no_selector(chart):

@@ -18,7 +18,7 @@ from rbln_operator.kinds import Node
 from rbln_operator.kube import Condition
 from rbln_operator.nodes import Cordon, Edit, Slot
 from rbln_operator.rollout import UpgradePolicy
-from rbln_operator.rollout._fleet.gates import Candidate
+from rbln_operator.rollout._fleet.lineup import Candidate, Lineup
 from rbln_operator.rollout._fleet.order import Fleet, admit
 from tests.maintenance.requestor import INSTALLATION
 
@@ -236,14 +236,13 @@ def test_no_limit_is_passed_beside_an_upgrade_with_stale_caches_and_late_or_lost
         fleet = Fleet(
             node=nodes.get,
             lineage=None,  # only gates ask for it, and the policy has none
-            load=lambda _: 0,
             still_waits=lambda node: not holds_on(node),
             holding=holding,
             down=(),
             canaries=(),
             managed=len(nodes),
         )
-        free = [Candidate((name,)) for name in random.sample(list(nodes), 2)]
+        free = Lineup(map(Candidate, random.sample(list(nodes), 2)))
         outcome, _ = admit(world.slots, fleet, free, policy, KEYS, EPOCH)
         world.slots = outcome.slots
         return [(node, Edit(labels={KEYS.state: "cordon-required"})) for node in outcome.starting]

@@ -10,7 +10,7 @@ from rbln_operator.kinds import Container, DaemonSet, Node, Pod, Taint
 from rbln_operator.nodes import Budget, ReasonCode, Workload
 from rbln_operator.rollout import Awaiting, Canary, DriverKind, Failure, State, WaitForCompletion
 from rbln_operator.rollout._fleet.faults import Fault, halting
-from rbln_operator.rollout._fleet.gates import Candidate
+from rbln_operator.rollout._fleet.lineup import Candidate, Lane, Lineup
 from rbln_operator.rollout._fleet.order import Fleet, admit
 from rbln_operator.rollout._stages.blame import Blame, blame_for
 from rbln_operator.rollout._stages.steps import Dismiss, Pull, Wait
@@ -163,11 +163,12 @@ def test_a_clock_in_the_future_starts_again():
 def test_a_zone_that_has_begun_is_finished_first():
     scene = Scene("abc", topology_key="zone")
     world, policy = scene.world, scene.world["policy"]
-    everyone = [Candidate((name,), zone=node.labels["zone"]) for name, node in world[Node].items()]
+    everyone = [
+        Candidate(name, Lane(zone=node.labels["zone"])) for name, node in world[Node].items()
+    ]
     fleet = Fleet(
         node=world[Node].get,
         lineage=None,
-        load=lambda _: 0,
         still_waits=lambda _: True,
         holding=(),
         down=(),
@@ -177,7 +178,7 @@ def test_a_zone_that_has_begun_is_finished_first():
     order, zone = [], None
     for candidates in ([everyone[0]], everyone[1:], [everyone[1]]):
         admission, waits = admit(
-            [], evolve(fleet, zone=zone), candidates, policy, KEYS, world.clock
+            [], evolve(fleet, zone=zone), Lineup(candidates), policy, KEYS, world.clock
         )
         order, zone = order + [node.labels["zone"] for node in admission.starting], waits.zone
     assert order == ["west", "west", "east"]

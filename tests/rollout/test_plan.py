@@ -21,6 +21,7 @@ from rbln_operator.rollout import (
     PodDeletion,
     RebootKeys,
     RebootPolicy,
+    Ring,
     Settings,
     State,
     UpgradePolicy,
@@ -130,6 +131,13 @@ policies = st.fixed_dictionaries(
         "canary": st.builds(Canary, nodes=st.integers(1, 2), soak_seconds=st.sampled_from([0, 60])),
         "on_failure": st.just("Halt"),
         "topology_key": st.just("zone"),
+        "rings": st.sampled_from(
+            [
+                (Ring(name="east", node_selector={"zone": "east"}, soak_seconds=100),),
+                (Ring(name="west", node_selector={"zone": "west"}, max_parallel_upgrades=1),),
+            ]
+        ),
+        "steer_workloads": st.just(True),
         "pre_pull_image": st.just(True),
         "precheck_eviction": st.just(True),
         "pod_deletion": st.builds(

@@ -314,7 +314,7 @@ def upgrades_for_any_new_template(driver):
     return driver.installed is not None and driver.installed == driver.target
 
 
-def forgets_whom_it_let_in(gates, candidate):
+def forgets_whom_it_let_in(gates, node, lane):
     pass
 
 

@@ -10,14 +10,17 @@ from itertools import count
 
 from attrs import evolve
 
-from rbln_operator import Index, Key, View
-from rbln_operator.kinds import ConfigMap, Container, DaemonSet, Node, Pod
+from rbln_operator import Index, Key, Resource, View
+from rbln_operator.kinds import Container, DaemonSet, Node, Pod
 from rbln_operator.kube import Owner, Selector
 from rbln_operator.nodes import Budget, Devices, Edit, Slice, Workload
 from rbln_operator.rollout import Accelerator, Keys, RebootPolicy, Revision, Settings, State
 from rbln_operator.rollout._engine.observe import Observer
+from rbln_operator.rollout._fleet.census import Census
+from rbln_operator.rollout._fleet.lineup import Lineup
 from rbln_operator.rollout._fleet.order import admit
-from rbln_operator.rollout._stages.steps import Dismiss, Evict, Pull, Reboot, Replace, Write
+from rbln_operator.rollout._stages.acceptance_pod import AcceptancePod
+from rbln_operator.rollout._stages.steps import Accept, Dismiss, Evict, Pull, Reboot, Replace, Write
 from rbln_operator.rollout._workflow import decide
 
 KEYS = Keys.with_prefix("acme.example/upgrade")
@@ -27,7 +30,26 @@ BROKEN, UNVALIDATED, UNPULLABLE, LOSSY = "broken", "unvalidated", "unpullable", 
 ZONES = {"a": "west", "b": "east", "c": "west", "d": "east", "e": "west"}
 LONG_AGO = datetime(2026, 1, 1, tzinfo=UTC)
 AT_REST = (None, "upgrade-required", "upgrade-done", "upgrade-skipped")
-KINDS = (Node, Pod, DaemonSet, Workload, Budget, Slice, "policy", "ledger")
+
+
+class Report(Resource, api_version="acme.example/v1"):
+    """Shows the rollout, and bears its approvals."""
+
+    status: None = None
+
+
+KINDS = (
+    Node,
+    Pod,
+    DaemonSet,
+    Workload,
+    Budget,
+    Slice,
+    AcceptancePod,
+    Report,
+    "policy",
+    "ledger",
+)
 
 DRIVER_SET = Owner("apps/v1", "DaemonSet", "driver", "driver-set", controller=True)
 REPLICA_SET = Owner("apps/v1", "ReplicaSet", "app", "app-set", controller=True)
@@ -40,7 +62,7 @@ class Acme(Accelerator):
     driver_labels = "role=driver"
     validator_labels = "role=validator"
     resource_prefixes = DEVICES.resource_prefixes
-    reports_on = View(ConfigMap)
+    reports_on = View(Report)
     settings = None
 
     def revision(self, obj):
@@ -68,6 +90,9 @@ class Sight:
 
     def get(self, kind, name):
         return self.state.get(kind, {}).get(name)
+
+    def all(self, view):
+        return list(self.state[view.kind].values())
 
     def find(self, index, value):
         kind = index.view.kind if isinstance(index.view, View) else index.view
@@ -135,8 +160,8 @@ class World:
         fields = {"pod_annotations": notes, "containers": (Container("main", notes["digest"]),)}
         self.put(DaemonSet(key, uid="driver-set", labels=labels, **fields))
 
-    def add_node(self, name):
-        labels, uid = {"zone": ZONES[name]}, f"node-{next(self.numbers)}"
+    def add_node(self, name, **labels):
+        labels, uid = {"zone": ZONES.get(name, "west"), **labels}, f"node-{next(self.numbers)}"
         self.put(Node(Key("", name), uid=uid, labels=labels, extended_resources={CHIP: "8"}))
 
     def delete_node(self, name):
@@ -163,14 +188,14 @@ class World:
         self.upgrade_was_asked_for = True
         self.edit(name, annotations={KEYS.requested: "true"})
 
-    def add_workload(self, node, sort):
+    def add_workload(self, node, sort, **labels):
         name = f"{sort}-{next(self.numbers)}"
         self.put(
             Workload(
                 Key("default", name),
                 uid=name,
                 node=node,
-                labels={"sort": sort},
+                labels={"sort": sort, **labels},
                 owners=() if sort == "bare" else (REPLICA_SET,),
                 resources=("cpu",) if sort == "bystander" else (CHIP,),
                 healthy=True,
@@ -271,6 +296,11 @@ class World:
             self.put(Pod(key, uid=key.name, node=node, labels=labels, containers=containers))
         return True
 
+    def start_test(self, node, name):
+        key, labels = Key("acme", name), {KEYS.acceptance: "true"}
+        self.put(AcceptancePod(key, uid=name, node=node, labels=labels, phase="Running"))
+        return True
+
     def delete_puller(self, pod):
         if pod.name in self[Pod]:
             self.remove(pod)
@@ -350,13 +380,17 @@ class Operator:
             case Write(edit):
                 self.unsent.append([lambda: world.write_node(facts.node, edit)])
             case Evict(drain):
-                pods, rules = drain.pods, facts.procedure.eviction
+                pods, rules = [p for p in drain.pods if not p.terminating], facts.procedure.eviction
                 self.unsent += [[lambda pod=pod: world.evict(pod, rules)] for pod in pods]
             case Replace(pod):
                 # Nothing can guard the moment between the last check and the deletion.
                 world.delete_driver(pod)
             case Reboot(boot_id):
                 world.start_rebooter(name, boot_id)
+            case Accept(pod_name):
+                self.unsent.append([lambda: world.start_test(name, pod_name)])
+            case Dismiss(AcceptancePod() as pod):
+                world.remove(pod)
             case Dismiss(pod):
                 self.unsent.append([lambda: world.dismiss(pod)])
 
@@ -365,13 +399,20 @@ class Operator:
         policy, (version, slots) = sight.state["policy"], sight.state["ledger"]
         alive = {node.uid for node in world[Node].values()}
         settings = Settings(policy, DEVICES, world.reboots)
-        fleet = world.observer.fleet(sight, settings, world.now)
-        waiting = [node for node in sight.state[Node].values() if fleet.still_waits(node)]
-        candidates = [world.observer.candidate(sight, node, settings) for node in waiting]
+        observer, nodes = world.observer, sight.state[Node].values()
+        census = Census((n.name, observer.census_entry(sight, n, policy)) for n in nodes)
+        fleet = observer.fleet(sight, settings, world.now, census)
+        candidates = [observer.candidate(sight, n, settings) for n in nodes if fleet.still_waits(n)]
         if backwards:
-            fleet = evolve(fleet, load=lambda name: -ord(name[0]))
+            candidates = [each._replace(load=200 - ord(each.node[0])) for each in candidates]
         living = [slot for slot in slots if slot.uid in alive]
-        outcome, _ = admit(living, fleet, candidates, policy, world.keys, world.clock)
+        lineup = Lineup(candidates)
+        for node in nodes if policy.gang_labels else ():
+            if (wait := fleet.wait_of(node)) and wait.jobs:
+                lineup.drop(node.name, wait.jobs)
+        outcome, waits = admit(living, fleet, lineup, policy, world.keys, world.clock)
+        for name, turn in waits.turns.items():
+            world.edit(name, annotations={KEYS.gang_turn: turn})
         reserved = tuple(outcome.slots)
 
         for slot in set(outcome.slots) - set(slots):
@@ -430,7 +471,8 @@ def check_gates(sight, node, outcome, clock):
     policy, nodes = sight.state["policy"], sight.state[Node].values()
     digest = sight.get(DaemonSet, "driver").pod_annotations["digest"]
     marks = [json.loads(n.annotations.get(KEYS.canary, "{}")) for n in nodes]
-    phases = [mark["phase"] for mark in marks if mark.get("digest") == digest]
+    marks = [mark for mark in marks if mark.get("digest") == digest]
+    phases = ["passed" if mark.get("ring") == "canary-passed" else mark["phase"] for mark in marks]
     failed = [n for n in nodes if n.labels.get(KEYS.state) == "upgrade-failed"]
     ahead = [n for n in nodes if n.labels.get(KEYS.state) not in AT_REST]
     ahead += outcome.starting[: outcome.starting.index(node)]

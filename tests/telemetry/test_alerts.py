@@ -29,6 +29,14 @@ STORIES = {
         {NODES % "upgrade-skipped": ONE, NODES % "upgrade-failed": ZERO},
         {4: [], 6: ["RBLNUpgradeSkipped"]},
     ),
+    "a ring is told for as long as it awaits its approval, and does not stall": (
+        {
+            'rbln_operator_rollout_ring_state{ring="r",state="AwaitingApproval"}': "0x9 1x90 0x9",
+            'rbln_operator_rollout_ring_state{ring="r",state="Waiting"}': ONE,
+            WAITING % "ring-approval": ONE,
+        },
+        {9: [], 12: ["RBLNRingAwaitsApproval"], 90: ["RBLNRingAwaitsApproval"], 105: []},
+    ),
     "a rollback is told at once": (
         {'rbln_operator_driver_rolled_back{driver="d",version="2"}': "0x9 1x9 0x9"},
         {9: [], 12: ["RBLNDriverRolledBack"], 21: []},

@@ -1,13 +1,14 @@
 """Carries out one node's decisions. Whatever is remembered here only saves requests."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
 from attrs import Factory, define, evolve
 
 from ...kinds import Node
-from ...kube import AlreadyExists, ApiError, Conflict
+from ...kube import AlreadyExists, ApiError, Conflict, KubeError
 from ...nodes import (
     WORKLOADS_BY_NODE,
     Edit,
@@ -21,10 +22,23 @@ from ...nodes import (
 from ...runtime import Cache, Context
 from .._accelerator import Settings
 from .._keys import Keys
+from .._stages.acceptance_pod import AcceptancePod, PodTemplate, acceptance_pod
 from .._stages.facts import Facts
 from .._stages.prepare import puller
 from .._stages.stage import Reads
-from .._stages.steps import Dismiss, Evict, Probe, Pull, Reboot, Replace, Rest, Step, Wait, Write
+from .._stages.steps import (
+    Accept,
+    Dismiss,
+    Evict,
+    Probe,
+    Pull,
+    Reboot,
+    Replace,
+    Rest,
+    Step,
+    Wait,
+    Write,
+)
 from .._status.metrics import Telemetry
 from .._workflow import decide
 from .halts import Halts
@@ -33,6 +47,7 @@ from .observe import Observer
 _REPEAT_STUCK_SECONDS = 60
 _STALE_CACHE_SECONDS = 2
 _PROBE_LASTS_SECONDS = 4
+_WRITERS = 8
 _ABOUT_PODS = (
     *(ReasonCode.UNEVICTABLE_POD, ReasonCode.OVERLAPPING_BUDGETS, ReasonCode.DISRUPTION_BUDGET),
     *(ReasonCode.EVICTION_REFUSED, ReasonCode.POD_REMAINS, ReasonCode.POD_RETURNS),
@@ -70,7 +85,7 @@ class Actor:
         facts = await self._facts(node, settings, memo, ctx, live=live)
         step = decide(facts) if facts else Rest()
         if facts and _needs_dry_run(step, facts):
-            await self._observer.pools.dry_runs.ask(ctx.client, facts.replacements)
+            await self._observer.pools.dry_runs.ask(ctx.client, self._observer.pools.sources(facts))
             # That may have taken a while, so everything is asked again.
             live = live or isinstance(step, Replace)
             latest = self._observer.settings(ctx.cache), ctx.cache.get(Node, node.key)
@@ -105,6 +120,19 @@ class Actor:
         why = reason.text if reason else ""
         with self.telemetry.timing(node, edit, why) as edit:
             _announce(node, await edit.write(ctx.client, node), why, self._keys, ctx)
+
+    async def note_turns(self, turns: Mapping[str, str], ctx: Context) -> None:
+        """Give these queued nodes their gang's turn. One that cannot be written cannot start."""
+        key, remaining = self._keys.gang_turn, iter(turns.items())
+
+        async def work() -> None:
+            for name, turn in remaining:
+                if (node := ctx.cache.get(Node, name)) and key not in node.annotations:
+                    with suppress(KubeError):
+                        await ctx.client.patch(node, {"metadata": {"annotations": {key: turn}}})
+
+        if turns:
+            await asyncio.gather(*(work() for _ in range(_WRITERS)))
 
     async def _take(self, step: Step, facts: Facts, memo: _Memo, ctx: Context) -> Wait | None:
         node = facts.node
@@ -144,10 +172,30 @@ class Actor:
                 pod_labels = {self._keys._reboot.required: "true"}
                 with suppress(AlreadyExists):  # the cache is behind
                     await ctx.client.create(reboot_pod(node, boot_id, source, pod_labels))
+            case Accept(name):
+                await self._start_test(name, facts, ctx)
             case Wait() as wait:
                 self._tell_if_stuck(node, wait.stuck, memo, ctx)
                 return wait
         return None
+
+    async def _start_test(self, name: str, facts: Facts, ctx: Context) -> None:
+        key, source = self._observer.pools.template_for(facts.procedure), facts.driver.source
+        assert key is not None
+        if (template := await ctx.client.get(PodTemplate, key)) is None:
+            ctx.enqueue(facts.node.key, after=_STALE_CACHE_SECONDS)  # when a dry run will tell
+            return
+        pod = acceptance_pod(
+            template,
+            name,
+            facts.node,
+            label=self._keys.acceptance,
+            version=self._observer.accelerator.version(source) if source else "",
+            seconds=facts.stage.timeout(facts),
+        )
+        with suppress(AlreadyExists):  # the cache is behind
+            await ctx.client.create(pod)
+            ctx.log.info("Started an acceptance pod", node=facts.node.name, pod=name)
 
     def _has_same_grounds(self, facts: Facts, cache: Cache) -> bool:
         """Whether the node, its policy and its driver are as they were for the decision."""
@@ -213,6 +261,8 @@ def _needs_dry_run(step: Step, facts: Facts) -> bool:
 
     Or it gives up on a validator that never came, which the server may be to blame for.
     """
+    if isinstance(step, Accept):
+        return True
     if isinstance(step, Write) and step.reason and facts.state is State.VALIDATION:
         return not facts.fresh_validators
     if isinstance(step, Write) and facts.state is State.QUEUED:
@@ -229,7 +279,10 @@ def _needs_dry_run(step: Step, facts: Facts) -> bool:
 def _needs_live_facts(step: Step, facts: Facts) -> bool:
     """No cache is trusted with a step that cannot be undone, nor to say that none was taken."""
     if not isinstance(step, Write):
-        return isinstance(step, Replace | Reboot)
+        ends_test = isinstance(step, Dismiss) and isinstance(step.pod, AcceptancePod)
+        return ends_test or isinstance(step, Replace | Reboot | Accept)
+    if facts.procedure.waiting.defers and facts.state in (State.CORDON, State.WAIT_FOR_JOBS):
+        return facts.keys.is_mid_upgrade(step.edit.applied_to(facts.node))  # a job may have landed
     if facts.state is not State.RESTART and not facts.note(facts.keys.restart_clock):
         return False
     # Back at its evictions, a node is taken to have its old driver, and so may be skipped.

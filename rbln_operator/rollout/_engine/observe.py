@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from attrs import evolve
@@ -20,19 +21,25 @@ from ...nodes import (
 )
 from ...runtime import Cache, Index
 from .._accelerator import Accelerator, Settings
-from .._fleet.gates import Candidate
+from .._fleet.census import Census, Entry, entry_for
+from .._fleet.lineup import Candidate, Lane, jobs_of
 from .._fleet.order import Fleet
+from .._fleet.rings import Lookups, await_approval
+from .._policy import Ring, UpgradePolicy
+from .._stages.acceptance_pod import AcceptancePod
 from .._stages.canary import CanaryRecord, Health
 from .._stages.driver import Lineage, NodeDriver
 from .._stages.facts import Facts
 from .._stages.reboot import AFTER_THE_GATE, doubted
 from .._stages.stage import Reads
-from .._stages.steps import AWAIT_SLOT
+from .._stages.steps import AWAIT_SLOT, Evict, Wait
 from .._status.progress import Progress
 from .._workflow import decide
 from .pools import COMPANIONS, DRIVERS, Pools, Replacement
 
 _HOLDING, _DOWN, _CANARY = "holds a slot", "is down", "is a canary"
+STEERED = "has the taint"
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 _NO_PROGRESS = Progress(total=0, done=0, in_progress=0, pending=0, skipped=0, failed=0)
 _REFUSED = ReasonCode.EVICTION_REFUSED
 
@@ -45,15 +52,14 @@ class Observer:
         self.is_driver, self.is_validator = pools.is_driver, pools.is_validator
         self.nodes = Index(Node, self._file_node)
         """Labelled nodes by their state, and by what else admission counts."""
-        self.users = Index(WORKLOADS, self._file_user)
+        self.users = Index(WORKLOADS, lambda p: [p.node] if self.may_use_devices(p) else [])
         self._namespace = namespace = accelerator.daemon_sets.namespace
         keys = self._keys
-        self._helper_labels = (keys.prepull, *([keys.reboot.required] if keys.reboot else []))
-        self.helpers = [
-            Index(View(Pod, namespace=namespace, labels=label), lambda pod: [pod.node])
-            for label in self._helper_labels
+        self.helpers: list[Index[Any]] = [
+            Index(View(kind, namespace=namespace, labels=label), lambda pod: [pod.node])
+            for kind, label in zip((Pod, AcceptancePod, Pod), keys.pod_labels, strict=False)
         ]
-        """The engine's own pods by node: those that pull an image, then any that reboot."""
+        """The engine's own pods by node, in the order of `Keys.pod_labels`."""
         own = (self.nodes, pools.index, self.users, *self.helpers, accelerator.pods_by_node)
         self.reads: list[Any] = [*own, WORKLOADS_BY_NODE, BUDGETS_BY_NAMESPACE]
         if kind := accelerator.driver_kind:
@@ -98,11 +104,16 @@ class Observer:
             workloads = cache.find(WORKLOADS_BY_NODE, node.name)
         else:
             operands = _as_seen_live(operands, workloads := list(workloads))
-        pods = tuple(pod for pod in workloads if not self.is_own(pod))
+        pullers, tests, *rebooters = (cache.find(index, node.name) for index in self.helpers)
+        # An acceptance pod has been dismissed before a node is emptied, and only has to be gone.
+        pods = tuple(
+            pod.replace(deletion_time=_LONG_AGO) if self._is_test(pod) else pod
+            for pod in workloads
+            if not self.is_own(pod) or self._is_test(pod)
+        )
         provers = operands if self.minds_validators(node) else ()
-        puller, *rebooters = (next(iter(cache.find(i, node.name)), None) for i in self.helpers)
         driver, policy = self.driver(cache, node, operands), settings.policy
-        replacement = Replacement()
+        procedure, replacement = policy.procedure_for(node), Replacement()
         if driver.source and (stage.state is not State.DONE or not driver.ready):
             moved = driver.move.applied_to(node) if driver.move else node
             replacement = self.pools.replacement(cache, moved, driver.source)
@@ -114,9 +125,11 @@ class Observer:
             node=node,
             now=now,
             limits=settings.policy,
-            procedure=settings.policy.procedure_for(node),
+            procedure=procedure,
             devices=settings.devices,
-            managed=self.accelerator.manages(node) and self.accelerator.is_selected(node, cache),
+            ring=(ring := policy.ring_of(node)),
+            unapproved=self._unapproved(cache, ring, driver) if keys.holds_slot(node) else None,
+            managed=self._manages(cache, node),
             driver=driver,
             validators=tuple(pod for pod in provers if self.pools.validates(pod.labels, node)),
             unsettled=self.accelerator.unsettled(node, cache),
@@ -125,21 +138,35 @@ class Observer:
             budgets=budgets_around(cache, pods)
             if Reads.BUDGETS in stage.reads or doubts_evictions
             else (),
-            puller=puller,
+            puller=next(iter(pullers), None),
             reboot=settings.reboot,
-            rebooter=next(iter(rebooters), None),
+            rebooter=next((pod for found in rebooters for pod in found), None),
             **replacement._asdict(),
+            untestable="" if stage.state is State.UNKNOWN else self.pools.untestable(procedure),
+            acceptance_pods=tuple(tests),
+            open_mates=self.mates(cache, node, State.CORDON, policy)
+            if stage.state is State.WAIT_FOR_JOBS
+            else (),
             is_halted=policy.halts
             and halt is not None
             and not self._has_failed(cache, node, driver),
             evictions_are_refused=doubts_evictions,
             pulls_are_failing=stage.state is State.CORDON and self._pulls_fail(cache, driver),
         )
-        if not (canary := settings.policy.canary):
+        if not ((canary := policy.canary) or facts.ring_soak or tests):
             return facts
         _, pool, digest, _ = facts.driver.lineage
-        is_proven = cache.count(self.nodes, _passed(pool, digest)) >= canary.nodes
+        is_proven = not canary or cache.count(self.nodes, _passed(pool, digest)) >= canary.nodes
         return evolve(facts, health=self._health(cache, facts, operands), pool_is_proven=is_proven)
+
+    def _unapproved(self, cache: Cache, ring: Ring | None, driver: NodeDriver) -> Wait | None:
+        if not (ring and ring.approval and driver.is_untried):
+            return None
+        name, given = driver.lineage.driver, self.approval_of(cache, ring.name)
+        return await_approval(ring.name, name, self.pools.revision(cache, name), given)
+
+    def _manages(self, cache: Cache, node: Node) -> bool:
+        return self.accelerator.manages(node) and self.accelerator.is_selected(node, cache)
 
     def _has_failed(self, cache: Cache, node: Node, driver: NodeDriver) -> bool:
         """Such a node goes on in spite of the halt, which only its success can lift."""
@@ -158,15 +185,50 @@ class Observer:
 
     def is_own(self, pod: Workload) -> bool:
         if pod.key.namespace == self._namespace and any(
-            map(pod.labels.__contains__, self._helper_labels)
+            map(pod.labels.__contains__, self._keys.pod_labels)
         ):
             return True
         return self.accelerator.is_own(pod)
 
+    def _is_test(self, pod: Workload) -> bool:
+        return self._keys.acceptance in pod.labels and pod.key.namespace == self._namespace
+
+    def jobs_on(self, cache: Cache, node: Node, policy: UpgradePolicy) -> tuple[str, ...]:
+        labels = policy.gang_labels
+        return jobs_of(cache.find(self.users, node.name), labels) if labels else ()
+
+    def mates(self, cache: Cache, node: Node, state: State, policy: UpgradePolicy) -> list[str]:
+        """The nodes in that state which share a gang's job with this one."""
+        jobs = set(self.jobs_on(cache, node, policy))
+        others = cache.find(self.nodes, state) if jobs else ()
+        return [n.name for n in others if not jobs.isdisjoint(self.jobs_on(cache, n, policy))]
+
     def candidate(self, cache: Cache, node: Node, settings: Settings) -> Candidate:
+        keys, policy, driver = self._keys, settings.policy, self.driver(cache, node)
+        ring, soak = policy.ring_of(node), CanaryRecord.read(node, keys.canary)
+        lane = Lane(
+            lineage=driver.lineage,
+            zone=policy.zone_of(node),
+            ring=ring.name if ring else "",
+            outdated=not driver.serving,
+            is_untried=driver.is_untried,
+            is_retry=bool(soak and soak.reason and soak.digest == driver.lineage.digest),
+            is_down=node.unschedulable or not node.ready,
+        )
+        load, jobs = cache.count(self.users, node.name), self.jobs_on(cache, node, policy)
+        return Candidate(node.name, lane, load, jobs, node.annotations.get(keys.gang_turn, ""))
+
+    def census_entry(self, cache: Cache, node: Node, policy: UpgradePolicy) -> Entry | None:
+        if not (policy.rings and self._manages(cache, node)):
+            return None
         driver = self.driver(cache, node)
-        zone = settings.policy.zone_of(node)
-        return Candidate((node.name,), driver.lineage, zone, outdated=not driver.serving)
+        is_counted = driver.pod or driver.expected
+        return entry_for(node, driver, policy.ring_of(node), self._keys) if is_counted else None
+
+    def approval_of(self, cache: Cache, ring: str) -> str:
+        accelerator, key = self.accelerator, self._keys.approval_of(ring)
+        shown = (o for o in cache.all(accelerator.reports_on) if accelerator.governs(o, cache))
+        return " ".join(filter(None, (each.annotations.get(key) for each in shown)))
 
     def canaries(self, cache: Cache) -> list[Node]:
         return cache.find(self.nodes, _CANARY)
@@ -176,7 +238,18 @@ class Observer:
         canaries = filter(self._keys.failed_digest, self.canaries(cache))
         return [*cache.find(self.nodes, State.FAILED), *canaries]
 
-    def fleet(self, cache: Cache, settings: Settings, now: float, zone: str | None = None) -> Fleet:
+    def fleet(
+        self, cache: Cache, settings: Settings, now: float, census: Census, zone: str | None = None
+    ) -> Fleet:
+        waits: dict[str, Wait | None] = {}
+
+        def wait_of(node: Node) -> Wait | None:
+            if node.name not in waits:
+                step = decide(self.facts(cache, node, settings, now))
+                wait = step.then if isinstance(step, Evict) else step
+                waits[node.name] = wait if isinstance(wait, Wait) else None
+            return waits[node.name]
+
         def still_waits(node: Node) -> bool:
             facts = self.facts(cache, node, settings, now)
             # A node became a candidate only once the dry runs of its evictions had passed.
@@ -184,12 +257,12 @@ class Observer:
 
         counts = self.counts(cache)
         is_under_way = any(n for s, n in counts.items() if s.is_in_flight or s is State.QUEUED)
-        with_down = settings.policy.max_unavailable is not None
+        with_down = any(each.max_unavailable is not None for each in settings.policy._scopes)
         return Fleet(
             node=lambda name: cache.get(Node, name),
             lineage=lambda node: self.driver(cache, node).lineage,
-            load=lambda name: cache.count(self.users, name),
             still_waits=still_waits,
+            wait_of=wait_of,
             canaries=self.canaries(cache),
             holding=cache.find(self.nodes, _HOLDING),
             down=cache.find(self.nodes, _DOWN) if with_down else (),
@@ -199,6 +272,12 @@ class Observer:
                 for driver, fault in self.pools.halts(cache).items()
             },
             zone=zone if is_under_way else None,
+            census=census,
+            lookups=Lookups(
+                revision_of=partial(self.pools.revision, cache),
+                rejected_by=partial(self.pools.rejected, cache),
+                approval_of=partial(self.approval_of, cache),
+            ),
         )
 
     def counts(self, cache: Cache) -> dict[State, int]:
@@ -214,17 +293,19 @@ class Observer:
             yield self._keys.state_of(node)
             if node.unschedulable or not node.ready:
                 yield _DOWN
+            if self._keys.steering_taint in node.taints:
+                yield STEERED
             if reason := self._keys.reason_of(node):
                 yield f"because {reason.code}"
         if (record := CanaryRecord.read(node, self._keys.canary)) and record.digest:
-            yield _CANARY
-            if record.phase == "passed":
+            if record.reason or record.ring in (None, "canary-passed"):  # a ring may be thousands
+                yield _CANARY
+            if record.proves_pool:
                 yield _passed(record.pool, record.digest)
 
-    def _file_user(self, pod: Workload) -> Iterator[str]:
+    def may_use_devices(self, pod: Workload) -> bool:
         prefixes = self.accelerator.resource_prefixes
-        if pod.claims or any(name.startswith(prefixes) for name in pod.resources):
-            yield pod.node
+        return bool(pod.claims) or any(name.startswith(prefixes) for name in pod.resources)
 
     def _health(self, cache: Cache, facts: Facts, operands: list[Pod]) -> Health:
         node, driver = facts.node, facts.driver

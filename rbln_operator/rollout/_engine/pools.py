@@ -1,16 +1,19 @@
 """What the cache shows of an accelerator's DaemonSets, and of the verdicts on them."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...kinds import DaemonSet, Node
-from ...kube import Selector
+from ...kube import Key, Selector
 from ...nodes import why_not_placed, why_not_selected
 from ...runtime import Cache, Index
 from .._accelerator import Accelerator
 from .._fleet.faults import SOAK, Fault, halting
+from .._policy import Procedure, Ring, UpgradePolicy
 from .._stages.driver import Lineage
-from .dry_runs import DryRuns
+from .._stages.facts import Facts
+from .dry_runs import DryRuns, Source
 from .records import Record, Records
 
 DRIVERS, VALIDATORS, COMPANIONS, ROLLING = "drivers", "validators", "companions", "rolling"
@@ -32,8 +35,9 @@ class Pools:
         self.is_validator = Selector.parse(validators).matches
         self.index = Index(accelerator.daemon_sets, self._file)
         self.records = Records(self._keys.holder, accelerator.daemon_sets.namespace)
-        self.dry_runs = DryRuns()
+        self.dry_runs = DryRuns(self._keys.acceptance)
         self._last_good: dict[str, tuple[tuple[object, ...], str | None]] = {}
+        self._revisions: dict[str, tuple[tuple[object, ...], str]] = {}
 
     def is_companion(self, labels: Mapping[str, str]) -> bool:
         selector = self._accelerator.companion_labels
@@ -76,7 +80,52 @@ class Pools:
             unplaceable = f"DaemonSet {source.name} to have the updateStrategy OnDelete"
         return Replacement(needed, unplaceable, refused)
 
+    def template_for(self, procedure: Procedure | Ring) -> Key | None:
+        """Of its acceptance pod."""
+        namespace, rules = self._accelerator.daemon_sets.namespace, procedure.acceptance
+        return Key(namespace, rules.pod_template) if rules else None
+
+    def templates_in(self, policy: UpgradePolicy) -> list[Key]:
+        return sorted(set(filter(None, map(self.template_for, policy._scopes))))
+
+    def sources(self, facts: Facts) -> list[Source]:
+        """Of all the pods that the node's upgrade needs."""
+        return [*facts.replacements, *filter(None, [self.template_for(facts.procedure)])]
+
+    def untestable(self, procedure: Procedure) -> str:
+        if (template := self.template_for(procedure)) and (
+            why := self.dry_runs.refusal_of(template)
+        ):
+            return f"the server to admit the pod of PodTemplate {template.name} ({why})"
+        return ""
+
+    def revision(self, cache: Cache, name: str) -> str:
+        """The driver's `version@id`, for approvals. Empty while a DaemonSet lags behind it."""
+        kind, pools = self._accelerator.driver_kind, self.of(cache, name)
+        if not pools:
+            return ""
+        digests, driver = self.digests(cache, name), kind.get(cache, name) if kind else None
+        if kind is None or driver is None:
+            identity = hashlib.sha256(" ".join(sorted(digests.values())).encode()).hexdigest()
+            return f"{self._accelerator.version(pools[0])}@{identity[:8]}"
+        driver = kind.in_force(driver)
+        # Finding out takes rendering the driver, which is too slow to do at each admission.
+        asked, known = (driver.spec, [each.annotations for each in pools], digests), self._revisions
+        if name not in known or known[name][0] != asked or not known[name][1]:
+            wanted = kind.digests(driver, cache)
+            lags = any(wanted.get(pool, digest) != digest for pool, digest in digests.items())
+            identity = hashlib.sha256(kind.fingerprint(driver).encode()).hexdigest()
+            version = self._accelerator.version(min(pools, key=lambda s: s.name not in wanted))
+            known[name] = asked, "" if lags else f"{version}@{identity[:8]}"
+        return known[name][1]
+
     # Verdicts.
+
+    def rejected(self, cache: Cache, name: str) -> str:
+        """The version that the driver is rolled back from, if it is."""
+        kind = self._accelerator.driver_kind
+        driver = kind.get(cache, name) if kind else None
+        return found.version if kind and driver and (found := kind.rejection(driver)) else ""
 
     def faults(self, cache: Cache, record: Record) -> list[Fault]:
         """Those of the record that are against the version in the driver's DaemonSets."""

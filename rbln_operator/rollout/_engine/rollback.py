@@ -1,5 +1,6 @@
 """Gathers what the nodes show of a revision, stores the verdict, and shows it in the status."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -123,6 +124,7 @@ class Rollback:
             partial(self._evidence, ctx.cache, driver),
             rolls_back=policy.rolls_back,
             retry_requested=self._is_retry_requested(driver),
+            reached_every_ring=partial(self._reached_every_ring, ctx.cache, driver, policy),
         )
         if refusal := await self._store(record, revisions, driver, ctx):
             revisions = record.revisions or revisions  # or the two would undo each other
@@ -214,7 +216,7 @@ class Rollback:
         return f"{_failed(rejected.version, rejected.failure)}. Rolled back to {good}{settings}"
 
     def _evidence(self, cache: Cache, driver: Any, inputs: Mapping[str, Any]) -> Evidence:
-        """The cost grows with the pools and the nodes in flight, and not with the fleet."""
+        """The cost grows with the pools, and the nodes that are in flight or soak."""
         driver, accelerator = self._kind.with_inputs(driver, inputs), self._accelerator
         digests = self._kind.digests(driver, cache)
         wanted = {f"{pool}/{digest}" for pool, digest in digests.items()}
@@ -239,6 +241,24 @@ class Rollback:
             nodes = sum(each.desired for each in sets if each.name in digests)
         everywhere = 0 < nodes <= serving and not failure
         return Evidence(fingerprint, failure, serving > 0, everywhere)
+
+    def _reached_every_ring(
+        self, cache: Cache, driver: Any, policy: UpgradePolicy, inputs: Mapping[str, Any]
+    ) -> bool:
+        """Whether most nodes of each ring run it. A few may have joined with no approval.
+
+        It goes over the fleet, and is asked only when the spec has left a revision on trial.
+        """
+        if not policy.rings:
+            return True
+        digests = self._kind.digests(self._kind.with_inputs(driver, inputs), cache)
+        votes = Counter[str]()
+        for node in cache.all(Node):
+            its, ring = self._observer.driver(cache, node), policy.ring_of(node)
+            if its.lineage.driver == driver.name and its.installed:
+                runs_it = (its.loaded or its.installed.digest) == digests.get(its.lineage.pool)
+                votes[ring.name if ring else ""] += 1 if runs_it else -1
+        return all(lead > 0 for lead in votes.values())
 
     def _is_retry_requested(self, driver: Any) -> bool:
         return bool(driver.annotations.get(self._keys.requested) == "true")

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from heapq import nsmallest
 
-from .._fleet.gates import Candidate
+from .._fleet.census import Census
+from .._fleet.lineup import Candidate, Lineup
 from .._fleet.order import Waits, unless_refused
 from .._stages.steps import Awaiting, Wait
 from .._status.conditions import MOST_NAMED, WaitGroup
@@ -15,7 +16,7 @@ class WaitList:
     def __init__(self) -> None:
         self._waits: dict[str, Wait] = {}
         self._queued: set[str] = set()
-        self._candidates: dict[str, Candidate] = {}
+        self.lineup, self.census = Lineup(), Census()
         self._admission = Waits()
         self._due: set[str] = set()
         self._deciding: set[str] = set()
@@ -44,32 +45,31 @@ class WaitList:
         """Until the list is complete, admission would take whoever came first."""
         return not (self._due or self._deciding)
 
-    def note(self, node: str, wait: Wait | None, *, queued: bool = False) -> bool:
+    def note(
+        self,
+        node: str,
+        wait: Wait | None,
+        *,
+        queued: bool = False,
+        candidate: Candidate | None = None,
+    ) -> bool:
         """Returns whether that is news."""
         before = self._waits.pop(node, None)
         self._queued.discard(node)
-        for member in self._candidates[node].nodes if node in self._candidates else ():
-            self._candidates.pop(member, None)
+        if candidate:
+            self.lineup.put(candidate)
+        else:
+            self.lineup.drop(node, wait.jobs if wait else ())
         if wait is not None:
             self._waits[node] = wait
             if queued:
                 self._queued.add(node)
         return (before and before.what) != (wait and wait.what)
 
-    def nominate(self, candidate: Candidate) -> None:
-        self._candidates |= dict.fromkeys(candidate.nodes, candidate)
-
-    def is_candidate(self, node: str) -> bool:
-        return node in self._candidates
-
     def note_admission(self, new: Waits) -> bool:
         """Returns whether the candidates now wait for something else."""
         old, self._admission = self._admission, new
         return old != new
-
-    @property
-    def candidates(self) -> Collection[Candidate]:
-        return self._candidates.values()
 
     @property
     def zone(self) -> str | None:
@@ -80,8 +80,8 @@ class WaitList:
         return self._admission.halts
 
     def of(self, node: str) -> Wait | None:
-        if node in self._candidates:
-            return unless_refused(self._admission.of(node), self.refusal)
+        if candidate := self.lineup.candidates.get(node):
+            return unless_refused(self._admission.of(candidate), self.refusal)
         return self._waits.get(node)
 
     def counts(self) -> Counter[Awaiting]:

@@ -4,7 +4,6 @@ that has yet to pass, or another zone's turn. Pure."""
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple
 
 from ...kinds import Node
 from ...kube import encode
@@ -14,16 +13,8 @@ from .._policy import Limits
 from .._stages.canary import CanaryRecord
 from .._stages.driver import Lineage
 from .._stages.steps import Awaiting, Wait
-from .windows import next_opening
-
-
-class Candidate(NamedTuple):
-    """Nodes that wait only to be admitted, together or not at all."""
-
-    nodes: tuple[str, ...]
-    lineage: Lineage = Lineage()
-    zone: str = ""
-    outdated: bool = True
+from .lineup import Lane
+from .windows import Window, next_opening
 
 
 def closed_to_all(limits: Limits, now: datetime) -> Wait | None:
@@ -31,8 +22,12 @@ def closed_to_all(limits: Limits, now: datetime) -> Wait | None:
         return Wait(Awaiting.POLICY, "the policy to be corrected")
     if limits.paused:
         return Wait(Awaiting.PAUSE, "the rollout to be resumed")
-    if opening := next_opening(limits.windows, now):
-        return Wait(Awaiting.WINDOW, f"the next window, at {encode(opening)}", opening.timestamp())
+    return await_window(limits.windows, now, "the next window")
+
+
+def await_window(windows: Iterable[Window], now: datetime, what: str) -> Wait | None:
+    if opening := next_opening(windows, now):
+        return Wait(Awaiting.WINDOW, f"{what}, at {encode(opening)}", opening.timestamp())
     return None
 
 
@@ -52,7 +47,6 @@ class Gates:
         self._halts = dict(halts)
         self._passed: Counter[str] = Counter()
         self._trying: dict[str, set[str]] = {}
-        self._retrying: set[str] = set()
         self._zones: set[str] = set()
         self._first_zone: str | None = None
         self.begun: str | None = None
@@ -75,12 +69,11 @@ class Gates:
             lineage, record = lineage_of(node), CanaryRecord.read(node, keys.canary)
             if record is None or (record.pool, record.digest) != (lineage.pool, lineage.digest):
                 continue
-            if record.phase == "passed":
+            if record.proves_pool:
                 self._passed[lineage.pool] += 1
             else:
                 self._trying.setdefault(lineage.pool, set()).add(node.name)
             if record.reason:
-                self._retrying.add(node.name)
                 self._halts.setdefault(lineage.driver, f"{node.name} failed its soak")
 
     @property
@@ -88,27 +81,33 @@ class Gates:
         """By driver, why none of its nodes is started."""
         return self._halts if self._limits.halts else {}
 
-    def closed_to(self, candidate: Candidate) -> Wait | None:
+    def canary_places(self, lane: Lane) -> int | None:
+        """How many more nodes of the lane's pool may start. None if they need no canary."""
+        canary, pool = self._limits.canary, lane.lineage.pool
+        if not canary or not lane.outdated or lane.lineage.trusted:
+            return None
+        lacking = canary.nodes - self._passed[pool]
+        return max(lacking - len(self._trying.get(pool, ())), 0) if lacking > 0 else None
+
+    def closed_to(self, lane: Lane) -> Wait | None:
         """Ask in the order of admission, in which each zone's nodes come together."""
-        lineage, is_retry = candidate.lineage, self._retrying.issuperset(candidate.nodes)
-        if (cause := self.halts.get(lineage.driver)) and not is_retry:
+        lineage, places = lane.lineage, self.canary_places(lane)
+        if (cause := self.halts.get(lineage.driver)) and not lane.is_retry:
             return Wait(Awaiting.HALT, f"a retry or a new version, since {cause}")
         if self._first_zone is None:
-            self._first_zone = candidate.zone
-        ahead = self._zones - {candidate.zone}
-        canary, passed = self._limits.canary, self._passed[lineage.pool]
-        if canary and candidate.outdated and not lineage.trusted and passed < canary.nodes:
-            if passed + len(self._trying.get(lineage.pool, ())) >= canary.nodes:
-                return Wait(Awaiting.CANARY, f"the canaries of {lineage.pool} to pass their soak")
-        elif candidate.zone != self._first_zone:
+            self._first_zone = lane.zone
+        ahead = self._zones - {lane.zone}
+        if places == 0:
+            return Wait(Awaiting.CANARY, f"the canaries of {lineage.pool} to pass their soak")
+        if places is None and lane.zone != self._first_zone:
             # Only a canary may go before its zone's turn, or a small pool could never begin.
             ahead = {self._first_zone}
         if ahead:
             return Wait(Awaiting.ZONE, f"the nodes with {self._limits.topology_key}={min(ahead)}")
         return None
 
-    def let_in(self, candidate: Candidate) -> None:
-        self._trying.setdefault(candidate.lineage.pool, set()).update(candidate.nodes)
-        self._zones.add(candidate.zone)
-        if self._limits.topology_key and candidate.zone == self._first_zone:
-            self.begun = candidate.zone
+    def let_in(self, node: str, lane: Lane) -> None:
+        self._trying.setdefault(lane.lineage.pool, set()).add(node)
+        self._zones.add(lane.zone)
+        if self._limits.topology_key and lane.zone == self._first_zone:
+            self.begun = lane.zone

@@ -67,6 +67,7 @@ def next_revisions(
     *,
     rolls_back: bool,
     retry_requested: bool,
+    reached_every_ring: Callable[[Mapping[str, Any]], bool] = lambda _: True,
 ) -> Revisions:
     """What to store, given the spec's inputs. Only an edit or a request ever ends a rejection."""
     good, trial, rejected, failed = (
@@ -91,7 +92,8 @@ def next_revisions(
         if outgoing.failure:
             failed = _including(failed, outgoing.fingerprint)
         elif outgoing.serves and outgoing.fingerprint not in failed:
-            good = trial
+            # The last good revision needs no approval, so staging alone must not make one good.
+            good = trial if trial and reached_every_ring(trial) else good
     if is_good:
         return Revisions(last_good=wanted, failed=tuple(each for each in failed if each != name))
     if failure:

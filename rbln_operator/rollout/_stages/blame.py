@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from ...kinds import Pod
 from ...nodes import ReasonCode
+from .acceptance_pod import AcceptancePod
 from .facts import Facts
 
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
@@ -50,6 +51,24 @@ def blame_for(facts: Facts, code: ReasonCode) -> Blame:
         return Blame.NODE if facts.unplaceable else Blame.CLUSTER if facts.refused else Blame.DRIVER
     unready = (each for each in facts.fresh_validators if not each.ready)
     return next((_for_a_pod(each, may_lack_image=False) for each in unready), Blame.DRIVER)
+
+
+def for_a_test(facts: Facts, pod: AcceptancePod) -> Blame:
+    """For an acceptance pod that has failed or timed out. One that never ran has tested nothing."""
+    waiting = {each.waiting for each in (*pod.init_containers, *pod.containers)}
+    if not facts.node.ready:
+        return Blame.NODE_DOWN
+    if not pod.is_scheduled:
+        return Blame.CLUSTER if facts.health.devices else Blame.DRIVER
+    if not waiting.isdisjoint(_PULLING):
+        return Blame.REGISTRY
+    if pod.terminating or pod.is_disrupted:
+        return Blame.NODE
+    if pod.has_passed:
+        return blame_for(facts, ReasonCode.VALIDATION_TIMEOUT)
+    if pod.verdict:
+        return Blame.CLUSTER if pod.could_not_start else Blame.DRIVER
+    return {"Pending": Blame.CLUSTER, "Failed": Blame.NODE}.get(pod.phase, Blame.DRIVER)
 
 
 def _for_a_pod(pod: Pod, *, may_lack_image: bool) -> Blame:

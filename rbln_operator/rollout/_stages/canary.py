@@ -1,4 +1,4 @@
-"""The nodes that try a revision first, and their soak. All of it is kept in one annotation."""
+"""A node's soak, as a canary or for its ring. All of it is kept in one annotation."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ from ...kube import DecodeError, decode, encode
 
 @frozen(kw_only=True)
 class CanaryRecord:
-    """Written when a canary is cordoned, and completed once the node is back in service."""
+    """Written when the node is cordoned, and completed once it is back in service."""
 
     devices: int
     """How many the node advertised before."""
@@ -23,6 +23,13 @@ class CanaryRecord:
     """Of its operands, when the soak began."""
     reason: str = ""
     """Why its soak failed. It stays through a retry of that revision, until a soak passes."""
+    ring: Literal["canary-passed", "upgraded", "joined"] | None = None
+    """Unless it soaks as a canary, how it came to soak for its ring. One that has `joined` got the
+    revision without an upgrade, and so neither holds the ring up nor can fail."""
+
+    @property
+    def proves_pool(self) -> bool:
+        return self.phase == "passed" if self.ring is None else self.ring == "canary-passed"
 
     @staticmethod
     def read(node: Node, key: str) -> "CanaryRecord | None":

@@ -106,6 +106,12 @@ class NodeDriver:
         return self.live_pod is not None and is_other
 
     @property
+    def is_untried(self) -> bool:
+        """An upgrade would bring a revision that the node lacks, and that has not served before."""
+        is_change = self.outdated or self.unloaded
+        return is_change and self.target is not None and not self.lineage.trusted
+
+    @property
     def ready(self) -> bool:
         return self.staged and self.pod is not None and all(c.ready for c in self.pod.containers)
 

@@ -9,11 +9,12 @@ from attrs import frozen
 from ...kinds import DaemonSet, Node, Pod
 from ...kube import EMPTY, Selector
 from ...nodes import HOLDS_SLOT, Budget, Cordon, Devices, NodeDrain, Refusal, State, Workload, some
-from .._policy import Limits, Procedure, RebootPolicy
+from .._policy import Limits, Procedure, RebootPolicy, Ring
+from .acceptance_pod import AcceptancePod
 from .canary import CanaryRecord, Health
 from .driver import NodeDriver
 from .stage import Stage
-from .steps import Cause
+from .steps import Cause, Wait
 
 if TYPE_CHECKING:
     from .._keys import Keys
@@ -34,6 +35,9 @@ class Facts:
     limits: Limits
     procedure: Procedure
     devices: Devices
+    ring: Ring | None = None
+    unapproved: Wait | None = None
+    """For a node that has a slot. Admission asks about the approval of any other."""
     managed: bool = True
     driver: NodeDriver = NodeDriver()
     validators: tuple[Pod, ...] = ()
@@ -50,7 +54,7 @@ class Facts:
     """The UIDs of the pods whose eviction has been tried in a dry run."""
     puller: Pod | None = None
     health: Health = Health()
-    """Looked at only if the policy has canaries."""
+    """Looked at only if the node may have a soak or an acceptance pod."""
     pool_is_proven: bool = False
     reboot: RebootPolicy = RebootPolicy()
     rebooter: Pod | None = None
@@ -59,6 +63,11 @@ class Facts:
     unplaceable: str = ""
     refused: str = ""
     """Each completes the words "waits for", if such a pod would not be placed or admitted."""
+    untestable: str = ""
+    """Likewise, if the acceptance pod's template is missing or its pod would be refused."""
+    acceptance_pods: tuple[AcceptancePod, ...] = ()
+    open_mates: Sequence[str] = ()
+    """The nodes that share a gang with this one, and are admitted but not cordoned yet."""
     is_halted: bool = False
     """Another node's failure stands against the node's new driver."""
     may_return_for: float = 0
@@ -132,15 +141,29 @@ class Facts:
         return "" if self.validators else "the node has no validator pod"
 
     @property
+    def is_unproven(self) -> bool:
+        """For a node whose upgrade is cut short: whether its driver has a test left to pass."""
+        is_untested = self.procedure.acceptance is not None and self.state is not State.UNCORDON
+        return is_untested or bool(self.unvalidated)
+
+    @property
+    def ring_soak(self) -> int:
+        return self.ring.soak_seconds if self.ring else 0
+
+    @property
     def is_left_driverless(self) -> bool:
         return self.note(self.keys.no_driver) == HOLDS_SLOT
 
     @property
+    def is_swapped(self) -> bool:
+        """While the driver is being replaced: whether the pod that the node came with is gone."""
+        found, pod = self.note(self.keys.found_pod), self.driver.live_pod
+        return found is not None and (pod is None or pod.uid != found)
+
+    @property
     def is_unfit(self) -> bool:
         """Whether the node has a driver that we gave it, and that has not been seen to work."""
-        found, pod = self.note(self.keys.found_pod), self.driver.live_pod
-        is_swapped = found is not None and (pod is None or pod.uid != found)
-        return self.cause == Cause.RETRY or (is_swapped and bool(self.unvalidated))
+        return self.cause == Cause.RETRY or (self.is_swapped and self.is_unproven)
 
     @property
     def awaited_of_devices(self) -> str:
@@ -181,12 +204,26 @@ class Facts:
 
     @property
     def awaited_jobs(self) -> list[Workload]:
-        return self._selected(self.procedure.waiting.pod_selector)
+        """Those that are waited for under the cordon."""
+        waiting = self.procedure.waiting
+        return [] if waiting.defers else self._selected(waiting.pod_selector)
+
+    @property
+    def deferral_deadline(self) -> int | None:
+        return self.deadline_of(self.keys.queue_clock, self.procedure.waiting.timeout_seconds)
+
+    @property
+    def deferring_jobs(self) -> list[Workload]:
+        """Those that keep the node in the queue."""
+        waiting, deadline = self.procedure.waiting, self.deferral_deadline
+        is_in_time = deadline is None or self.now < deadline
+        return self._selected(waiting.pod_selector) if waiting.defers and is_in_time else []
 
     @property
     def occupants(self) -> list[Workload]:
         """The pods that must be gone before the driver is."""
         extra = {pod.uid for pod in self._selected(self.procedure.eviction.pod_selector)}
+        extra.update(pod.uid for pod in self.acceptance_pods)
         return [
             pod
             for pod in self.pods
@@ -234,9 +271,13 @@ class Facts:
     def why_blocked(self, but: Collection[Workload] = ()) -> str:
         """Why no pod is to be evicted: some of the `leavers` may not be."""
         rules, drain = self.procedure.eviction, self.reboot.drain
+        block = f"{_POLICY}.podDeletion"
+        if self.ring and self.ring.pod_deletion:
+            block = f"{_POLICY}.rings[{self.limits.rings.index(self.ring)}].podDeletion"
         return NodeDrain([pod for pod in self.occupants if pod not in but]).blocked(
-            (f"{_POLICY}.podDeletion.force", rules.force),
-            (f"{_POLICY}.podDeletion.deleteEmptyDirData", rules.delete_empty_dir_data),
+            (f"{block}.force", rules.force),
+            (f"{block}.deleteEmptyDirData", rules.delete_empty_dir_data),
+            (f"{block}.deleteMemoryEmptyDirData", rules.delete_memory_empty_dir_data),
         ) or NodeDrain([pod for pod in self.bystanders if pod not in but]).blocked(
             (f"{_POLICY}.drainSpec.force", drain.force),
             (f"{_POLICY}.drainSpec.deleteEmptyDir", drain.delete_empty_dir),

@@ -2,7 +2,7 @@
 
 from ...nodes import Edit, State
 from .facts import WAITING, Facts
-from .queue import obstacle_to_disruption
+from .queue import obstacle_to_disruption, queue_marks
 from .stage import Stage
 from .steps import Awaiting, Cause, Rest, Step, Wait, Write
 from .transitions import enqueue, enter, finish, let_go, write_if_needed
@@ -23,7 +23,7 @@ def queue_or_resume(facts: Facts) -> Step | None:
         return enqueue(facts, Cause.RETRY if facts.is_left_driverless else Cause.OUTDATED)
     if driver.cannot_prepare and facts.occupants:
         return enqueue(facts, Cause.IN_USE)
-    if has_slot and facts.unvalidated:  # its upgrade was cut short, or its label edited
+    if has_slot and facts.is_unproven:  # its upgrade was cut short, or its label edited
         joined = facts.cordon.joined_by(facts.keys.holder).edit
         return obstacle_to_disruption(facts) or enter(facts, State.VALIDATION, joined)
     return None
@@ -39,6 +39,7 @@ def say_whether_done(facts: Facts) -> Write | Wait | None:
     wait = None if driver.pod else no_replacement(facts)
     if facts.is_halted and driver.move and not driver.pod:
         wait = Wait(Awaiting.HALT, "a retry or a new version, before it gets its first driver")
+    undone |= queue_marks(facts, None)
     return write_if_needed(facts, undone) or wait or Wait(Awaiting.DRIVER, f"its driver ({driver})")
 
 

@@ -1,9 +1,9 @@
 """A node that was skipped or has failed: what gives it another try."""
 
-from ...nodes import Edit, State
+from ...nodes import Edit, ReasonCode, State
 from .blame import Blame
 from .facts import Facts
-from .queue import obstacle_to_start
+from .queue import obstacle_to_start, queue_marks
 from .stage import Stage
 from .steps import Awaiting, Cause, Rest, Step
 from .transitions import (
@@ -17,13 +17,18 @@ from .transitions import (
     write_if_needed,
 )
 
-_LASTING = (Awaiting.SKIP_LABEL, Awaiting.NODE, Awaiting.OTHER_HOLDER, Awaiting.REPLACEMENT)
+_LASTING = (
+    *(Awaiting.SKIP_LABEL, Awaiting.NODE, Awaiting.OTHER_HOLDER),
+    *(Awaiting.REPLACEMENT, Awaiting.DEFERRED, Awaiting.RING_APPROVAL),
+)
+_AT_ACCEPTANCE = (ReasonCode.ACCEPTANCE_FAILED, ReasonCode.ACCEPTANCE_TIMEOUT)
 
 
 def _skipped(facts: Facts) -> Step:
     if facts.cause == Cause.RECOVERY and facts.driver.serving:
         return finish(facts)
-    if tidied := write_if_needed(facts, let_go(facts) | _first_attempt(facts)):
+    tidy = let_go(facts) | _first_attempt(facts) | queue_marks(facts, State.SKIPPED)
+    if tidied := write_if_needed(facts, tidy):
         return tidied
     if facts.is_requested:
         # The retry is of an upgrade, and so lapses if the version is reverted.
@@ -42,6 +47,8 @@ def _failed(facts: Facts) -> Step:
     at_restart = facts.note(keys.failure_step) == State.RESTART
     # Only the validator was missing, or the node's own health.
     is_cleared = keys._blame_of(facts.node) is not Blame.DRIVER and not facts.unvalidated
+    at_acceptance = facts.note(keys.reason_code) in _AT_ACCEPTANCE
+    is_cleared &= not at_acceptance
     is_recovered = at_restart or (facts.note(keys.failure_step) == State.VALIDATION and is_cleared)
     if is_recovered and driver.current and driver.ready:
         return enter(facts, State.VALIDATION, notes=no_attempt(facts) | retrying(facts))
@@ -52,7 +59,7 @@ def _failed(facts: Facts) -> Step:
     if (obstacle := obstacle_to_start(facts)) and obstacle.kind in _LASTING:
         return obstacle
     # The retry of a recovery is a recovery, and reboots unattended only if recoveries may.
-    is_recovery = facts.cause == Cause.RECOVERY and not is_new
+    is_recovery = facts.cause == Cause.RECOVERY and not (is_new or at_acceptance)
     return enqueue(facts, Cause.RECOVERY if is_recovery else Cause.RETRY)
 
 

@@ -31,10 +31,15 @@ def _decide(facts: Facts) -> Step:
         # If no node can pull the image, this one waits on, and so keeps the rest in the queue.
         timeout = 0 if facts.pulls_are_failing else procedure.pod_restart_timeout_seconds
         return _within(facts, timeout, pulling, _NOT_PULLED)
-    record = None
-    if facts.limits.canary and not (facts.pool_is_proven or facts.driver.lineage.trusted):
-        record = str(facts.canary or CanaryRecord(devices=facts.health.devices))
-    return advance(facts, {facts.keys.canary: record})
+    return advance(facts, {facts.keys.canary: _soak_ahead(facts)})
+
+
+def _soak_ahead(facts: Facts) -> str | None:
+    is_canary = facts.limits.canary and not facts.pool_is_proven
+    if facts.driver.lineage.trusted or not (is_canary or facts.ring_soak):
+        return None
+    record = facts.canary or CanaryRecord(devices=facts.health.devices)
+    return str(evolve(record, ring=None if is_canary else "upgraded"))
 
 
 def _within(facts: Facts, timeout: int, finding: Reason | Step, failure: Reason) -> Step:

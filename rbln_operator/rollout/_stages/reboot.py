@@ -44,6 +44,8 @@ def _at_the_gate(facts: Facts) -> Step:
         return Wait(Awaiting.NODE, "the node to report its boot ID")
     if noted := write_if_needed(facts, _before_the_boot(facts)):
         return noted
+    if facts.unapproved:
+        return facts.unapproved
     if facts.driver.old_pod_remains:
         return enter(facts, State.EVICTION)  # the version has changed again
     if not _is_allowed(facts):

@@ -46,6 +46,17 @@ class Awaiting(StrEnum):
     REBOOT = "reboot"
     REPLACEMENT = "replacement"
     DEVICES = "devices"
+    RING = "ring"
+    RING_APPROVAL = "ring-approval"
+    DEFERRED = "deferred"
+    GANG = "gang"
+    ACCEPTANCE = "acceptance"
+
+
+_ON_OTHERS = (
+    *(Awaiting.JOBS, Awaiting.APPROVAL, Awaiting.REQUESTOR, Awaiting.OTHER_HOLDER, Awaiting.GANG),
+    *(Awaiting.DEVICES, Awaiting.NODE, Awaiting.REPLACEMENT, Awaiting.RING_APPROVAL),
+)
 
 
 @frozen
@@ -75,6 +86,15 @@ class Wait:
     """What is wrong with the driver pod, if people should hear of it now."""
     code: ReasonCode | None = None
     """Why the pods that it waits for are still there."""
+    jobs: tuple[str, ...] = ()
+    """The gangs that defer the node. No other node of theirs may start either."""
+
+    @property
+    def may_last(self) -> bool:
+        """Whether a node in flight may well wait like this for days."""
+        is_blocked = self.stuck or self.code not in (None, ReasonCode.POD_REMAINS)
+        is_unbounded = self.until is None and (is_blocked or self.kind is Awaiting.IMAGE)
+        return self.kind in _ON_OTHERS or bool(is_unbounded)
 
 
 @frozen
@@ -115,11 +135,18 @@ class Reboot:
 
 @frozen
 class Dismiss:
-    """Delete a pod that has served its turn: a validator, or one that was to reboot the node."""
+    """Delete a pod that has served its turn: a validator, or one of the engine's own."""
 
     pod: Pod
 
 
-Step: TypeAlias = Rest | Write | Wait | Evict | Replace | Probe | Pull | Reboot | Dismiss
+@frozen
+class Accept:
+    """Start the node's acceptance pod, under this name. Only on live facts."""
+
+    name: str
+
+
+Step: TypeAlias = Rest | Write | Wait | Evict | Replace | Probe | Pull | Reboot | Dismiss | Accept
 
 AWAIT_SLOT = Wait(Awaiting.SLOT, "a free slot")

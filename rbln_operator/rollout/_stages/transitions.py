@@ -80,7 +80,7 @@ def repair(facts: Facts) -> Edit:
 
 def enqueue(facts: Facts, cause: Cause) -> Write:
     keys, record = facts.keys, facts.canary
-    if record is None or record.phase == "passed":
+    if record is None or record.phase == "passed" or record.ring == "joined":
         record = None
     elif record.digest == facts.driver.lineage.digest:
         record = evolve(record, phase="upgrading")  # a failed soak stands until one passes
@@ -119,7 +119,8 @@ def finish(facts: Facts) -> Write:
         notes[keys.canary] = None
     if record and facts.is_past_cordon and driver.installed:
         pool, digest = driver.lineage.pool, driver.installed.digest
-        record = record if record.digest == digest else CanaryRecord(devices=record.devices)
+        if record.digest != digest:
+            record = CanaryRecord(devices=record.devices, ring=record.ring)
         record = evolve(record, pool=pool, digest=digest, phase="settling", since=int(facts.now))
         notes[keys.canary] = str(record)
     return enter(facts, State.DONE, let_go(facts), notes)
@@ -139,8 +140,8 @@ def skip(facts: Facts, reason: Reason) -> Write:
     return Write(enter(facts, State.SKIPPED, let_go(facts), notes | attempt(facts)).edit, reason)
 
 
-def fail(facts: Facts, reason: Reason) -> Write:
-    blame = blame_for(facts, reason.code)
+def fail(facts: Facts, reason: Reason, blame: Blame | None = None) -> Write:
+    blame = blame or blame_for(facts, reason.code)
     notes = {
         facts.keys.blame: None if blame is Blame.DRIVER else blame.value,
         facts.keys.failure_reason: clipped(reason.text),
@@ -169,7 +170,7 @@ def slot_if_driverless(facts: Facts) -> Edit:
     """A node that we let go after taking its driver is out of service until another one works."""
     is_swapped = facts.is_past_cordon and not facts.can_turn_back
     is_ours = is_swapped or facts.is_unfit or facts.is_left_driverless
-    note = HOLDS_SLOT if is_ours and facts.unvalidated else None
+    note = HOLDS_SLOT if is_ours and facts.is_unproven else None
     return Edit(annotations={facts.keys.no_driver: note})
 
 

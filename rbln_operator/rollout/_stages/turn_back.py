@@ -1,6 +1,7 @@
 """Being queued or cordoned is no reason to go on. These questions are asked at every step."""
 
-from ...nodes import State
+from ...nodes import State, pod_names
+from .._fleet.lineup import jobs_of
 from .facts import Facts
 from .steps import Awaiting, Cause, Step, Wait, Write
 from .transitions import enter, finish, give_back, noting
@@ -14,9 +15,27 @@ def turn_back(facts: Facts) -> Write | None:
         return settled
     is_spared = facts.is_halted and facts.driver.ready and facts.cause != Cause.RETRY
     is_unwanted = is_spared or facts.procedure.selector_problem or withdrawal(facts)
-    if is_unwanted or no_replacement(facts) or facts.awaited_of_devices:
+    is_early = facts.deferring_jobs or facts.unapproved or _has_lost_its_turn(facts)
+    if is_unwanted or is_early or no_replacement(facts) or facts.awaited_of_devices:
         return give_back(facts)
     return None
+
+
+def _has_lost_its_turn(facts: Facts) -> bool:
+    """The rings' order and approval let the node in for another revision than it would now get."""
+    ring, lineage = facts.ring, facts.driver.lineage
+    is_gated = bool(ring.after or ring.approval if ring else facts.limits.rings)
+    is_other = facts.note(facts.keys.queued_for) not in (None, lineage.digest)
+    can_wait = facts.driver.ready and not facts.is_unfit
+    return is_gated and is_other and can_wait and facts.driver.is_untried
+
+
+def deferral(facts: Facts) -> Wait | None:
+    if not (jobs := facts.deferring_jobs):
+        return None
+    what = f"{pod_names(jobs)} to finish, in service meanwhile"
+    gangs = jobs_of(jobs, facts.limits.gang_labels)
+    return Wait(Awaiting.DEFERRED, what, facts.deferral_deadline, jobs=gangs)
 
 
 def unless_unsettled(step: Step, facts: Facts) -> Step:
@@ -39,6 +58,8 @@ def settle_cause(facts: Facts) -> Write | None:
         return enter(facts, State.VALIDATION, facts.cordon.joined_by(facts.keys.holder).edit)
     if facts.cause not in _PASSING or not driver.serving or may_be_staged or is_awaited:
         return None
+    if facts.is_swapped and facts.procedure.acceptance:
+        return enter(facts, State.VALIDATION)
     is_untried = record is not None and not record.digest
     return Write(finish(facts).edit | noting({facts.keys.canary: None} if is_untried else {}).edit)
 
@@ -62,5 +83,5 @@ def withdrawal(facts: Facts) -> Wait | None:
 
 
 def no_replacement(facts: Facts) -> Wait | None:
-    what = facts.unplaceable or facts.refused
+    what = facts.unplaceable or facts.refused or facts.untestable
     return Wait(Awaiting.REPLACEMENT, what) if what else None

@@ -10,7 +10,7 @@ from ...kube import EMPTY, Condition, encode
 from ...nodes import ReasonCode, State, some
 from .._stages.steps import Awaiting
 from .._stages.transitions import clipped
-from .progress import Progress
+from .progress import Progress, RingProgress
 
 ROLLED_BACK = "RolledBack"
 """The type of the condition that `Rollback` keeps, and its reason while all is as it should be."""
@@ -74,6 +74,7 @@ class Survey:
     """The driver's DaemonSets that Kubernetes would update by itself."""
     refusals: Mapping[str, str] = EMPTY
     zone: str | None = None
+    rings: tuple[RingProgress, ...] = ()
     cannot_roll_back: bool = False
     request_key: str
 
@@ -116,15 +117,14 @@ class Survey:
         else:
             progress = evolve(progress, state="PartiallyComplete" if skipped else "Complete")
         before = previous and evolve(
-            previous, reasons=EMPTY, waiting=EMPTY, refusals=EMPTY, zone=None
+            previous, reasons=EMPTY, waiting=EMPTY, refusals=EMPTY, zone=None, rings=()
         )
         if progress != before or progress.last_transition_time is None:
             progress = evolve(progress, last_transition_time=self.now.replace(microsecond=0))
         reasons = {code.value: nodes for code, nodes in self.reasons.items() if nodes}
         waiting = {kind.value: nodes for kind, nodes in self.waiting.items()}
-        return evolve(
-            progress, reasons=reasons, waiting=waiting, refusals=self.refusals, zone=self.zone
-        )
+        progress = evolve(progress, refusals=self.refusals, zone=self.zone, rings=self.rings)
+        return evolve(progress, reasons=reasons, waiting=waiting)
 
     def _in_progress(self, p: Progress) -> tuple[bool, str, str]:
         sentences = [
@@ -135,6 +135,12 @@ class Survey:
             sentences.append(f"In progress: {_remarks(self.in_flight, p.in_progress)}.")
         if self.soaking:
             sentences.append(f"Canaries: {_remarks(self.soaking, len(self.soaking))}.")
+        # The queue names the rings that are waited for, and these say why they have not finished.
+        begun = ("RollingOut", "Soaking", "Blocked")
+        if rings := [Remark(r.name, r.waits_for) for r in self.rings if r.state in begun]:
+            sentences += [
+                f"Ring {name} waits for {clipped(what)}." for name, what in rings[:MOST_NAMED]
+            ]
         sentences += [
             f"Waiting for {clipped(queue.what)}: {some(queue.first, 3, total=queue.size)}."
             for queue in self.queues[:MOST_NAMED]

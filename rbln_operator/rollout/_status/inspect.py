@@ -21,11 +21,13 @@ from ...nodes import (
 )
 from ...runtime import Cache, Index
 from .._accelerator import Accelerator, Settings
-from .._engine.dry_runs import subject_of
+from .._engine.dry_runs import Source, subject_of
 from .._engine.observe import Observer
 from .._engine.pools import DRIVERS, VALIDATORS
-from .._fleet.gates import Candidate
-from .._fleet.order import Waits, admit, unless_refused
+from .._fleet.census import Census
+from .._fleet.lineup import Lineup, jobs_of
+from .._fleet.order import Fleet, Waits, admit, unless_refused
+from .._fleet.rings import approves
 from .._stages.facts import Facts
 from .._stages.steps import AWAIT_SLOT, Awaiting, Evict, Rest, Wait, Write
 from .._workflow import decide
@@ -62,6 +64,9 @@ class Standing:
     """Of `reason`; or without one, of why the pods that it waits for are still there."""
     purpose: str = ""
     """What its stage does to it, if it is in flight."""
+    ring: str = ""
+    jobs: Sequence[str] = ()
+    """Those of `gangLabels` that it runs."""
 
     @property
     def is_due(self) -> bool:
@@ -120,15 +125,26 @@ class Inspector:
         return [p for node in nodes for p in cache.find(WORKLOADS_BY_NODE, node.name) if p.claims]
 
     async def rehearse(self, client: Client, cache: Cache) -> list[str]:
-        """For `plan`: try the pods of the drivers and their validators, in a dry run.
+        """For `plan`: try the pods of the drivers, their validators and acceptance, in a dry run.
 
-        Returns those DaemonSets, as `kind/name`, that the client may not ask about.
+        Returns those sources of pods, as `kind/name`, that the client may not ask about.
         """
-        pools = self._observer.pools
-        await pools.dry_runs.ask(
-            client, [*cache.find(pools.index, DRIVERS), *cache.find(pools.index, VALIDATORS)]
-        )
-        return pools.dry_runs.unknown
+        pools, settings = self._observer.pools, self.settings(cache)
+        templates = pools.templates_in(settings.policy) if settings else []
+        sets = [*cache.find(pools.index, DRIVERS), *cache.find(pools.index, VALIDATORS)]
+        await pools.dry_runs.ask(client, [*sets, *templates])
+        unknown = pools.dry_runs.unknown
+        for each in templates:
+            if subject_of(each) in unknown:  # the operator may, for all that we know
+                pools.dry_runs.assume(each, "")
+        return unknown
+
+    def approval(self, cache: Cache, ring: str, revisions: Iterable[str]) -> str:
+        """The value for `Keys.approval_of(ring)` that adds these, and drops outdated revisions."""
+        observer, given = self._observer, self._observer.approval_of(cache, ring)
+        drivers = map(self.accelerator.driver_of, cache.find(observer.pools.index, DRIVERS))
+        current = filter(None, (observer.pools.revision(cache, each) for each in set(drivers)))
+        return ",".join(sorted({*revisions, *(each for each in current if approves(given, each))}))
 
     def orphaned_halts(self, cache: Cache) -> set[str]:
         """The drivers that are halted by the failure of a node which has left the rollout."""
@@ -142,28 +158,36 @@ class Inspector:
         self, cache: Cache, settings: Settings, now: float, claimed: Mapping[str, bool] = EMPTY
     ) -> Inspection:
         slots, reported = self._slots(cache), self._observer.reported(cache)
-        for each in cache.all(self.accelerator.daemon_sets):
-            refusal = reported.refusals.get(subject_of(each), "")
-            self._observer.pools.dry_runs.assume(each, refusal)
+        observer, policy = self._observer, settings.policy
+        sources: list[Source] = [*observer.pools.templates_in(policy)]
+        for each in sources + cache.all(self.accelerator.daemon_sets):
+            observer.pools.dry_runs.assume(each, reported.refusals.get(subject_of(each), ""))
         admitted = {slot.uid: slot.since for slot in slots if slot.holder == self._keys.holder}
-        nodes, candidates = {}, []
+        nodes, lineup, census = {}, Lineup(), Census()
         for node in self.nodes(cache):
             facts = self._facts(cache, node, settings, now, claimed)
             standing = self._standing(facts, admitted.get(node.uid))
+            census.note(node.name, observer.census_entry(cache, node, policy))
             if self._keys.has_state(node) or standing.is_due:
-                nodes[node.name] = standing
+                nodes[node.name] = evolve(standing, jobs=observer.jobs_on(cache, node, policy))
             if standing.waits_for == AWAIT_SLOT.what:
-                candidates.append(self._observer.candidate(cache, node, settings))
+                lineup.put(observer.candidate(cache, node, settings))
+            elif standing.awaiting is Awaiting.DEFERRED:
+                lineup.drop(node.name, jobs_of(facts.deferring_jobs, policy.gang_labels))
 
-        admission, waits = self._admit(cache, slots, candidates, settings, now, reported.zone)
+        fleet = observer.fleet(cache, settings, now, census, reported.zone)
+        admission, waits = self._admit(slots, fleet, lineup, settings, now)
         refusal = reported.refusals.get(ADMISSION, "")
         starting = {node.name for node in admission.starting if not refusal}
-        for name in (name for each in candidates for name in each.nodes):
-            wait = unless_refused(waits.of(name), refusal)
+        for name, candidate in lineup.candidates.items():
+            wait = unless_refused(waits.of(candidate), refusal)
             nodes[name] = _waiting(nodes[name], None if name in starting else wait)
         standings = list(nodes.values())
         progress = evolve(
-            self._progress(standings, now), refusals=reported.refusals, zone=reported.zone
+            self._progress(standings, now),
+            refusals=reported.refusals,
+            zone=reported.zone,
+            rings=fleet.rings(policy, _moment(now)).report() if policy.auto_upgrade else (),
         )
         return Inspection(standings, progress, waits.halts)
 
@@ -175,17 +199,10 @@ class Inspector:
         return evolve(facts, claimed=claimed, probed={pod.uid for pod in facts.pods})
 
     def _admit(
-        self,
-        cache: Cache,
-        slots: Sequence[Slot],
-        candidates: Iterable[Candidate],
-        settings: Settings,
-        now: float,
-        zone: str | None,
+        self, slots: Sequence[Slot], fleet: Fleet, lineup: Lineup, settings: Settings, now: float
     ) -> tuple[Admission, Waits]:
-        slots = [slot for slot in slots if slot.is_for(cache.get(Node, slot.node))]
-        fleet = self._observer.fleet(cache, settings, now, zone)
-        return admit(slots, fleet, candidates, settings.policy, self._keys, _moment(int(now)))
+        slots = [slot for slot in slots if slot.is_for(fleet.node(slot.node))]
+        return admit(slots, fleet, lineup, settings.policy, self._keys, _moment(int(now)))
 
     def _standing(self, facts: Facts, admitted: datetime | None) -> Standing:
         keys, node, stage, step = self._keys, facts.node, facts.stage, decide(facts)
@@ -213,6 +230,7 @@ class Inspector:
             deadline=None,
             reason_code=code,
             purpose=stage.purpose,
+            ring=facts.ring.name if facts.ring else "",
         )
         if isinstance(step, Rest):
             return standing

@@ -2,9 +2,9 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from prometheus_client import Histogram, Metric
 
@@ -15,6 +15,7 @@ from ...telemetry import PastSpan, gauges, is_tracing, log_context, send_trace
 from .._driver_kind import DriverKind
 from .._keys import Keys
 from .._stages.steps import Awaiting
+from .progress import RingProgress, RingState
 
 _BUCKETS = (1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
 _OUTCOMES = {State.DONE: "done", State.SKIPPED: "skipped", State.FAILED: "failed"}
@@ -148,6 +149,22 @@ class Telemetry:
         steps[-1] = steps[-1]._replace(error=reason)
         whole = PastSpan("upgrade", start, max(start, now), about | {"outcome": outcome}, reason)
         send_trace(trail.trace_id, whole, steps)
+
+
+def ring_gauges(controller: str, rings: Sequence[RingProgress], steered: int) -> Iterator[Metric]:
+    states = {
+        (controller, r.name, s): int(r.state == s) for r in rings for s in get_args(RingState)
+    }
+    nodes = {
+        (controller, ring.name, part): count
+        for ring in rings
+        for part, count in (("done", ring.done), ("left", ring.total - ring.done))
+    }
+    name, labels = "rbln_operator_rollout", ("controller", "ring", "state")
+    yield gauges(f"{name}_ring_state", "1 for the state that the ring is in", states, *labels)
+    yield gauges(f"{name}_ring_nodes", "The ring's nodes", nodes, *labels)
+    text = "Nodes that have the steering taint"
+    yield gauges(f"{name}_steered_nodes", text, {controller: steered}, "controller")
 
 
 def rollback_gauge(controller: str, kind: DriverKind, cache: Cache) -> Metric:

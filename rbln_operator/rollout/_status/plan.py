@@ -4,6 +4,7 @@ Every decision is made by `decide` and `admit`. This module only plays the rest 
 kubelets, jobs, budgets and the clock.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -15,12 +16,16 @@ from ...kube import EMPTY, Key, Owner
 from ...nodes import BUDGETS_BY_NAMESPACE, Budget, Edit, ReasonCode, State, Workload
 from ...runtime import Cache, Draft
 from .._accelerator import Settings
-from .._fleet.gates import Candidate
+from .._engine.pools import DRIVERS
+from .._fleet.census import Census
+from .._fleet.lineup import Lineup, jobs_of
 from .._fleet.windows import next_opening
+from .._stages.acceptance_pod import AcceptancePod
 from .._stages.canary import CanaryRecord, Health
 from .._stages.facts import Facts
 from .._stages.steps import (
     AWAIT_SLOT,
+    Accept,
     Awaiting,
     Dismiss,
     Evict,
@@ -42,6 +47,11 @@ ASSUMPTIONS = (
     "A budget that could ever let a pod go does so, and no webhook refuses an eviction.",
     "The nodes of a wave take equally long. In the rollout, a free slot is refilled at once.",
 )
+_IF_RINGS = "Rings pass their soak, and each approval is given."
+_IF_GANGS = "A job restarts once for each wave that evicts a pod of it, on the nodes that it had."
+_IF_DEFERRED = "Deferred jobs end only once nothing else can start, and no new one lands."
+_IF_TESTED = "Acceptance pods pass."
+_MOST_WINDOWS = 200
 _LONGEST_TIMEOUT = 2**31
 _MOST_STEPS = 100
 _GONE = datetime.fromtimestamp(0, UTC)
@@ -65,7 +75,10 @@ class Forecast:
     waits_for: str
     """What it would still wait for in the end."""
     reason_code: ReasonCode | None = None
-    """As in `Standing`."""
+    ring: str = ""
+    """These two are as in `Standing`."""
+    restarted: Sequence[str] = ()
+    """The jobs of `gangLabels` that the evicted pods belong to."""
 
 
 class Plan(NamedTuple):
@@ -74,6 +87,12 @@ class Plan(NamedTuple):
     opens: datetime | None
     """The next window, unless one is open or the policy has none."""
     assumptions: Sequence[str] = ASSUMPTIONS
+
+    @property
+    def restarts(self) -> Mapping[str, int]:
+        """By job of `gangLabels`, how often it would be restarted."""
+        hits = {(job, node.wave) for node in self.nodes for job in node.restarted}
+        return dict(sorted(Counter(job for job, _ in hits).items()))
 
 
 def plan(
@@ -86,7 +105,15 @@ def plan(
     """What the engine would do from here on. For a new version, pass a `Draft` that has it."""
     policy, moment = settings.policy, datetime.fromtimestamp(now, UTC)
     opens = None if policy.problem else next_opening(policy.windows, moment)
-    return Plan(_Simulation(inspector, cache, settings, now, claimed).run(), opens)
+    scopes = policy._scopes
+    further = {
+        _IF_RINGS: policy.rings,
+        _IF_GANGS: policy.gang_labels,
+        _IF_DEFERRED: any(s.wait_for_completion and s.wait_for_completion.defers for s in scopes),
+        _IF_TESTED: any(each.acceptance for each in scopes),
+    }
+    assumptions = (*ASSUMPTIONS, *(text for text, applies in further.items() if applies))
+    return Plan(_Simulation(inspector, cache, settings, now, claimed).run(), opens, assumptions)
 
 
 @define
@@ -97,6 +124,7 @@ class _NodeHistory:
     is_canary: bool = False
     evicted: list[Key] = Factory(list)
     awaited: list[Key] = Factory(list)
+    restarted: set[str] = Factory(set)
     reason: str = ""
     wait: Wait | None = None
 
@@ -114,7 +142,8 @@ class _Simulation:
         self._settings, self._now, self._claimed = settings, now, claimed
         self._world = Draft(cache)
         self._histories: dict[str, _NodeHistory] = {}
-        self._candidates: dict[str, Candidate] = {}
+        self._lineup, self._census = Lineup(), Census()
+        self._deferred: dict[str, None] = {}
         self._soaking: dict[str, float] = {}
         self._order: list[str] = []
 
@@ -129,26 +158,46 @@ class _Simulation:
         for name in self._histories:
             self._play(name, self._now)
 
-        slots, wave, zone = inspector._slots(world), 0, inspector._observer.reported(world).zone
+        observer, settings = inspector._observer, self._settings
+        slots, wave, zone, windows = inspector._slots(world), 0, observer.reported(world).zone, 0
         while True:
-            candidates = self._candidates.values()
-            admission, waits = inspector._admit(
-                world, slots, candidates, self._settings, self._now, zone
-            )
+            fleet = observer.fleet(world, settings, self._now, self._census, zone)
+            fleet = evolve(fleet, lookups=fleet.lookups._replace(approval_of=self._every_revision))
+            admission, waits = inspector._admit(slots, fleet, self._lineup, settings, self._now)
             slots, zone = tuple(admission.slots), waits.zone
+            for name, turn in waits.turns.items():
+                self._write(self._node(name), Edit(annotations={self._keys.gang_turn: turn}))
+                self._play(name, self._now)
             if admission.starting:
-                wave += 1
+                wave, windows = wave + 1, 0
                 self._start(admission.starting, wave)
             elif self._soaking:
-                self._play(*self._soaking.popitem())
-            elif waits.common.until is not None:
-                self._now = waits.common.until
+                while self._soaking:
+                    self._play(*self._soaking.popitem())
+            elif self._deferred:
+                self._end_deferred_jobs()
+            elif waits.until is not None and windows < _MOST_WINDOWS:
+                # A ring's windows and the policy's may never be open together.
+                self._now, windows = waits.until, windows + 1
             else:
                 break
-        for name in self._candidates:
-            self._histories[name].wait = waits.of(name)
+        for name, candidate in self._lineup.candidates.items():
+            self._histories[name].wait = waits.of(candidate)
         forecasts = map(self._forecast, dict.fromkeys([*self._order, *self._histories]))
         return [f for f in forecasts if f.wave is not None or f.reason or f.waits_for]
+
+    def _every_revision(self, _ring: str) -> str:
+        pools, accelerator = self._inspector._observer.pools, self._inspector.accelerator
+        drivers = set(map(accelerator.driver_of, self._world.find(pools.index, DRIVERS)))
+        return " ".join(pools.revision(self._world, each) for each in drivers)
+
+    def _end_deferred_jobs(self) -> None:
+        names, self._deferred = self._deferred, {}
+        for name in names:
+            for job in self._facts(self._node(name), self._now).deferring_jobs:
+                self._histories[name].awaited.append(job.key)
+                self._world.remove(job)
+            self._play(name, self._now)
 
     def _start(self, nodes: Sequence[Node], wave: int) -> None:
         for node in nodes:
@@ -162,9 +211,14 @@ class _Simulation:
         self._order.append(node.name)
 
     def _play(self, name: str, now: float) -> None:
+        self._lineup.drop(name)
+        self._take_steps(name, now)
+        observer, policy = self._inspector._observer, self._settings.policy
+        self._census.note(name, observer.census_entry(self._world, self._node(name), policy))
+
+    def _take_steps(self, name: str, now: float) -> None:
         """Take a node as far as it gets by itself, on a clock of its own."""
         history, outlasted = self._histories[name], None
-        self._candidates.pop(name, None)
         for _ in range(_MOST_STEPS):
             facts = self._facts(self._node(name), now)
             step = decide(facts)
@@ -178,7 +232,11 @@ class _Simulation:
                 break
             if wait == AWAIT_SLOT:
                 observer = self._inspector._observer
-                self._candidates[name] = observer.candidate(self._world, facts.node, self._settings)
+                self._lineup.put(observer.candidate(self._world, facts.node, self._settings))
+            if wait.kind is Awaiting.DEFERRED:
+                self._deferred[name] = None
+                self._lineup.drop(name, wait.jobs)
+                return
             if wait.until is None or wait.what == outlasted:
                 return
             if wait.kind is Awaiting.SOAK:
@@ -189,6 +247,9 @@ class _Simulation:
 
     def _facts(self, node: Node, now: float) -> Facts:
         facts = self._inspector._facts(self._world, node, self._settings, now, self._claimed)
+        if facts.open_mates or facts.unapproved:
+            # The nodes of a wave are played one after the other, and so cannot wait for each other.
+            facts = evolve(facts, open_mates=(), unapproved=None)
         if not node.ready:
             return facts
         record = CanaryRecord.read(node, self._keys.canary) or CanaryRecord(devices=0)
@@ -202,7 +263,9 @@ class _Simulation:
         match step:
             case Write(edit, reason):
                 history.reason = reason.text if reason else history.reason
-                history.is_canary |= bool(edit.annotations.get(self._keys.canary))
+                soak = CanaryRecord.read(edit.applied_to(node), self._keys.canary)
+                is_noted = self._keys.canary in edit.annotations
+                history.is_canary |= is_noted and soak is not None and soak.ring is None
                 self._write(node, edit)
                 return True
             case Replace(pod, move):
@@ -221,11 +284,22 @@ class _Simulation:
                 if facts.driver.pod:
                     world.put(_running(facts.driver.pod, restarts=1))
                 return True
+            case Accept(name):
+                key = Key(self._inspector.accelerator.daemon_sets.namespace, name)
+                labels = {self._keys.acceptance: "true"}
+                world.put(AcceptancePod(key, node=node.name, labels=labels, has_passed=True))
+                return True
+            case Wait(Awaiting.ACCEPTANCE) if node.ready and facts.acceptance_pods:
+                for test in facts.acceptance_pods:
+                    world.remove(test)
+                return True
             case Dismiss(pod):
                 world.remove(pod)
                 return True
             case Evict(drain):
                 going = [pod for pod in drain.pods if _may_go(pod, facts.budgets)]
+                users = filter(self._inspector._observer.may_use_devices, going)
+                history.restarted.update(jobs_of(users, facts.limits.gang_labels))
                 for each in going:
                     history.evicted.append(each.key)
                     world.put(each.replace(deletion_time=_GONE))
@@ -279,6 +353,8 @@ class _Simulation:
             reason=standing.reason and (history.reason or standing.reason),
             waits_for=history.wait.what if history.wait else "",
             reason_code=standing.reason_code,
+            ring=standing.ring,
+            restarted=sorted(history.restarted),
         )
 
 

@@ -9,6 +9,27 @@ from attrs import frozen
 from ...kube import EMPTY, Schema
 
 _Nodes: TypeAlias = Annotated[int, Schema(format="int32")]
+RingState: TypeAlias = Literal[
+    "Waiting", "AwaitingApproval", "Paused", "RollingOut", "Soaking", "Blocked", "Finished"
+]
+
+
+@frozen(kw_only=True)
+class RingProgress:
+    """How far one ring has come."""
+
+    name: str
+    """As in the policy."""
+    state: RingState
+    """`Blocked`: a node has failed, or all are skipped or not Ready."""
+    total: _Nodes
+    """Its managed nodes."""
+    done: _Nodes
+    """Those that are in service on their revision, soaking or not."""
+    waits_for: str = ""
+    """What keeps it from starting nodes, or else the nodes that keep it from finishing."""
+    revisions: Mapping[str, str] = EMPTY
+    """By driver, the new revision that its nodes are queued for, as an approval names it."""
 
 
 @frozen(kw_only=True)
@@ -37,6 +58,9 @@ class Progress:
     waiting: Mapping[str, _Nodes] = EMPTY
     """By the code of what they wait for, the nodes that wait."""
     refusals: Mapping[str, str] = EMPTY
-    """What the server says against the pods of `DaemonSet/<name>`, or against an `admission`."""
+    """What the server says against the pods of `DaemonSet/<name>` or `PodTemplate/<name>`, or
+    against an `admission`."""
     zone: str | None = None
     """The value of `topologyKey` whose nodes have their turn."""
+    rings: tuple[RingProgress, ...] = ()
+    """In the policy's order."""

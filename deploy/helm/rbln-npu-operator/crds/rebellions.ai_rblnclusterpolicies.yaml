@@ -5179,6 +5179,210 @@ spec:
                         maxLength: 317
                         description: A node label, such as `topology.kubernetes.io/zone`. Its values take
                           turns.
+                      rings:
+                        type: array
+                        items:
+                          type: object
+                          description: Nodes that are upgraded as one stage, under rules of their own.
+                          required:
+                          - name
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              maxLength: 63
+                              description: Such as `staging`.
+                            nodeSelector:
+                              type: object
+                              additionalProperties:
+                                type: string
+                              description: Labels that its nodes have. A node is in the first ring that
+                                selects it.
+                            after:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                maxLength: 63
+                              maxItems: 32
+                              description: 'Earlier rings that must have finished. Left out: the ring
+                                starts at once.'
+                            soakSeconds:
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              description: The ring has finished once its nodes have run the revision
+                                in good health for this long.
+                              default: 0
+                            approval:
+                              type: boolean
+                              description: Start no node on a new revision before that is approved for
+                                this ring.
+                              default: false
+                            maxParallelUpgrades:
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              description: 'For the ring''s nodes, besides the policy''s own. 0: no further
+                                limit.'
+                              default: 0
+                            maxUnavailable:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              x-kubernetes-int-or-string: true
+                              pattern: ^(100|[1-9]?[0-9])%$
+                              minimum: 0
+                              description: For the ring's nodes, besides the policy's own. A percentage
+                                is of the ring.
+                            windows:
+                              type: array
+                              items:
+                                type: object
+                                description: A stretch of time that comes back every week.
+                                required:
+                                - start
+                                - end
+                                properties:
+                                  days:
+                                    type: array
+                                    items:
+                                      type: string
+                                      maxLength: 9
+                                      x-kubernetes-validations:
+                                      - rule: self.matches('(?i)^((mon|fri|sun)(day)?|tue(s(day)?)?|wed(nesday)?|thu(rs(day)?)?|sat(urday)?)$')
+                                        message: must be a day's name, such as Mon or Monday
+                                    minItems: 1
+                                    maxItems: 14
+                                    description: 'The days on which it opens, such as `Sat` or `saturday`.
+                                      Left out: every day.'
+                                  start:
+                                    type: string
+                                    pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                    maxLength: 5
+                                    description: Such as `"22:00"`, in quotes.
+                                  end:
+                                    type: string
+                                    pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                                    maxLength: 5
+                                    description: If it is before `start`, the window closes on the next
+                                      day.
+                                  timeZone:
+                                    type: string
+                                    maxLength: 64
+                                    description: An IANA name, such as `Asia/Seoul`.
+                                    default: UTC
+                                x-kubernetes-validations:
+                                - rule: self.start != self.end
+                                  message: the window is empty; a whole day is "00:00" to "24:00"
+                              maxItems: 32
+                              description: Start the ring's nodes only while one of these is open, and
+                                one of the policy's too.
+                            paused:
+                              type: boolean
+                              description: Start no further node of the ring.
+                              default: false
+                            waitForCompletion:
+                              type: object
+                              description: Replaces the policy's whole block.
+                              properties:
+                                podSelector:
+                                  type: string
+                                  description: 'A label selector, such as `app=training`, for pods in
+                                    any namespace. Empty: no wait.'
+                                timeoutSeconds:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: 'After this long the upgrade goes on. 0: wait for ever.'
+                                  default: 0
+                                mode:
+                                  type: string
+                                  enum:
+                                  - Cordon
+                                  - Defer
+                                  description: '`Cordon` waits on the cordoned node. With `Defer` the
+                                    node waits in the queue, schedulable and without a slot, and the timeout
+                                    counts its time there.'
+                                  default: Cordon
+                            podDeletion:
+                              type: object
+                              description: Replaces the policy's whole block.
+                              properties:
+                                force:
+                                  type: boolean
+                                  description: Also evict pods that no controller would bring back.
+                                  default: false
+                                deleteEmptyDirData:
+                                  type: boolean
+                                  description: Also evict pods with an emptyDir volume, whose data is
+                                    then lost.
+                                  default: false
+                                deleteMemoryEmptyDirData:
+                                  type: boolean
+                                  description: Also evict pods whose emptyDir volumes are all of the medium
+                                    Memory, such as `/dev/shm`.
+                                  default: false
+                                timeoutSeconds:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: 'A node that is not empty after this long is skipped. 0:
+                                    no limit.'
+                                  default: 300
+                                podSelector:
+                                  type: string
+                                  description: 'A label selector for further pods to evict: those that
+                                    open a device without asking.'
+                            podRestartTimeoutSeconds:
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              description: Replaces the policy's.
+                            acceptance:
+                              type: object
+                              description: Replaces the policy's whole block.
+                              required:
+                              - podTemplate
+                              properties:
+                                podTemplate:
+                                  type: string
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  maxLength: 253
+                                  description: The name of a PodTemplate in the operator's namespace.
+                                    Its pod passes by exiting with 0.
+                                timeoutSeconds:
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  description: 'A node whose pod has not passed after this long has failed.
+                                    0: no limit.'
+                                  default: 900
+                        maxItems: 32
+                        x-kubernetes-validations:
+                        - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                          message: two rings have the same name
+                        - rule: '[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19,
+                            20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31].all(i, i >= size(self) ||
+                            !has(self[i].after) || self[i].after.all(name, [0, 1, 2, 3, 4, 5, 6, 7, 8,
+                            9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27,
+                            28, 29, 30, 31].exists(j, j < i && self[j].name == name)))'
+                          message: a ring's `after` may name only rings that stand before it in the list
+                        description: Stages of the rollout. Nodes that are in none go after all of them.
+                      gangLabels:
+                        type: array
+                        items:
+                          type: string
+                          maxLength: 317
+                        maxItems: 16
+                        description: Pod labels, such as `jobset.sigs.k8s.io/jobset-name`. Accelerator
+                          pods of one namespace that have the same value for one of them are one job,
+                          whose nodes are upgraded together.
+                      steerWorkloads:
+                        type: boolean
+                        description: Give queued nodes a PreferNoSchedule taint, so that evicted pods
+                          land on upgraded ones.
+                        default: false
                       podRestartTimeoutSeconds:
                         type: integer
                         minimum: 0
@@ -5193,7 +5397,7 @@ spec:
                         default: false
                       waitForCompletion:
                         type: object
-                        description: Jobs to wait for on a cordoned node, before anything is evicted.
+                        description: Jobs to wait for, before anything is evicted.
                         properties:
                           podSelector:
                             type: string
@@ -5205,6 +5409,15 @@ spec:
                             maximum: 2147483647
                             description: 'After this long the upgrade goes on. 0: wait for ever.'
                             default: 0
+                          mode:
+                            type: string
+                            enum:
+                            - Cordon
+                            - Defer
+                            description: '`Cordon` waits on the cordoned node. With `Defer` the node waits
+                              in the queue, schedulable and without a slot, and the timeout counts its
+                              time there.'
+                            default: Cordon
                       podDeletion:
                         type: object
                         description: How the pods that use an accelerator are evicted. PodDisruptionBudgets
@@ -5217,6 +5430,11 @@ spec:
                           deleteEmptyDirData:
                             type: boolean
                             description: Also evict pods with an emptyDir volume, whose data is then lost.
+                            default: false
+                          deleteMemoryEmptyDirData:
+                            type: boolean
+                            description: Also evict pods whose emptyDir volumes are all of the medium
+                              Memory, such as `/dev/shm`.
                             default: false
                           timeoutSeconds:
                             type: integer
@@ -5238,6 +5456,26 @@ spec:
                         description: Before cordoning a node, check that all its pods can be evicted,
                           and skip it if not.
                         default: false
+                      acceptance:
+                        type: object
+                        description: Your own test of a new driver. It runs after validation, while the
+                          node is still cordoned.
+                        required:
+                        - podTemplate
+                        properties:
+                          podTemplate:
+                            type: string
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            maxLength: 253
+                            description: The name of a PodTemplate in the operator's namespace. Its pod
+                              passes by exiting with 0.
+                          timeoutSeconds:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            description: 'A node whose pod has not passed after this long has failed.
+                              0: no limit.'
+                            default: 900
                       npuPodDeletion:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -5497,11 +5735,55 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: What the server says against the pods of `DaemonSet/<name>`, or against
-                      an `admission`.
+                    description: What the server says against the pods of `DaemonSet/<name>` or `PodTemplate/<name>`,
+                      or against an `admission`.
                   zone:
                     type: string
                     description: The value of `topologyKey` whose nodes have their turn.
+                  rings:
+                    type: array
+                    items:
+                      type: object
+                      description: How far one ring has come.
+                      required:
+                      - name
+                      - state
+                      - total
+                      - done
+                      properties:
+                        name:
+                          type: string
+                          description: As in the policy.
+                        state:
+                          type: string
+                          enum:
+                          - Waiting
+                          - AwaitingApproval
+                          - Paused
+                          - RollingOut
+                          - Soaking
+                          - Blocked
+                          - Finished
+                          description: '`Blocked`: a node has failed, or all are skipped or not Ready.'
+                        total:
+                          type: integer
+                          format: int32
+                          description: Its managed nodes.
+                        done:
+                          type: integer
+                          format: int32
+                          description: Those that are in service on their revision, soaking or not.
+                        waitsFor:
+                          type: string
+                          description: What keeps it from starting nodes, or else the nodes that keep
+                            it from finishing.
+                        revisions:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: By driver, the new revision that its nodes are queued for, as an
+                            approval names it.
+                    description: In the policy's order.
               conditions:
                 type: array
                 items:

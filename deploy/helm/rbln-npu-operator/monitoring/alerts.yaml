@@ -13,7 +13,7 @@ groups:
       - alert: RBLNUpgradeStalled
         expr: |
           max by (namespace, controller) (rbln_operator_rollout_waiting_nodes{
-            reason=~"slot|policy|node|other-holder|daemon-set|jobs|eviction|driver|validator|requestor|halt|image|server|replacement"
+            reason=~"slot|policy|node|other-holder|daemon-set|jobs|eviction|driver|validator|requestor|halt|image|server|replacement|acceptance"
           }) > 0
           unless sum by (namespace, controller) (increase(rbln_operator_rollout_step_seconds_count[10m])) > 0
         for: 50m
@@ -29,6 +29,14 @@ groups:
         annotations:
           summary: The driver upgrade skipped {{ $value }} node(s), which keep their old driver.
           runbook: docs/observability.md#rblnupgradeskipped
+
+      - alert: RBLNRingAwaitsApproval
+        expr: max by (namespace, controller, ring) (rbln_operator_rollout_ring_state{state="AwaitingApproval"}) > 0
+        for: 1m
+        labels: {severity: info}
+        annotations:
+          summary: Ring {{ $labels.ring }} waits for the approval of a new driver.
+          runbook: docs/observability.md#rblnringawaitsapproval
 
       - alert: RBLNDriverRolledBack
         expr: max by (namespace, driver, version) (rbln_operator_driver_rolled_back) > 0

@@ -146,10 +146,14 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [get, list, watch, create, patch, delete]
-  # To replace driver pods, to try them in a dry run, and for those that pull or reboot.
+  # To replace driver pods, to try them in a dry run, and for those that pull, test or reboot.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete]
+  # For upgradePolicy.acceptance.
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get]
   # The verdicts on each driver's versions.
   - apiGroups: [""]
     resources: [configmaps]
