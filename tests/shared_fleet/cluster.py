@@ -120,6 +120,8 @@ class Cluster:
                 yield self._run_reboot_pod(pod, node)
             elif not _PULLER_LABELS.isdisjoint(o.labels_of(pod)) and not o.is_finished(pod):
                 yield self._run_puller(pod, node)
+            elif (tested := o.tested_chip(pod)) and not o.is_finished(pod):
+                yield self._run_test(pod, self.driver_on(o.name_of(node), tested))
         for chip in CHIPS.values():
             if chip.present not in o.labels_of(node):
                 continue
@@ -177,6 +179,14 @@ class Cluster:
         else:
             self._report(pod, "Pending", waiting=o.NO_IMAGE)
 
+    def _run_test(self, pod, driver):
+        if "status" not in pod:
+            self._report(pod, "Running")
+        elif driver and o.version_of(driver) == o.SLOW:
+            self._report(pod, "Failed", ended="Error", exit_code=1)
+        else:
+            self._report(pod, "Succeeded", ended="Completed")
+
     def _run_reboot_pod(self, pod, node):
         (boot,) = pod["spec"]["containers"][0]["env"]
         if boot["value"] != node["status"]["nodeInfo"]["bootID"]:
@@ -202,13 +212,13 @@ class Cluster:
                 if o.owner_kind(pod) == "DaemonSet":
                     self._report(pod, "Running", restarts=_restarts(pod) + 1)
 
-    def _report(self, pod, phase, *, ready=False, restarts=0, waiting="", ended=""):
+    def _report(self, pod, phase, *, ready=False, restarts=0, waiting="", ended="", exit_code=0):
         state = {"waiting": {"reason": waiting}} if waiting else {}
         container = {
             "name": pod["spec"]["containers"][0]["name"],
             "ready": ready,
             "restartCount": restarts,
-            "state": {"terminated": {"reason": ended}} if ended else state,
+            "state": {"terminated": {"reason": ended, "exitCode": exit_code}} if ended else state,
         }
         status = {"phase": phase, "containerStatuses": [container], **o.readiness(ready)}
         if status != pod.get("status"):

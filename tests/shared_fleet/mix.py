@@ -25,6 +25,8 @@ TOPICS = REPLACEMENTS, VERDICTS, LIMITS, REASONS, REFUSALS, PROOF, PROCESSES = r
 """The seeds take these in turn too."""
 PERIOD = len(SIZES) * len(TOPICS)
 """Seeds that are so far apart have the same size and topic."""
+SPARING = 1_000_000 * PERIOD
+"""From this seed on, the schedules also have what `sparing` adds."""
 
 UPGRADE_POLICY = {
     "autoUpgrade": [True, True, True, False],

@@ -25,6 +25,8 @@ CRASHING, HANGING, INVALID, UNPULLABLE = BAD_VERSIONS = (
     "invalid",
     "unpullable",
 )
+SLOW = "slow"
+"""A version that works, and that only an acceptance pod fails."""
 SORTS = ("plain", "guarded", "bare", "scratch")
 """Of workloads: with nothing special, under the budget, without a controller, with an emptyDir."""
 RETURNING = "returning"
@@ -227,6 +229,10 @@ def is_driver(pod, chip):
 
 def is_validator(pod, chip):
     return labels_of(pod).get("app") == f"{chip.name}-validator"
+
+
+def tested_chip(pod):
+    return next((c for c in CHIPS.values() if c.keys.acceptance in labels_of(pod)), None)
 
 
 def is_faulty(version, chip):

@@ -14,10 +14,14 @@ from rbln_operator.rollout._engine.dry_runs import DryRuns
 from rbln_operator.rollout._engine.pools import Pools
 from rbln_operator.rollout._engine.records import Records
 from rbln_operator.rollout._engine.waits import WaitList
-from rbln_operator.rollout._stages import prepare, soak, transitions, turn_back
+from rbln_operator.rollout._fleet import rings
+from rbln_operator.rollout._fleet.rings import RingGates
+from rbln_operator.rollout._fleet.room import Room
+from rbln_operator.rollout._stages import accept, prepare, soak, transitions, turn_back
 from rbln_operator.rollout._stages.blame import Blame
 from rbln_operator.rollout._stages.facts import Facts
 from rbln_operator.runtime import KeyedController
+from tests.shared_fleet.mix import SPARING
 from tests.shared_fleet.operators import RELOAD, Policy
 
 BUGS = []
@@ -122,7 +126,7 @@ def upgrades_for_any_new_template(accelerator, obj):
     return Revision(digest + template, template)
 
 
-@planted(Client, "patch", breaks="P1", seed=1160)
+@planted(Client, "patch", breaks="P1", seed=2140)
 async def writes_a_node_that_has_changed(client, obj, body, patch=Client.patch, **options):
     options["if_unchanged"] = options.get("if_unchanged") and obj.kind != "Node"
     return await patch(client, obj, body, **options)
@@ -191,3 +195,34 @@ def takes_an_evicted_puller_for_a_pull(facts, prepull=prepare._prepull):
 @planted(NodeDrain, "refused_for_good", breaks="patience", seed=4)
 def takes_every_refusal_for_final(drain):
     return [pod for pod in drain.pods if pod.uid in drain.refusals]
+
+
+@planted(RingGates, "_order", breaks="rings", seed=SPARING + 6)
+def starts_every_ring_at_once(gates, ring, driver):
+    return None
+
+
+@planted(rings, "approves", breaks="rings", seed=SPARING + 4)
+def needs_no_approval(annotation, revision):
+    return True
+
+
+@planted(Room, "_by_scope", breaks="P1", seed=SPARING + 4)
+def ignores_the_limits_of_rings(room, nodes):
+    return [("", nodes)]
+
+
+@planted(Facts, "deferring_jobs", breaks="P11", seed=SPARING + 4)
+def defers_nothing(facts):
+    return []
+
+
+@planted(accept, "_follow", breaks="P12", seed=SPARING + 4)
+def takes_a_started_test_for_passed(facts, pod):
+    return transitions.advance(facts)
+
+
+@planted(Edit, "_taints_of", breaks="steering", seed=SPARING + 175)
+def writes_only_its_own_taint(edit, node):
+    ours = tuple(filter(None, edit.taints.values()))
+    return ours or tuple(each for each in node.taints if each.key not in edit.taints)

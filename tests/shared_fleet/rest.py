@@ -79,8 +79,14 @@ def _its_state_is_true(world, chip, node):
 
 def _startable_nodes(world, chip):
     policy = world.spec_of(chip.name)["upgrade"]
-    if any(map(policy.get, ("paused", "canary", "topologyKey"))):
+    if any(map(policy.get, ("paused", "canary", "topologyKey", "rings"))):
         return []
+    if (test := policy.get("acceptance")) and not world.server.get(
+        "PodTemplate", test["podTemplate"]
+    ):
+        return []
+    defers = (policy.get("waitForCompletion") or {}).get("mode") == "Defer"
+    deferred = _nodes_of_plain_jobs(world, by_gang="gangLabels" in policy) if defers else ()
     if world.server.get("Outage", o.EVICTIONS) or world.server.get("Outage", o.RECORDS):
         return []
     return [
@@ -89,7 +95,15 @@ def _startable_nodes(world, chip):
         if o.state_of(node, chip) == o.QUEUED and o.is_ready(node)
         if chip.keys.skip not in o.labels_of(node) and set(o.holders_of(node)) <= {chip.name}
         if not world.keeping_operands_off(chip, node)
+        if o.name_of(node) not in deferred
     ]
+
+
+def _nodes_of_plain_jobs(world, *, by_gang):
+    pods = [pod for pod in world.server.all("Pod") if not o.is_finished(pod)]
+    plain = [pod for pod in pods if o.sort_of(pod) == "plain"]
+    gangs = {o.labels_of(pod).get("gang") for pod in plain if by_gang} - {None}
+    return {o.node_of(p) for p in pods if p in plain or o.labels_of(p).get("gang") in gangs}
 
 
 def _requested_free_nodes(world):
@@ -187,7 +201,7 @@ def _names_in_the_way(world, chip, node):
             return [chip.validated, *(each["key"] for each in node["spec"].get("taints", ()))]
         return others
     if state in _EMPTYING:
-        return [*map(o.name_of, world.cluster.pods_on(name)), "no driver pod"]
+        return [*map(o.name_of, world.cluster.pods_on(name)), "no driver pod", "of its gang"]
     return ["waits for"]
 
 

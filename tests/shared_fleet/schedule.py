@@ -11,7 +11,7 @@ import pytest
 from rbln_controllers.maintenance import api
 from rbln_operator.runtime import _slices
 from rbln_operator.telemetry import Logger
-from tests.shared_fleet import faults, mix, outages, proof  # noqa: F401
+from tests.shared_fleet import faults, mix, outages, proof, sparing  # noqa: F401
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.clock import Loop, virtual_wall_clock
 from tests.shared_fleet.harm import Harm
@@ -111,6 +111,7 @@ class _Schedule:
         self.limits, self.safety = Limits(world), Safety(world)
         self.verdicts = Verdicts(world)
         Harm(world, self.verdicts)
+        sparing.Sparing(world)
         self._has_stepped = asyncio.Event()
         self.moves = []
         """The writes that were more than a report or a drain's next attempt, with their times."""
@@ -140,6 +141,10 @@ class _Schedule:
         if world.topic in (mix.REPLACEMENTS, mix.REASONS, mix.REFUSALS):
             for node in world.nodes():
                 faults.add_workload(world, dice, node, "plain")
+        if world.spares_work:
+            sparing.restore_templates(world)
+            faults.a_node_joins(world, dice)
+            sparing.a_gang_arrives(world, dice)
         if dice.random() < 0.5:
             faults.the_budget_comes_changes_or_goes(world, dice)
         apart = [(holder,) for holder in world.holders]
@@ -152,6 +157,7 @@ class _Schedule:
         upgrade = mix.drawn(mix.UPGRADE_POLICY, dice) | {"autoUpgrade": True}
         upgrade |= mix.drawn(mix.SAFEGUARDS, dice, dice.choice([0, 0, 2, 4]))
         upgrade |= mix.drawn(mix.POLICY_FOR_TOPIC.get(world.topic, {}), dice)
+        upgrade |= sparing.policy(chip, dice) if world.spares_work else {}
         spec = {"upgrade": upgrade, "reboot": mix.drawn(mix.REBOOT_POLICY, dice)}
         self.server.create(o.new(Policy.api_version, Policy.kind, chip.name, spec=spec))
         if chip.name in world.with_driver_kind:
@@ -169,6 +175,8 @@ class _Schedule:
         chosen = dice.choices(
             kept, [odds[each] for each in kept], k=dice.randint(*world.size.faults)
         )
+        for _ in range(len(chosen) // 3 + 1 if world.spares_work else 0):
+            chosen.insert(dice.randrange(len(chosen) + 1), dice.choice(sparing.FAULTS))
         is_shared = len(world.holders) > 1
         opening = [each for each in _OPENING if is_shared and odds[each] and dice.random() < 0.5]
         versions = ["v2", "v2", "v2", o.CRASHING]
@@ -237,13 +245,15 @@ class _Schedule:
 
     def _needs_another_version(self, chip):
         asked = self.world.asked_version(chip)
-        return asked in o.BAD_VERSIONS or asked != self.world.wanted_version(chip)
+        return asked in (*o.BAD_VERSIONS, o.SLOW) or asked != self.world.wanted_version(chip)
 
     async def clear_the_way(self):
         """No policy changes at first: that would wake every node, and hide a missed wake-up."""
         world, server = self.world, self.server
         world.trace.note("STAGE", "the way is cleared")
         world.cluster.pullers_to_evict = 0
+        if world.spares_work:
+            sparing.restore_templates(world)
         kinds = ("Outage", "PodDisruptionBudget", "NodeMaintenance")
         for obj in (each for kind in kinds for each in server.all(kind)):
             if o.name_of(obj) != GARBLED:
@@ -302,6 +312,7 @@ class _Schedule:
 
     def _check_at_rest(self):
         check_at_rest(self.world, self.limits, self.safety, self.verdicts)
+        sparing.check_at_rest(self.world)
 
     async def check_that_a_takeover_changes_nothing(self):
         """A new process looks at everything, so whatever it does was missed by the old one."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple
 
+from rbln_operator.kinds import Pod
 from rbln_operator.kube import Selector, encode
 from rbln_operator.kube._errors import error_from_status
 from rbln_operator.kube._selectors import _field_is, parse_fields
@@ -192,6 +193,8 @@ class Server:
             new = merged(new, {"metadata": {"name": f"{request.name}{self.revision}"}})
         elif old:
             raise refusal(409, "AlreadyExists", f"{request.name} already exists")
+        if request.kind == "Pod" and "nodeName" not in new["spec"] and not request.is_dry_run:
+            new = merged(new, {"spec": {"nodeName": Pod.from_manifest(new).node}})  # as scheduled
         return self._stamped(new) if request.is_dry_run else self.create(new, request)
 
     def _answer_update(self, request, old):

@@ -6,7 +6,8 @@ watches, the kubelets and time are models, and there is no Lease.
     FLEET_SCHEDULES=100000 pytest tests/shared_fleet -n auto   # the long mode
     FLEET_SEED=64 pytest tests/shared_fleet -k promises_hold   # one seed, with its whole trace
 
-With both, FLEET_SEED is the first seed.
+With both, FLEET_SEED is the first seed. Each seed is played twice, the second time with rings,
+deferral, gangs, steering and acceptance. A trace gives that seed with `SPARING` added.
 """
 
 import os
@@ -14,7 +15,7 @@ import warnings
 
 import pytest
 
-from tests.shared_fleet.mix import PERIOD
+from tests.shared_fleet.mix import PERIOD, SPARING
 from tests.shared_fleet.planted import BUGS
 from tests.shared_fleet.schedule import run
 from tests.shared_fleet.world import Broken
@@ -26,10 +27,15 @@ SEEDS = range(_FIRST, _FIRST + int(os.environ.get("FLEET_SCHEDULES", 1 if _IS_RE
 _BATCH = 70
 
 
+def _flavour(offset):
+    return "sparing" if offset else "plain"
+
+
 @pytest.mark.parametrize("start", range(0, len(SEEDS), _BATCH), ids=lambda start: SEEDS[start])
-def test_the_promises_hold(start):
+@pytest.mark.parametrize("offset", [0] if _FIRST >= SPARING else [0, SPARING], ids=_flavour)
+def test_the_promises_hold(start, offset):
     for seed in SEEDS[start : start + _BATCH]:
-        run(seed, most_lines=None if _IS_REPLAY else 150)
+        run(offset + seed, most_lines=None if _IS_REPLAY else 150)
 
 
 def find(promise, known_seed):

@@ -5,7 +5,7 @@ from itertools import count
 
 from tests.shared_fleet import objects as o
 from tests.shared_fleet.cluster import Cluster
-from tests.shared_fleet.mix import SIZES, TOPICS, VERDICTS
+from tests.shared_fleet.mix import SIZES, SPARING, TOPICS, VERDICTS
 from tests.shared_fleet.network import Dice, Rates
 from tests.shared_fleet.operators import CHIPS, MAINTENANCE
 from tests.shared_fleet.process import Process
@@ -36,6 +36,7 @@ class World:
         self.loop = asyncio.get_running_loop()
         self.dice = Dice(seed)
         self.size, self.topic = SIZES[seed % len(SIZES)], TOPICS[seed % len(TOPICS)]
+        self.spares_work = seed >= SPARING
         dice = self.dice["mix"]
         self.holders = dice.choice(self.size.holders)
         self.chips = [CHIPS[holder] for holder in self.holders if holder in CHIPS]
