@@ -181,3 +181,11 @@ async def test_the_demo_rolls_out_and_retries_a_node_that_a_budget_skipped(comma
     ):
         assert line in done.stdout
     assert "\x1b" not in done.stdout
+
+
+async def test_the_demo_shows_rings(command, control_plane):
+    binaries = control_plane.binary("etcd").parent
+    done = await command("demo", "--scenario=rings", RBLN_OPERATOR_BINARIES=binaries)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Serving waits for approval of 3.1.0@" in done.stdout
+    assert "All 12 nodes run 3.1.0. Pods evicted: 9." in done.stdout

@@ -9,6 +9,7 @@ from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import find_condition
 
 from . import images, rbln
+from .acceptance import acceptance
 from .ascend import ascend
 from .images import BROKEN, OLD
 from .manual import NAMESPACE, PATIENCE, TO_0_7
@@ -203,6 +204,7 @@ def name_of(scenario):
 FULL_RUN = (
     [install],
     [rollout],
+    [acceptance],
     [bad_module],
     [reset],
     [own_node, reboot],

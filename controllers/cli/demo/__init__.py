@@ -11,10 +11,10 @@ HELP = "Roll a new driver over simulated nodes, on a real control plane that run
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scenario",
-        choices=("rollout", "bad-driver"),
+        choices=("rollout", "bad-driver", "rings"),
         default="rollout",
-        help="a rollout that meets a disruption budget (the default), or a broken version "
-        "that is rolled back",
+        help="a rollout that meets a disruption budget (the default), a broken version "
+        "that is rolled back, or staging before production",
     )
     add_switch(parser, "--keep", "leave the cluster up afterwards, until Ctrl-C")
 

@@ -10,6 +10,7 @@ from ...rbln.api import RBLNDriver
 from ...rbln.driver.status import ready_condition
 from ...rbln.keys import KEYS
 from ...rbln.promises import check_rollback, check_rollout
+from .rings import RINGS
 from .story import LIMIT, NAMESPACE, NEW, NODES, OLD, Demo, Scenario
 
 _GUARDED = "npu-07"
@@ -115,4 +116,5 @@ SCENARIOS = {
             _REVERT,
         ],
     ),
+    "rings": RINGS,
 }

@@ -71,7 +71,7 @@ def _row(node: Node, cache: Cache) -> Row:
 
 
 def _activity(pod: Pod | None) -> str:
-    if pod is None:
+    if pod is None or pod.phase == "Succeeded":
         return "-"
     if pod.terminating:
         return "stopping"

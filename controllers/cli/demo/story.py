@@ -39,6 +39,8 @@ class Scenario:
     moral: str
     """What is said if nothing did."""
     things_to_try: Sequence[str]
+    labels_of: Callable[[str], Mapping[str, str]] = lambda _: {}
+    """A node's, by its name."""
 
 
 async def tell(scenario: Scenario, screen: Screen, *, keep: bool = False) -> bool:
@@ -56,7 +58,7 @@ async def tell(scenario: Scenario, screen: Screen, *, keep: bool = False) -> boo
         await cluster.namespace(NAMESPACE)
         seen = await stack.enter_async_context(cluster.mirror(Node, PODS_BY_NODE, *KINDS))
         demo = Demo(screen, cluster, registry, kubelets, seen, _start_operator(control_plane))
-        await demo.install(scenario.policy)
+        await demo.install(scenario)
         violations = await scenario.play(demo)
         for violation in violations:
             screen.say(f"WRONG: {violation}", "bold red")
@@ -82,7 +84,7 @@ class Demo:
     seen: Mirror
     operator: Process
 
-    async def install(self, policy: Mapping[str, object]) -> None:
+    async def install(self, scenario: Scenario) -> None:
         self.screen.say(
             f"Installing driver {OLD} on {len(NODES)} nodes, each with an NPU job and a web server"
         )
@@ -91,12 +93,12 @@ class Demo:
         for version in (OLD, NEW):
             simulation.publish_driver(registry, version)
         for name in NODES:
-            await simulation.add_npu_node(self.kubelets, name)
+            await simulation.add_npu_node(self.kubelets, name, labels=scenario.labels_of(name))
             await cluster.create(simulation.job_manifest(registry, f"train-{name}", name))
             await cluster.create(simulation.job_manifest(registry, f"web-{name}", name, npus=0))
         await cluster.create(
             simulation.policy_manifest(
-                registry, autoUpgrade=True, maxParallelUpgrades=LIMIT, **policy
+                registry, autoUpgrade=True, maxParallelUpgrades=LIMIT, **scenario.policy
             )
         )
         await self.set_version(OLD)
@@ -104,6 +106,13 @@ class Demo:
 
     async def set_version(self, version: str) -> None:
         await self.cluster.apply(simulation.driver_manifest(self.registry, version))
+
+    async def end_job(self, node: str) -> None:
+        """It ends by itself, and nothing starts it again."""
+        await self.cluster.kubectl("delete", "replicaset", f"train-{node}", "--cascade=orphan")
+        for pod in self.kubelets.pods_on(node):
+            if pod.name.startswith("train-"):
+                await self.kubelets.finish(pod)
 
     async def linger(self, things_to_try: Sequence[str]) -> None:
         control_plane = self.cluster.control_plane
