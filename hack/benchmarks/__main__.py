@@ -5,7 +5,7 @@ import asyncio
 import sys
 from importlib import import_module
 
-NAMES = ("runtime", "rollout", "growth", "replay", "soak", "handover", "maintenance")
+NAMES = ("runtime", "rollout", "growth", "replay", "soak", "handover", "maintenance", "disruption")
 
 
 async def report(name: str) -> None:
