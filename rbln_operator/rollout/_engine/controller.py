@@ -91,8 +91,8 @@ class _Engine:
         reasons = self._observer.reasons(scrape.cache) if is_on else {}
         yield from self._actor.telemetry.collect(name, counts, self._waits.counts(), reasons)
         if is_on and settings:
-            fleet = self._observer.fleet(scrape.cache, settings, self._clock(), self._waits.census)
-            rings = fleet.rings(settings.policy, self._now()).report()
+            census = self._waits.census
+            rings = self._observer.rings(scrape.cache, settings.policy, census, self._now())
             yield from ring_gauges(name, rings, scrape.cache.count(self._observer.nodes, STEERED))
         if scrape.leading and (kind := self._accelerator.driver_kind):
             yield rollback_gauge(name, kind, scrape.cache)
@@ -120,9 +120,9 @@ class _Engine:
         if key == STATUS:
             if not self._waits.is_complete:
                 return None  # with nodes yet to be labelled, the rollout would look finished
-            survey = None
-            if settings.policy.auto_upgrade:
-                survey = take_survey(self._observer, self._waits, settings, ctx.cache, self._now())
+            survey, policy = None, settings.policy
+            if policy.auto_upgrade:
+                survey = take_survey(self._observer, self._waits, policy, ctx.cache, self._now())
             return await publish(survey, self._accelerator, ctx)
         was_expected = self._waits.expects(key.name)
         try:

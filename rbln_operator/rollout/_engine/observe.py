@@ -24,7 +24,7 @@ from .._accelerator import Accelerator, Settings
 from .._fleet.census import Census, Entry, entry_for
 from .._fleet.lineup import Candidate, Lane, jobs_of
 from .._fleet.order import Fleet
-from .._fleet.rings import Lookups, await_approval
+from .._fleet.rings import Lookups, RingGates, await_approval
 from .._policy import Ring, UpgradePolicy
 from .._stages.acceptance_pod import AcceptancePod
 from .._stages.canary import CanaryRecord, Health
@@ -33,7 +33,7 @@ from .._stages.facts import Facts
 from .._stages.reboot import AFTER_THE_GATE, doubted
 from .._stages.stage import Reads
 from .._stages.steps import AWAIT_SLOT, Evict, Wait
-from .._status.progress import Progress
+from .._status.progress import Progress, RingProgress
 from .._workflow import decide
 from .pools import COMPANIONS, DRIVERS, Pools, Replacement
 
@@ -273,11 +273,19 @@ class Observer:
             },
             zone=zone if is_under_way else None,
             census=census,
-            lookups=Lookups(
-                revision_of=partial(self.pools.revision, cache),
-                rejected_by=partial(self.pools.rejected, cache),
-                approval_of=partial(self.approval_of, cache),
-            ),
+            lookups=self._lookups(cache),
+        )
+
+    def rings(
+        self, cache: Cache, policy: UpgradePolicy, census: Census, now: datetime
+    ) -> tuple[RingProgress, ...]:
+        return RingGates(policy, census, self._lookups(cache), now).report()
+
+    def _lookups(self, cache: Cache) -> Lookups:
+        return Lookups(
+            revision_of=partial(self.pools.revision, cache),
+            rejected_by=partial(self.pools.rejected, cache),
+            approval_of=partial(self.approval_of, cache),
         )
 
     def counts(self, cache: Cache) -> dict[State, int]:

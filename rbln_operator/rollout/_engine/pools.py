@@ -99,6 +99,11 @@ class Pools:
             return f"the server to admit the pod of PodTemplate {template.name} ({why})"
         return ""
 
+    def revisions(self, cache: Cache) -> list[str]:
+        """Of every driver that has one just now."""
+        drivers = set(map(self._accelerator.driver_of, cache.find(self.index, DRIVERS)))
+        return list(filter(None, (self.revision(cache, each) for each in drivers)))
+
     def revision(self, cache: Cache, name: str) -> str:
         """The driver's `version@id`, for approvals. Empty while a DaemonSet lags behind it."""
         kind, pools = self._accelerator.driver_kind, self.of(cache, name)

@@ -52,9 +52,6 @@ class Fleet:
     census: Census = Factory(Census)
     lookups: Lookups = Lookups()
 
-    def rings(self, limits: Limits, now: datetime) -> RingGates:
-        return RingGates(limits, self.census, self.lookups, now)
-
 
 class Waits(NamedTuple):
     """What the candidates that were not admitted wait for."""
@@ -108,7 +105,7 @@ def admit(
         common = wait_for(Limit.UNAVAILABLE, admission)
     if common:
         return admission, Waits(common, halts=gates.halts, zone=fleet.zone)
-    rings = fleet.rings(limits, now)
+    rings = RingGates(limits, fleet.census, fleet.lookups, now)
     closed = {lane: wait for lane in lineup.lanes if (wait := rings.closed_to(lane))}
     room = Room.of(admission, limits, fleet.census.size)
     return admission, _Pass(keys, fleet, lineup, admission, room, gates, closed).run()

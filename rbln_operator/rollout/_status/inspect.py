@@ -141,9 +141,8 @@ class Inspector:
 
     def approval(self, cache: Cache, ring: str, revisions: Iterable[str]) -> str:
         """The value for `Keys.approval_of(ring)` that adds these, and drops outdated revisions."""
-        observer, given = self._observer, self._observer.approval_of(cache, ring)
-        drivers = map(self.accelerator.driver_of, cache.find(observer.pools.index, DRIVERS))
-        current = filter(None, (observer.pools.revision(cache, each) for each in set(drivers)))
+        given = self._observer.approval_of(cache, ring)
+        current = self._observer.pools.revisions(cache)
         return ",".join(sorted({*revisions, *(each for each in current if approves(given, each))}))
 
     def orphaned_halts(self, cache: Cache) -> set[str]:
@@ -187,7 +186,9 @@ class Inspector:
             self._progress(standings, now),
             refusals=reported.refusals,
             zone=reported.zone,
-            rings=fleet.rings(policy, _moment(now)).report() if policy.auto_upgrade else (),
+            rings=observer.rings(cache, policy, census, _moment(now))
+            if policy.auto_upgrade
+            else (),
         )
         return Inspection(standings, progress, waits.halts)
 

@@ -16,7 +16,6 @@ from ...kube import EMPTY, Key, Owner
 from ...nodes import BUDGETS_BY_NAMESPACE, Budget, Edit, ReasonCode, State, Workload
 from ...runtime import Cache, Draft
 from .._accelerator import Settings
-from .._engine.pools import DRIVERS
 from .._fleet.census import Census
 from .._fleet.lineup import Lineup, jobs_of
 from .._fleet.windows import next_opening
@@ -187,9 +186,7 @@ class _Simulation:
         return [f for f in forecasts if f.wave is not None or f.reason or f.waits_for]
 
     def _every_revision(self, _ring: str) -> str:
-        pools, accelerator = self._inspector._observer.pools, self._inspector.accelerator
-        drivers = set(map(accelerator.driver_of, self._world.find(pools.index, DRIVERS)))
-        return " ".join(pools.revision(self._world, each) for each in drivers)
+        return " ".join(self._inspector._observer.pools.revisions(self._world))
 
     def _end_deferred_jobs(self) -> None:
         names, self._deferred = self._deferred, {}

@@ -8,10 +8,11 @@ from ...kinds import Node
 from ...kube import encode, with_conditions
 from ...nodes import Ledger, State
 from ...runtime import Cache, Context, Requeue
-from .._accelerator import Accelerator, Settings
+from .._accelerator import Accelerator
 from .._engine.observe import Observer
 from .._engine.pools import ROLLING
 from .._engine.waits import WaitList
+from .._policy import UpgradePolicy
 from .._stages.steps import Cause
 from .conditions import ADMISSION, CONDITION_TYPES, MOST_NAMED, Remark, Survey
 
@@ -20,10 +21,9 @@ _BECAUSE_IN_USE = ", because its driver cannot start while pods use the old one"
 
 
 def take_survey(
-    observer: Observer, waits: WaitList, settings: Settings, cache: Cache, now: datetime
+    observer: Observer, waits: WaitList, policy: UpgradePolicy, cache: Cache, now: datetime
 ) -> Survey:
     accelerator, keys = observer.accelerator, observer.accelerator.keys
-    policy, fleet = settings.policy, observer.fleet(cache, settings, now.timestamp(), waits.census)
     slots = Ledger.read(cache, accelerator.daemon_sets.namespace).slots
     since = {slot.uid: slot.since for slot in slots if slot.holder == keys.holder}
 
@@ -65,7 +65,7 @@ def take_survey(
             **({ADMISSION: waits.refusal} if waits.refusal else {}),
         },
         zone=waits.zone,
-        rings=fleet.rings(policy, now).report(),
+        rings=observer.rings(cache, policy, waits.census, now),
         cannot_roll_back=policy.rolls_back and accelerator.driver_kind is None,
         request_key=keys.requested,
     )
