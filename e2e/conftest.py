@@ -1,16 +1,12 @@
+import os
 import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
-from pathlib import Path
 
 import pytest
 
+from e2e.environments import ROOT, copy_sources, environment
 from e2e.harness import Operators
-
-ROOT = Path(__file__).parent.parent
-SOURCES = ("rbln_operator", "controllers", "pyproject.toml", "README.md", "LICENSE")
 
 
 @pytest.fixture
@@ -21,20 +17,23 @@ async def operators(cluster):
 
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
-    """The `bin` of a new environment. It borrows our dependencies, and so needs no network."""
+    """The `bin` of a new environment, with a wheel that was built from the checkout."""
     folder = tmp_path_factory.mktemp("installed")
-    for name in SOURCES:
-        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
-        (folder / "source").mkdir(exist_ok=True)
-        copy(ROOT / name, folder / "source" / name)
+    copy_sources(folder / "source")
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder]
     subprocess.run([*build, folder / "source"], check=True, capture_output=True)
     shutil.rmtree(folder / "source")
+    return environment(folder / "venv", *folder.glob("*.whl"))
 
-    venv.create(folder / "venv")
-    python = folder / "venv/bin/python"
-    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-deps"]
-    subprocess.run([*pip, *folder.glob("*.whl")], check=True, capture_output=True)
-    [site] = folder.glob("venv/lib/*/site-packages")
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "venv/bin"
+
+@pytest.fixture(scope="session")
+def outside(tmp_path_factory):
+    """From an environment's `bin`, the variables of a user's terminal that has no cluster."""
+    skipped = ("PYT", "KUBE")
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(skipped)}
+    # mypy takes longest over the dependencies, which the checkout's run has been through.
+    cache = tmp_path_factory.mktemp("mypy")
+    if (ROOT / ".mypy_cache").is_dir():
+        shutil.copytree(ROOT / ".mypy_cache", cache, dirs_exist_ok=True)
+    plain |= {"KUBECONFIG": os.devnull, "MYPY_CACHE_DIR": str(cache)}
+    return lambda tools: plain | {"PATH": f"{tools}{os.pathsep}{plain['PATH']}"}

@@ -1,33 +1,33 @@
-"""docs/tutorial.md, followed in an empty folder against the installed wheel.
+"""docs/tutorial.md and the project that it starts from, outside the checkout.
 
-Nothing is installed or built: `installed` stands in for pip, and the image's entry point runs as
-a process, with the Deployment's service account and no other rights.
+Nothing is downloaded: `installed` stands in for the tutorial's pip, and Docker's lines are skipped.
 """
 
-import asyncio
-import json
-import os
 import re
-import signal
+import shlex
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
-from rbln_operator import Key
-from rbln_operator.kinds import ConfigMap
-from rbln_operator.runtime._election import Lease
+import pytest
+
+from e2e.environments import copy_sources, environment
 
 TUTORIAL = Path(__file__).parent.parent / "docs/tutorial.md"
 BLOCK = re.compile(r"(?:^`(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 NEEDS_THE_NETWORK = ("python3 -m venv ", ". .venv/", "pip ", "docker ")
+GOES_ON = "  # until Ctrl-C"
 
 
 class Reader:
-    def __init__(self, folder, environ):
+    def __init__(self, folder, environ, terminals):
         self.folder = folder
         self.environ = environ
         self.printed = {}
+        self._terminals = terminals
+        self._last = ExitStack()
 
-    async def follow(self, text):
+    def follow(self, text):
         for name, language, body in BLOCK.findall(text):
             if name:
                 (self.folder / name).write_text(body)
@@ -36,67 +36,100 @@ class Reader:
             for command in body.splitlines():
                 if command.startswith("cd "):
                     self.folder /= command.removeprefix("cd ")
+                elif command.endswith(GOES_ON):
+                    self._leave_running(command.removesuffix(GOES_ON))
                 elif not command.startswith(NEEDS_THE_NETWORK):
-                    self.printed[command] = await self.run(command)
+                    self.printed[command] = self.run(command)
 
-    async def run(self, command):
-        done = await asyncio.to_thread(
-            subprocess.run,
-            ["sh", "-ec", command],
-            cwd=self.folder,
-            env=self.environ,
-            capture_output=True,
-            text=True,
-        )
+    def run(self, command):
+        done = subprocess.run(["sh", "-ec", command], **self._place(), capture_output=True)
         assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
         return done.stdout
 
+    def stop_last(self):
+        self._last.close()
 
-async def test_the_tutorial_ends_in_a_tested_typed_and_deployed_operator(
-    installed, tmp_path, cluster, kubelets
-):
-    control_plane = cluster.control_plane
-    environ = {k: v for k, v in control_plane.environ.items() if not k.startswith("PYT")}
-    environ["PATH"] = f"{installed}{os.pathsep}{environ['PATH']}"
-    reader = Reader(tmp_path, environ)
-    building, trying = TUTORIAL.read_text().split("## Try it")
-    await kubelets.add_node("node")
+    def _place(self):
+        return {"cwd": self.folder, "env": self.environ, "text": True}
 
-    await reader.follow(building)
+    def _leave_running(self, command):
+        process = subprocess.Popen(shlex.split(command), **self._place(), stdout=subprocess.PIPE)
+        self._last = self._terminals.enter_context(ExitStack())
+        self._last.callback(self._stop, process)
+        for line in process.stdout:
+            if line.startswith("export "):
+                name = line.removeprefix("export ").partition("=")[0]
+                self.environ[name] = self.run(f'{line}printf %s "${name}"')
+            if line.startswith("export PATH") or "\tLeading" in line:
+                return
+        raise AssertionError(f"{command} has ended")
 
-    assert "2 passed" in reader.printed["python -m pytest"]
-    assert "Success" in reader.printed["python -m mypy --strict controllers test_greeter.py"]
-    found = await reader.run("python -c 'import rbln_operator as it; print(it.__file__)'")
-    assert Path(found).is_relative_to(installed.parent)
+    def _stop(self, process):
+        process.terminate()
+        output, _ = process.communicate(timeout=90)
+        assert process.returncode == 0, output
 
-    account = control_plane.kubeconfig_for("system:serviceaccount:greeter:greeter", groups=())
-    await cluster.kubectl(
-        f"--kubeconfig={account}", "config", "set-context", "--current", "--namespace=greeter"
-    )
-    dockerfile = (reader.folder / "Dockerfile").read_text()
-    entry_point = json.loads(re.search(r"^ENTRYPOINT (.*)", dockerfile, re.MULTILINE)[1])
-    mark = control_plane.audit.mark()
-    operator = control_plane.spawn(
-        ["/bin/sh", "-c", 'cd "$0" && exec "$@"', reader.folder, *entry_point],
-        name="greeter",
-        env=environ | {"KUBECONFIG": str(account), "PROBES": "127.0.0.1:0"},
-    )
-    try:
-        await reader.follow(trying)
-        assert list(reader.printed.values())[-1] == "Annyeong"
-        assert await cluster.get(Lease, Key("greeter", "greeter"))
 
-        # Repairing and pruning need rights of their own.
-        korean = await cluster.patch(ConfigMap(Key("default", "hello-ko")), {"data": {"x": "y"}})
-        await cluster.wait_for(ConfigMap, korean.key, lambda now: "x" not in now.data)
-        change = json.dumps({"spec": {"texts": {"ko": None}}})
-        await cluster.kubectl(
-            "patch", "greetings.tutorial.example/hello", "--type=merge", "-p", change
+def test_the_tutorial_ends_in_a_tested_typed_and_deployed_operator(installed, tmp_path, outside):
+    with ExitStack() as terminals:
+        reader = Reader(tmp_path, outside(installed), terminals)
+        trying, deploying = TUTORIAL.read_text().split("## Deploy it")
+        reader.follow(trying)
+        reader.stop_last()
+        reader.follow(deploying)
+
+        printed = reader.printed
+        assert "4 passed" in printed["python -m pytest"]
+        assert "Success" in printed["python -m mypy --strict ."]
+        assert [text for line, text in printed.items() if "jsonpath" in line] == [
+            "Annyeong",
+            "Hello",
+        ]
+        assert printed["python -m greeter migrate"] == "Greeting: 1 stored as greeter.example/v2\n"
+        found = reader.run("python -c 'import rbln_operator as it; print(it.__file__)'")
+        assert Path(found).is_relative_to(installed.parent)
+
+        # The pods are made, and would be under the strictest Pod Security too.
+        reader.run("kubectl -n greeter wait --for=jsonpath={.status.replicas}=2 deployment/greeter")
+        restricted = "pod-security.kubernetes.io/enforce=restricted"
+        reader.run(f"kubectl label --warnings-as-errors namespace greeter {restricted}")
+
+
+def git_url(folder):
+    copy_sources(folder)
+    author = [
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for command in (["init"], ["add", "."], [*author, "commit", "--message=All"]):
+        subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_new_project_passes_its_tests_and_mypy(installed, outside, tmp_path, source):
+    def run(tools, *command):
+        done = subprocess.run(
+            command, cwd=project, env=outside(tools), capture_output=True, text=True
         )
-        await cluster.wait_until_gone(korean)
-    finally:
-        operator.send_signal(signal.SIGTERM)
-        status = await asyncio.to_thread(operator.wait, 90)
-        print(operator.log())  # shown on failure
-    assert status == 0
-    assert [each for each in control_plane.audit.requests(since=mark) if each.code == 403] == []
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    (project := tmp_path / "web-sites").mkdir()
+    library = [f"--library={git_url(tmp_path / 'library')}"] if source == "git" else []
+    run(installed, "rbln-operator", "new", ".", "--kind=WebSite", *library)
+    requirement = (project / "requirements.txt").read_text()
+    assert (" @ git+file://" if source == "git" else ".whl") in requirement
+
+    tools = environment(project / ".venv", "--requirement", project / "requirements.txt")
+    assert str(project) in run(tools, "python", "-c", "import rbln_operator; print(rbln_operator)")
+    assert "2 passed" in run(tools, "python", "-m", "pytest")
+    assert "Success" in run(tools, "python", "-m", "mypy", "--strict", ".")
+    assert "kind: Deployment" in run(tools, "python", "-m", "web_sites", "manifests", "--image=i")
+
+    run(tools, "rbln-operator", "new", "../second")
+    assert (tmp_path / "second/requirements.txt").read_text().startswith(requirement.strip())

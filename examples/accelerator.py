@@ -9,7 +9,7 @@ import sys
 
 from attrs import frozen
 
-from rbln_operator import Conditions, Resource, View, run
+from rbln_operator import Conditions, Operator, Resource, View, run
 from rbln_operator.commands import CommandLine
 from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.kube import Definition, Manifest
@@ -94,9 +94,10 @@ def controllers() -> list[KeyedController]:
     return [driver_controller(Warp()), upgrade_controller(Warp())]
 
 
+OPERATOR = Operator("warp", *controllers(), crds=[WarpDriver])
 COMMANDS = CommandLine(name="warp", accelerators={"warp": lambda _: Warp()}, lease="warp")
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if COMMANDS.commands.keys() & sys.argv[1:]:
         sys.exit(COMMANDS.main())
-    run(*controllers(), lease="warp")
+    run(OPERATOR)

@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from rbln_operator import Context, Controller, Resource, run
+from rbln_operator import Context, Controller, Operator, Resource, run
 from rbln_operator.kinds import ConfigMap
 
 
@@ -22,4 +22,4 @@ async def publish(greeting: Greeting, ctx: Context) -> None:
 greeter = Controller(Greeting, publish, owns=[ConfigMap])
 
 if __name__ == "__main__":
-    run(greeter, lease="greeter")
+    run(Operator("greeter", greeter, crds=[Greeting]))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import pytest
 from accelerator import COMMANDS, NAMESPACE, PRESENT, WarpDriver, WarpDriverSpec, controllers
 
-from rbln_operator import Key
+from rbln_operator import Key, Operator
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import find_condition
 from rbln_operator.nodes import Ledger, Slot
@@ -83,7 +83,8 @@ def has_good(driver: WarpDriver) -> bool:
 async def test_a_bad_image_is_planned_paused_rolled_back_and_retried(
     cluster: Cluster, kubelets: Kubelets, warp: Run
 ) -> None:
-    async with cluster.running(*controllers()):
+    # As an Operator, it has only the rights that the engine declares.
+    async with cluster.running(Operator("warp", *controllers(), crds=[WarpDriver])):
         driver = await installed(cluster, onFailure="Rollback")
         status, out = await warp("plan", "cluster", "--version", NEW)
         assert (status, "3 nodes upgraded in 3 waves" in out) == (0, True)

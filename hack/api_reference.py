@@ -16,6 +16,8 @@ PACKAGES = (
     "kinds",
     "manifests",
     "runtime",
+    "webhooks",
+    "deploy",
     "nodes",
     "rollout",
     "commands",
@@ -53,7 +55,9 @@ def _section(package: str, skip: list[str]) -> Iterator[str]:
     brief = []
     for name in sorted(set(module.__all__) - set(skip), key=str.lower):
         node, doc = _definition(package, name)
-        if isinstance(node, ast.ClassDef) and (members := list(_members(node))):
+        if isinstance(node, ast.ClassDef) and (
+            members := list(_members(node, _home(package, name)))
+        ):
             yield f"### `{_heading(node).removeprefix('class ')}`\n"
             yield from filter(None, [_prose(doc), "\n".join(members) + "\n"])
         else:
@@ -115,13 +119,30 @@ def _decorators(node: ast.ClassDef | Function) -> list[str]:
     return [ast.unparse(each) for each in node.decorator_list]
 
 
-def _members(cls: ast.ClassDef) -> Iterator[str]:
-    for node, doc in _documented(cls):
+def _home(package: str, name: str) -> str:
+    return str(getattr(getattr(import_module(package), name), "__module__", package))
+
+
+def _members(cls: ast.ClassDef, module: str) -> Iterator[str]:
+    """With the public methods of a private base, as the class's own."""
+    bases = [each.id for each in cls.bases if isinstance(each, ast.Name) and each.id[0] == "_"]
+    inherited = [_definition(module, base)[0] for base in bases]
+    own = {_name(node) for node in cls.body}
+    more = [each for base in inherited for each in _documented(base) if _name(each[0]) not in own]
+    for node, doc in (*_documented(cls), *more):
         name = _name(node)
         if name == "__init__" and cls.name not in _HANDED_OUT:
             yield _item(_heading(node).replace(name, cls.name).removesuffix(" -> None"), doc)
         elif name and not name.startswith("_"):
-            yield _item(_heading(node), doc)
+            yield _item(_without_private_aliases(_heading(node), module), doc)
+
+
+def _without_private_aliases(heading: str, module: str) -> str:
+    def spelt_out(name: re.Match[str]) -> str:
+        meaning = _heading(_definition(module, name[0])[0]).partition(" =")[2]
+        return _without_private_aliases(meaning, module).strip()
+
+    return re.sub(r"(?<=[ \[])_[A-Z][a-z]\w*", spelt_out, heading)
 
 
 def _heading(node: ast.stmt) -> str:
@@ -141,7 +162,7 @@ class _Plain(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         if ast.unparse(node.value) == "Annotated" and isinstance(node.slice, ast.Tuple):
             return node.slice.elts[0]
-        return node
+        return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST | None:
         if ast.unparse(node.func) not in ("field", "attrs.field"):

@@ -1,8 +1,8 @@
 """Build Kubernetes operators in asyncio, and take nodes out of service safely.
 
 This front door has what a first operator needs. The rest is in `kube`, `kinds`, `manifests`,
-`runtime`, `nodes`, `rollout`, `telemetry` and `testing`. Modules with a leading underscore are
-private.
+`runtime`, `webhooks`, `deploy`, `nodes`, `rollout`, `telemetry` and `testing`. Modules with a
+leading underscore are private.
 """
 
 from .kube import (
@@ -22,6 +22,7 @@ from .runtime import (
     Dependents,
     Index,
     Manager,
+    Operator,
     Requeue,
     TerminalError,
     Watch,
@@ -39,6 +40,7 @@ __all__ = [
     "Index",
     "Key",
     "Manager",
+    "Operator",
     "Requeue",
     "Resource",
     "TerminalError",

@@ -2,25 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial, wraps
-from typing import Annotated
+from types import new_class
+from typing import Annotated, Literal
 
 import pytest
 from attrs import define, frozen
 
 from rbln_operator import (
+    Condition,
     Controller,
     Dependents,
+    Index,
     Key,
     Manager,
+    Operator,
     Resource,
     View,
+    Watch,
     crd_for,
+    run,
     with_finalizer,
 )
+from rbln_operator.deploy import manifests_for
 from rbln_operator.kinds import ConfigMap, Secret
-from rbln_operator.kube import Schema
-from rbln_operator.runtime import KeyedController, NotWatched
+from rbln_operator.kube import Definition, Schema, Selector, metadata_of
+from rbln_operator.manifests import rule
+from rbln_operator.runtime import KeyedController, NotWatched, Right, any_of, changed
+from rbln_operator.webhooks import Conversion, Validator, Versions
 from tests.runtime.reconciling import context
 
 KEY = Key("default", "a")
@@ -58,11 +68,19 @@ class Listing:
     names: Annotated[list[str], Schema(max_items=3)] | None = None
 
 
-def with_spec(hint):
+def thing(hint):
     class Thing(Resource, api_version="misuse.example/v1"):
         spec: hint
 
-    return Controller(Thing, fine)
+    return Thing
+
+
+def with_spec(hint):
+    return Controller(thing(hint), fine)
+
+
+def deployed(**parts):
+    return manifests_for(Operator("a", **parts), image="a")
 
 
 MISTAKES = {
@@ -87,6 +105,48 @@ MISTAKES = {
     "decorate Plain": lambda: with_spec(tuple[Plain, ...]),
     "write it as example.com/cleanup": lambda: with_finalizer("cleanup", fine, fine),
     "name each kind once": lambda: Dependents(ConfigMap, View(ConfigMap, labels="a")),
+    # Each of these gave an empty or a wrong result, and no word.
+    'write `namespaces=["a", "b"]`': lambda: View(ConfigMap, namespace="a,b"),
+    "'Prod' is not the name of one namespace": lambda: View(ConfigMap, namespace="Prod"),
+    "' b' is not the name of one": lambda: View(ConfigMap, namespaces=["a", " b"]),
+    "is a list of one or more": lambda: View(ConfigMap, namespaces=[]),
+    "`namespaces` is a list": lambda: View(ConfigMap, namespaces="ab"),
+    "list all in the latter": lambda: View(ConfigMap, namespace="a", namespaces=["b"]),
+    "a selector is text": lambda: View(ConfigMap, labels={"a": "b"}),
+    "put it in matchLabels": lambda: Selector.from_manifest({"app": "web"}),
+    "write `def fine(change)`": lambda: Controller(ConfigMap, fine, when=fine),
+    "write `def fine(obj, cache)`": lambda: Watch(ConfigMap, fine),
+    "write `def short(obj)`": lambda: Index(ConfigMap, short),
+    "call it: `changed(...)`": lambda: Controller(ConfigMap, fine, when=any_of(changed)),
+    "`after` is a number of seconds": lambda: Watch(ConfigMap, after=timedelta(1)),
+    "`timeout` is a number of seconds": lambda: Controller(ConfigMap, fine, timeout="5"),
+    "`resync` is a number of seconds above 0": lambda: Controller(ConfigMap, fine, resync=0),
+    "takes (ctx) and yields keys": lambda: Controller(ConfigMap, fine, sources=[short]),
+    "pass the bool `False`": lambda: Condition.of("Ready", "False", "Why"),
+    "write `short_names=['gr']`": lambda: Definition(short_names="gr"),
+    "write `list_map_keys=['name']`": lambda: Schema(list_map_keys="name"),
+    "write `Schema(...)`": lambda: crd_for(thing(Annotated[int, Schema])),
+    "all text, or all numbers": lambda: crd_for(thing(Literal[1, "a"])),
+    "so give its `api_version": lambda: new_class("B", (ConfigMap,), {"kind": "Secret"}),
+    "with a comma, nothing matches": lambda: rule("", "pods,nodes", "get"),
+    "are not RBAC's verbs": lambda: Right(ConfigMap, "get,list"),
+    "or use `writes`": lambda: Controller(ConfigMap, fine, rights=[Secret]),
+    "takes its name first": lambda: Operator(Controller(ConfigMap, fine)),
+    "'My App' cannot name an operator": lambda: Operator("My App"),
+    "hooks in `webhooks=`": lambda: Operator("a", Validator(ConfigMap, short)),
+    "write `run(operator)`": lambda: run(Operator("a"), lease="b"),
+    "use minItems or maxItems": lambda: deployed(
+        crds=[thing(Annotated[tuple[str, ...], Schema(max_length=3)])]
+    ),
+    "join them in one `Versions`": lambda: deployed(crds=[thing(int), thing(str)]),
+    "write `Validator(kind, validate)`": lambda: deployed(webhooks=[short]),
+    "give one another `name`": lambda: deployed(webhooks=2 * [Validator(ConfigMap, short)]),
+    "is called as fine(request)": lambda: Validator(ConfigMap, fine),
+    "one of 'CREATE', 'UPDATE'": lambda: Validator(ConfigMap, short, operations=["create"]),
+    "test them in the webhook": lambda: Validator(View(ConfigMap, fields="a=b"), short),
+    "Secret is no version of ConfigMap": lambda: Versions(
+        ConfigMap, Conversion(Secret, to_hub=repr, from_hub=repr)
+    ),
 }
 
 
@@ -128,6 +188,13 @@ async def test_a_mistake_in_a_reconciler_is_refused_before_any_write(cluster, pr
             "declares no `status` field; add one": ctx.set_status(MAP, {}),
             'add `metadata_of("v1", "Secret")`': maps.keep(ctx, owner, [Secret(KEY)]),
             "could never be pruned": maps.keep(ctx, owner, [MAP]),
+            "`style` is one of 'merge'": ctx.client.patch(MAP, {}, style="Merge"),
+            "give the view `labels` or `fields`": ctx.client.delete_all(
+                View(ConfigMap, labels=" ")
+            ),
+            "list its pods": anext(ctx.client.logs(MAP)),
+            "name the method": ctx.client.subresource(MAP, "scale", {"spec": {}}),
+            "pass `query=` apart": ctx.client.request("GET", "/api?watch=1"),
         }
         for cure, mistake in mistakes.items():
             with pytest.raises((TypeError, ValueError, NotWatched)) as refusal:
@@ -141,3 +208,21 @@ async def test_a_bare_name_for_a_namespaced_kind_is_refused(cluster):
     async with cluster.mirror(ConfigMap) as cache:
         with pytest.raises(ValueError, match=r"give Key\(namespace, name\)"):
             cache.get(ConfigMap, "here")
+
+
+async def test_a_lookup_that_could_never_find_anything_is_refused(cluster):
+    namespaces, by_name = metadata_of("v1", "Namespace"), Index(ConfigMap, lambda each: [each.name])
+    here = await cluster.create(ConfigMap(Key("default", "here")))
+    async with cluster.mirror(namespaces, by_name) as cache:
+        mistakes = {
+            "give Key(namespace, name)": lambda: cache.get(ConfigMap, "default/here"),
+            "pass `obj.key`": lambda: cache.get(ConfigMap, here),
+            "has no namespace": lambda: cache.get(namespaces, Key("default", "default")),
+            "pass a str": lambda: cache.find(by_name, here.key),
+        }
+        for cure, mistake in mistakes.items():
+            with pytest.raises((TypeError, ValueError)) as refusal:
+                mistake()
+            assert cure in str(refusal.value)
+    with pytest.raises(TypeError, match="never awaited"):
+        await cluster.wait_for(ConfigMap, here.key, short)

@@ -8,7 +8,7 @@ from rbln_operator import Context, Controller, Index, Key, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.nodes import WORKLOADS, Edit, Workload, live_workloads
 from rbln_operator.rollout import Verdicts
-from rbln_operator.runtime import Cache, changed
+from rbln_operator.runtime import Cache, Right, changed
 
 from .api import NAME, NPUClusterPolicy, Spec
 from .names import KEYS, NPU_PRESENT, RESOURCE_PREFIXES, RUNS_DRIVER
@@ -48,6 +48,7 @@ def controller(namespace: str) -> Controller:
             Watch(WORKLOADS, _node_of_user, when=lambda change: change.new is None),
             verdicts.watch(_all_nodes),
         ],
+        rights=[Right(Node, "patch")],
         workers=8,
     )
 

@@ -19,7 +19,7 @@ from rbln_operator.kube import (
 )
 from rbln_operator.nodes import some
 from rbln_operator.rollout import ROLLED_BACK, Rollback
-from rbln_operator.runtime import Cache, Pace, changed, content_changed, generation_changed
+from rbln_operator.runtime import Cache, Pace, Right, changed, content_changed, generation_changed
 
 from ..coverage import Coverage, TaintedNodes
 from .api import NAME, Advertised, ComponentState, ComponentStatus, NPUClusterPolicy, Spec, Status
@@ -150,6 +150,11 @@ def controller(namespace: str) -> Controller:
             *rollback.reads,
             *tainted.reads,
             *tainted_drivers.reads,
+        ],
+        rights=[
+            *dependents.rights,
+            *rollback.rights,
+            Right(NPUClusterPolicy, "update", subresource="finalizers"),
         ],
     )
 

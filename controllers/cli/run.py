@@ -6,7 +6,13 @@ import re
 from pathlib import Path
 
 from rbln_operator import Client, Manager
-from rbln_operator.commands import CommandError, add_connection_flags, add_switch, connect
+from rbln_operator.commands import (
+    CommandError,
+    add_connection_flags,
+    add_switch,
+    connect,
+    listen_address,
+)
 from rbln_operator.kube import UnknownKind
 from rbln_operator.runtime import Election, run_until_signalled
 from rbln_operator.telemetry import get_logger
@@ -21,7 +27,6 @@ LEASE = "91ec02eb.rebellions.ai"
 COMPONENT = "rbln-npu-operator"
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_ADDRESS = re.compile(r".*:([0-9]{1,5})")
 
 log = get_logger("setup")
 
@@ -38,14 +43,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_switch(parser, "--dry-run", "log the writes that it would make, and make none")
     parser.add_argument(
         "--health-probe-bind-address",
-        type=_address,
+        type=listen_address,
         default=":8081",
         metavar="HOST:PORT",
         help="where to serve /healthz and /readyz; 0 is nowhere (default: :8081)",
     )
     parser.add_argument(
         "--metrics-bind-address",
-        type=_address,
+        type=listen_address,
         metavar="HOST:PORT",
         help="where to serve /metrics, over HTTPS and to authorized tokens (default: 0, nowhere)",
     )
@@ -113,11 +118,3 @@ def _namespace() -> str:
             f"OPERATOR_NAMESPACE {state}; set it to where the operands run, such as rbln-system"
         )
     return namespace
-
-
-def _address(text: str) -> str | None:
-    if text in ("0", ""):
-        return None
-    if not (found := _ADDRESS.fullmatch(text)) or int(found[1]) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not host:port, as in :8081, or 0 for off")
-    return text

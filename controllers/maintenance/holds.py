@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.kube import metadata_of
-from rbln_operator.runtime import Backoff, Cache, changed
+from rbln_operator.runtime import Backoff, Cache, Right, changed
 
 from .api import NodeMaintenance
 from .installation import Installation
@@ -40,6 +40,7 @@ def abandoned_holds_controller(installation: Installation) -> Controller:
         when=changed(holds_on),
         watches=[Watch(NodeMaintenance, _its_node, when=changed(_standing))],
         reads=[STARTED_BY_NODE],
+        rights=[Right(Node, "patch")],
         backoff=Backoff(longest=5),
     )
 

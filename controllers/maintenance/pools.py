@@ -7,7 +7,7 @@ from typing import Any
 from rbln_operator import Client, Context, Controller, Index, Key, Resource, View, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.kube import EMPTY, Manifest, UnknownKind, Unstructured, metadata_of
-from rbln_operator.runtime import Backoff, Cache, changed, content_changed
+from rbln_operator.runtime import Backoff, Cache, Right, changed, content_changed
 
 from .api import POOL_LABEL, POOL_PAUSED, NodeMaintenance, Phase
 from .request import is_released, phase_of
@@ -87,6 +87,7 @@ class Pools:
             when=content_changed,
             watches=[Watch(NodeMaintenance, its_pool, when=changed(_pools_needed_by))],
             reads=[BY_POOL],
+            rights=[Right(MachineConfigPool, "patch"), Right(_MachineConfig, "get")],
             backoff=Backoff(longest=5),
         )
 

@@ -18,12 +18,14 @@ from rbln_operator.nodes import (
     Ledger,
     Slot,
     Workload,
+    disruption_rights,
     run_admission,
 )
 from rbln_operator.runtime import (
     Backoff,
     Cache,
     KeyedController,
+    Right,
     changed,
     content_changed,
     generation_changed,
@@ -97,6 +99,11 @@ class Reconciler:
                 _CONTENDERS,
                 WORKLOADS_BY_NODE,
                 BUDGETS_BY_NAMESPACE,
+            ],
+            rights=[
+                *disruption_rights(namespace),
+                Right(NodeMaintenance, "patch delete"),
+                Right(NodeMaintenance, "patch", subresource="status"),
             ],
             workers=_WORKERS,
             backoff=Backoff(longest=5),

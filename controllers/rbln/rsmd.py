@@ -13,7 +13,7 @@ from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Condition, Conflict, KubeError, Manifest, with_conditions
 from rbln_operator.manifests import image_reference, privileged, pull_policy, pull_secrets
 from rbln_operator.rollout import startup_tolerations
-from rbln_operator.runtime import Cache, KeyedController, Pace, changed, generation_changed
+from rbln_operator.runtime import Cache, KeyedController, Pace, Right, changed, generation_changed
 
 from . import names, pods
 from .api import RBLNDriver
@@ -139,6 +139,11 @@ class _Reconciler:
                 *self._shared_reader.watches(),
             ],
             reads=[installation.driver_sets, fleet.PLACED, *installation.tainted.reads],
+            rights=[
+                Right(installation.daemon_sets, "create patch delete"),
+                *self._shared.rights(),
+                *self._shared_reader.rights(),
+            ],
             workers=WORKERS,
         )
 

@@ -5,7 +5,17 @@ import asyncio
 import sys
 from importlib import import_module
 
-NAMES = ("runtime", "rollout", "growth", "replay", "soak", "handover", "maintenance", "disruption")
+NAMES = (
+    "runtime",
+    "webhook",
+    "rollout",
+    "growth",
+    "replay",
+    "soak",
+    "handover",
+    "maintenance",
+    "disruption",
+)
 
 
 async def report(name: str) -> None:

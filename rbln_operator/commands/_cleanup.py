@@ -11,11 +11,11 @@ from typing import Any
 
 from attrs import evolve
 
+from .._flags import connect, printable
 from ..kinds import Node
 from ..kube import EMPTY, Client, Conflict, KubeError, Manifest, NotFound, Resource, View
 from ..nodes import Edit, Ledger, naming
 from ._command_line import CommandError, CommandLine
-from ._flags import connect, printable
 from ._lifecycle import Chore, Lifecycle
 from ._session import lifecycles_of
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -11,11 +12,11 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
+from .._flags import Parser, printable
 from ..kube import Forbidden, KubeError
 from ..rollout import Accelerator
 from ..runtime import ManagerError
 from . import _rollout_flags
-from ._flags import Parser, printable
 from ._lifecycle import Lifecycle
 
 
@@ -89,6 +90,8 @@ class CommandLine:
             )
         words = _rollout_flags.command_first(sys.argv[1:] if argv is None else argv, known)
         flags = parser.parse_args(words)
+        # The server's warnings about a dry run are no part of a command's output.
+        logging.getLogger("client").handlers = [logging.NullHandler()]
         try:
             status = asyncio.run(known[flags.command].main(flags))
             sys.stdout.flush()

@@ -12,7 +12,7 @@ from ..nodes import Edit, State
 from ..rollout import Keys, stored_histories, stored_verdicts
 from ..runtime import Cache
 
-_Kind = TypeVar("_Kind", bound=Resource)
+R = TypeVar("R", bound=Resource)
 
 
 class Chore(NamedTuple):
@@ -114,7 +114,7 @@ class AcceleratorLifecycle(Lifecycle):
         return self._keys.cleaning(node, adopt=self.is_upgraded(node)) | self._further
 
 
-async def list_if_served(client: Client, kind: type[_Kind]) -> list[_Kind]:
+async def list_if_served(client: Client, kind: type[R]) -> list[R]:
     """An empty list where the kind's CRD is not installed."""
     try:
         return await client.list(kind)

@@ -12,8 +12,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from .._flags import printable
 from ..kube import encode
-from ._flags import printable
 from ._lifecycle import RequestLine
 
 _UNWRAPPED = 10_000

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
-from ._flags import add_connection_flags, add_switch
+from .._flags import add_connection_flags, add_switch
 
 if TYPE_CHECKING:
     from ._command_line import CommandLine

@@ -9,12 +9,12 @@ from typing import Any
 
 from attrs import define
 
+from .._flags import connect
 from ..kinds import Node
 from ..kube import Client, Forbidden, Resource, View
 from ..rollout import Accelerator, Inspector, Settings
 from ..runtime import Cache, Index, snapshot
 from ._command_line import CommandError, CommandLine
-from ._flags import connect
 from ._lifecycle import AcceleratorLifecycle, Lifecycle, RequestLine
 
 _READERS = 8

@@ -11,10 +11,10 @@ from contextlib import aclosing, contextmanager
 from attrs import evolve
 from rich.live import Live
 
+from .._flags import printable
 from ..runtime import Cache, mirror, snapshot
 from . import _events as events
 from ._command_line import CommandError, CommandLine
-from ._flags import printable
 from ._output import console, dump, duration, show
 from ._overview import Overview, overview
 from ._picture import picture, tally

@@ -8,6 +8,7 @@ from functools import partial
 
 from attrs import frozen
 
+from .._flags import printable
 from ..kinds import Node
 from ..kube import KubeError, Resource
 from ..nodes import State, some
@@ -15,7 +16,6 @@ from ..rollout import UpgradePolicy
 from ..runtime import Cache, snapshot
 from ._command_line import CommandError, CommandLine
 from ._explain import no_such_node
-from ._flags import printable
 from ._output import dump
 from ._session import Rollout, Session, visit
 

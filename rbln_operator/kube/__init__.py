@@ -1,6 +1,6 @@
 """Connecting and talking to Kubernetes: the client, typed resources, selectors and CRDs."""
 
-from ._client import Client
+from ._client import Client, PatchType, Propagation
 from ._codec import decode, encode
 from ._conditions import Condition, Conditions, find_condition, with_conditions
 from ._connection import Connection, load_connection
@@ -8,6 +8,7 @@ from ._crd import crd_for
 from ._errors import (
     AlreadyExists,
     ApiError,
+    Cause,
     ConfigError,
     Conflict,
     ConnectionFailed,
@@ -24,16 +25,18 @@ from ._errors import (
     VersionTooLarge,
 )
 from ._frozen import EMPTY, Manifest
+from ._further import Method
 from ._ownership import OwnershipError, owned_by
 from ._resource import Key, Owner, Resource, Unstructured, metadata_of
-from ._schema import Column, Definition, Rule, Schema
+from ._schema import Column, Definition, Rule, Scale, Schema
 from ._selectors import Selector, SelectorError, is_label_key, is_label_value
-from ._view import View
+from ._view import View, ViewLike
 
 __all__ = [
     "EMPTY",
     "AlreadyExists",
     "ApiError",
+    "Cause",
     "Client",
     "Column",
     "Condition",
@@ -50,11 +53,15 @@ __all__ = [
     "Key",
     "KubeError",
     "Manifest",
+    "Method",
     "NotFound",
     "Owner",
     "OwnershipError",
+    "PatchType",
+    "Propagation",
     "Resource",
     "Rule",
+    "Scale",
     "Schema",
     "Selector",
     "SelectorError",
@@ -65,6 +72,7 @@ __all__ = [
     "Unstructured",
     "VersionTooLarge",
     "View",
+    "ViewLike",
     "crd_for",
     "decode",
     "encode",

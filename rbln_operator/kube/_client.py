@@ -2,31 +2,30 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, Self, TypeAlias, overload
 
-import orjson
-
-from ..telemetry import get_logger
 from ._answers import parse, parser_for
+from ._built_in import is_built_in
 from ._codec import encode
 from ._connection import Connection
-from ._discovery import Discovery, Endpoint
+from ._discovery import Discovery
 from ._errors import Conflict, Expired, NotFound
 from ._feed import Feed, accept_header
 from ._frozen import Manifest
-from ._misuse import require_kind, require_object
+from ._further import _Further
+from ._misuse import require_choice, require_object
 from ._resource import Key, R, Resource, Unstructured, as_key, key_of
 from ._transport import Transport
 from ._view import View, ViewLike, as_view
-
-log = get_logger("client")
+from ._writing import MERGE, Hooks, for_subresource, kind_and_manifest
 
 PatchType: TypeAlias = Literal["merge", "strategic", "json"]
 Propagation: TypeAlias = Literal["Background", "Foreground", "Orphan"]
 
 _CONTENT_TYPES = {
-    "merge": "application/merge-patch+json",
+    "merge": MERGE,
     "strategic": "application/strategic-merge-patch+json",
     "json": "application/json-patch+json",
 }
@@ -35,27 +34,12 @@ _CONFLICT_PAUSE = 0.01
 _LIST_TRIES = 5
 
 
-class Hooks:
-    """How a manager follows its client. These do nothing."""
-
-    def before_write(self) -> None:
-        """Called before each attempt at a write; raises to stop it."""
-
-    def stored(self, raw: Manifest) -> Sequence[Resource]:
-        """The server now holds this object. Returns the projections that were made of it."""
-        return ()
-
-    def removed(self, api_version: str, kind: str, key: Key, uid: str) -> None:
-        """The server no longer holds this object."""
-
-    def answered(self, method: str, code: str) -> None:
-        """An attempt at a request has ended."""
-
-
-class Client:
+class Client(_Further):
     """Reads and writes objects, never from a cache. Use it with `async with`, or `close` it.
 
     With `dry_run`, each write is logged and only checked by the server, which stores nothing.
+    With `strict`, the server refuses every write that has a field it does not know, and names the
+    field. Without, it drops the field, and its warning is logged.
     """
 
     def __init__(
@@ -65,11 +49,13 @@ class Client:
         field_manager: str = "rbln-operator",
         timeout: float = 60,
         dry_run: bool = False,
+        strict: bool = False,
         _hooks: Hooks | None = None,
     ) -> None:
         self.connection = connection
         self.dry_run = dry_run
         self.field_manager = field_manager
+        self.strict = strict
         self._hooks = _hooks or Hooks()
         self._transport = Transport(connection, timeout=timeout, on_response=self._hooks.answered)
         self._discovery = Discovery(self._transport)
@@ -101,8 +87,13 @@ class Client:
         return kind.from_manifest(parser_for(kind.api_version, kind.kind)(body))
 
     async def list(self, view: ViewLike[R]) -> list[R]:
-        """All objects of the view at one moment, fetched page by page."""
-        view = as_view(view)
+        """All objects of the view at one moment for each namespace, fetched page by page."""
+        parts = as_view(view)._parts()
+        if len(parts) > 1 and not await self.is_namespaced(parts[0].kind):
+            del parts[1:]
+        return [obj for part in parts for obj in await self._list(part)]
+
+    async def _list(self, view: View[R]) -> "builtins.list[R]":
         for _ in range(_LIST_TRIES - 1):
             try:
                 return await self._list_once(view)
@@ -149,7 +140,7 @@ class Client:
         """
         kind, manifest = kind_and_manifest(obj)
         path = (await self._endpoint(kind)).item(key_of(manifest), subresource)
-        return await self._store(kind, "PUT", path, manifest)
+        return await self._store(kind, "PUT", path, for_subresource(manifest, subresource))
 
     @overload
     async def apply(self, obj: R, *, force: bool = True, subresource: str = "") -> R: ...
@@ -166,10 +157,8 @@ class Client:
         """
         kind, manifest = kind_and_manifest(obj)
         path = (await self._endpoint(kind)).item(key_of(manifest), subresource)
-        query = {"force": "true"} if force else {}
-        return await self._store(
-            kind, "PATCH", path, manifest, "application/apply-patch+yaml", query
-        )
+        body = for_subresource(manifest, subresource)
+        return await self._apply(kind, path, body, force=force, part=subresource)
 
     async def patch(
         self,
@@ -188,15 +177,17 @@ class Client:
         `strict` is as for `create`.
         """
         require_object(obj)
-        body = encode(patch, keep_nulls=True)
+        require_choice("style", style, PatchType)
+        body = encode(patch, keep_nulls=True, built_in=is_built_in(obj.api_version))
+        endpoint = await self._endpoint(type(obj))
+        self._check_part(endpoint, body, subresource, strict)
         if if_unchanged:
             version = _version_of(obj)
             if style == "json":
                 body.append({"op": "add", "path": "/metadata/resourceVersion", "value": version})
             else:
                 body.setdefault("metadata", {})["resourceVersion"] = version
-        path = (await self._endpoint(type(obj))).item(obj.key, subresource)
-        query = _checks(dry_run, strict)
+        path, query = endpoint.item(obj.key, subresource), _checks(dry_run, strict)
         return await self._store(type(obj), "PATCH", path, body, _CONTENT_TYPES[style], query)
 
     async def modify(self, obj: R, change: Callable[[R], Manifest | None]) -> R | None:
@@ -271,6 +262,21 @@ class Client:
             self._report(answer, gone="deletionTimestamp" not in answer["metadata"])
         return True
 
+    async def delete_all(self, view: View[R], *, propagation: Propagation = "Background") -> int:
+        """Delete what the view's selectors match now, and return how many objects that was.
+
+        It lists and deletes, so it needs no right to `deletecollection`, and spares later objects.
+        """
+        if not (as_view(view).labels.strip() or as_view(view).fields):
+            raise ValueError(
+                f"that would delete every {as_view(view)}; give the view `labels` or `fields`"
+            )
+        deleted = 0
+        for obj in await self.list(view):
+            with suppress(Conflict):  # its name is another object's by now
+                deleted += await self.delete(obj, propagation=propagation)
+        return deleted
+
     async def evict(self, pod: Resource, *, dry_run: bool = False) -> None:
         """Ask for this pod, never a later one of the same name, to be stopped gracefully.
 
@@ -290,72 +296,6 @@ class Client:
 
     def _feed(self, view: View[Any]) -> Feed:
         return Feed(self._transport, self._discovery, view)
-
-    async def _endpoint(self, kind: type[Resource]) -> Endpoint:
-        require_kind(kind)
-        return await self._discovery.endpoint(kind.api_version, kind.kind)
-
-    async def _store(
-        self,
-        kind: type[R],
-        method: str,
-        path: str,
-        body: Any,
-        content_type: str = "application/json",
-        query: Mapping[str, str] | None = None,
-    ) -> R:
-        query = {"fieldManager": self.field_manager, **(query or {})}
-        stored = await self._write(method, path, body, content_type, query)
-        answer = parser_for(kind.api_version, kind.kind)(stored)
-        made = () if self.dry_run or "dryRun" in query else self._report(answer)
-        return next((obj for obj in made if type(obj) is kind), None) or kind.from_manifest(answer)
-
-    async def _write(
-        self,
-        method: str,
-        path: str,
-        body: Any,
-        content_type: str = "application/json",
-        query: Mapping[str, str] | None = None,
-        obey_retry_after: bool = True,
-    ) -> bytes:
-        if self.dry_run:
-            shown = "(secret)" if "/secrets" in path else body
-            log.info("Would write", method=method, path=path, body=shown)
-            query = {**(query or {}), "dryRun": "All"}
-        return await self._transport.request(
-            method,
-            path,
-            query=query,
-            body=orjson.dumps(body),
-            content_type=content_type,
-            obey_retry_after=obey_retry_after,
-            before_send=self._hooks.before_write,
-        )
-
-    def _report(self, raw: Manifest, *, gone: bool = False) -> Sequence[Resource]:
-        metadata = raw["metadata"]
-        if "resourceVersion" not in metadata:
-            return ()  # a review: answered, never stored
-        nothing_holds_it = not (
-            metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
-        )
-        # A namespace is also held by the finalizers in its spec.
-        if gone or (
-            "deletionTimestamp" in metadata and nothing_holds_it and raw["kind"] != "Namespace"
-        ):
-            self._hooks.removed(raw["apiVersion"], raw["kind"], key_of(raw), metadata["uid"])
-            return ()
-        return self._hooks.stored(raw)
-
-
-def kind_and_manifest(obj: Resource | Manifest) -> tuple[type[Resource], dict[str, Any]]:
-    require_object(obj)
-    if isinstance(obj, Resource):
-        return type(obj), obj.to_manifest()
-    if missing := [name for name in ("apiVersion", "kind", "metadata") if name not in obj]:
-        raise ValueError(f"the manifest lacks {' and '.join(missing)}")
-    return Unstructured.of(obj["apiVersion"], obj["kind"]), encode(obj)
 
 
 def _checks(dry_run: bool, strict: bool) -> dict[str, str]:

@@ -11,6 +11,7 @@ import attrs
 import cattrs
 from cattrs.strategies import configure_union_passthrough
 
+from ._built_in import SPELLINGS
 from ._errors import DecodeError
 from ._frozen import freeze
 from ._schema import Schema
@@ -26,6 +27,10 @@ class Field(NamedTuple):
     json_name: str
     type: Any
     default: Any
+    built_in_name: str
+    """Its name in one of Kubernetes' own kinds, where `cluster_ip` is `clusterIP`."""
+    unsaid: tuple[Any, ...]
+    """The values that JSON says by leaving the field out."""
 
 
 def camel_case(name: str) -> str:
@@ -41,17 +46,22 @@ def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
 @per_class
 def fields_of(cls: type) -> tuple[Field, ...]:
     hints = get_type_hints(cls, include_extras=True)
-    return tuple(
-        Field(f.name, _json_name(f.name, hints[f.name]), hints[f.name], _default_of(f))
-        for f in attrs.fields(cls)
-    )
+    return tuple(_field(each, hints[each.name]) for each in attrs.fields(cls))
 
 
-def _json_name(name: str, hint: Any) -> str:
+def _field(field: "attrs.Attribute[Any]", hint: Any) -> Field:
     members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
     marks = (m for each in members if get_origin(each) is Annotated for m in get_args(each)[1:])
-    names = (mark.name for mark in marks if isinstance(mark, Schema) and mark.name)
-    return next(names, camel_case(name))
+    given = next((mark.name for mark in marks if isinstance(mark, Schema) and mark.name), "")
+    # Custom resources have been stored with plain camelCase, so only built-in kinds differ.
+    plain = given or camel_case(field.name)
+    built_in = given or SPELLINGS.get(plain.lower(), plain)
+    default = _default_of(field)
+    unsaid: list[Any] = [default] if is_blank(default) else []
+    bare = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    if default == () and get_origin(bare) is Sequence:
+        unsaid.append([])
+    return Field(field.name, plain, hint, default, built_in, tuple(unsaid))
 
 
 def _default_of(field: "attrs.Attribute[Any]") -> Any:
@@ -64,27 +74,28 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str | tuple | Mapping) and not value)
 
 
-def encode(value: Any, *, keep_nulls: bool = False) -> Any:
+def encode(value: Any, *, keep_nulls: bool = False, built_in: bool = False) -> Any:
     """Plain JSON from any mix of attrs instances, mappings and sequences.
 
-    A `None` in a mapping is left out, unless `keep_nulls`, which a patch needs.
+    A `None` in a mapping is left out, unless `keep_nulls`, which a patch needs. With
+    `built_in`, fields are spelt as in Kubernetes' own kinds: `pod_cidr` is `podCIDR`.
     """
     if type(value) in _SCALARS:  # most values, and the checks below are slow
         return value
     if _is_record(type(value)):
-        return encode_fields(value, fields_of(type(value)))
+        return encode_fields(value, fields_of(type(value)), built_in)
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, dict | Mapping):
         return {
-            key: encode(item, keep_nulls=keep_nulls)
+            key: encode(item, keep_nulls=keep_nulls, built_in=built_in)
             for key, item in value.items()
             if keep_nulls or item is not None
         }
     if isinstance(value, list | tuple):
-        return [encode(item, keep_nulls=keep_nulls) for item in value]
+        return [encode(item, keep_nulls=keep_nulls, built_in=built_in) for item in value]
     if isinstance(value, datetime):
-        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return value.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
     return value
 
 
@@ -93,12 +104,13 @@ def _is_record(cls: type) -> bool:
     return attrs.has(cls) and not issubclass(cls, Mapping)
 
 
-def encode_fields(instance: object, fields: tuple[Field, ...]) -> dict[str, Any]:
+def encode_fields(
+    instance: object, fields: tuple[Field, ...], built_in: bool = False
+) -> dict[str, Any]:
     return {
-        field.json_name: encode(value)
+        field.built_in_name if built_in else field.json_name: encode(value, built_in=built_in)
         for field in fields
-        if (value := getattr(instance, field.name)) is not None
-        and not (value == field.default and is_blank(value))
+        if (value := getattr(instance, field.name)) is not None and value not in field.unsaid
     }
 
 
@@ -118,7 +130,9 @@ def decode(raw: Any, cls: type[T]) -> T:
 def decode_fields(raw: Mapping[str, Any], fields: tuple[Field, ...]) -> dict[str, Any]:
     values = {}
     for field in fields:
-        if (value := raw.get(field.json_name)) is not None:
+        if (value := raw.get(field.json_name)) is None:
+            value = raw.get(field.built_in_name)
+        if value is not None:
             try:
                 values[field.name] = _converter.structure(value, field.type)
             except Exception as error:  # cattrs raises a bare one for a Literal
@@ -140,12 +154,21 @@ def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
     return patch
 
 
-def patch_between(old: Any, new: Any) -> dict[str, Any]:
+def patch_between(old: Any, new: Any, built_in: bool = False) -> dict[str, Any]:
     """`merge_patch` of what `encode` takes. Fields that are equal are not encoded at all."""
     if type(old) is not type(new) or not attrs.has(type(new)):
-        return merge_patch(encode(old) or {}, encode(new))
+        return merge_patch(encode(old, built_in=built_in) or {}, encode(new, built_in=built_in))
     changed = tuple(f for f in fields_of(type(new)) if getattr(old, f.name) != getattr(new, f.name))
-    return merge_patch(encode_fields(old, changed), encode_fields(new, changed))
+    return merge_patch(encode_fields(old, changed, built_in), encode_fields(new, changed, built_in))
+
+
+def read_with(cls: type, prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]]) -> None:
+    """Have the JSON of a class pass through `prepare` before it is decoded."""
+
+    def structure(raw: Any, wanted: type) -> Any:
+        return wanted(**decode_fields(prepare(_as_mapping(raw)), fields_of(wanted)))
+
+    _converter.register_structure_hook(cls, structure)
 
 
 def _decode_scalar(raw: Any, expected: type) -> Any:

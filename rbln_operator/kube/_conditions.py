@@ -6,6 +6,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from attrs import evolve, frozen
 
+from ._blanks import NEVER
+from ._codec import read_with
 from ._schema import Schema
 
 LONGEST_MESSAGE = 32_768
@@ -32,6 +34,8 @@ class Condition:
         generation: int | None = None,
     ) -> "Condition":
         """A condition as of now."""
+        if str(holds).lower() in ("false", "unknown") and holds:
+            raise TypeError(f"the text {holds!r} counts as true; pass the bool `False`")
         return Condition(
             type=type,
             status="True" if holds else "False",
@@ -41,6 +45,10 @@ class Condition:
             observed_generation=generation,
         )
 
+
+# A CRD demands these three, but the conditions of Kubernetes' own kinds may lack any of them.
+_UNSAID = {"reason": "", "message": "", "lastTransitionTime": NEVER}
+read_with(Condition, lambda raw: _UNSAID | {k: v for k, v in raw.items() if v is not None})
 
 Conditions: TypeAlias = Annotated[
     tuple[Condition, ...], Schema(list_type="map", list_map_keys=["type"])

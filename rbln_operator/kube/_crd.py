@@ -5,7 +5,7 @@ import inspect
 import itertools
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
 from types import NoneType, UnionType
@@ -13,10 +13,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import attrs
 
+from ..telemetry import get_logger
+from ._built_in import CLUSTER_SCOPED, english_plural, is_built_in
 from ._codec import REQUIRED, Field, camel_case, encode, fields_of, is_blank, per_class
 from ._misuse import require_kind
 from ._resource import Resource, group_of, own_fields
 from ._schema import Rule, Schema
+
+log = get_logger("crd")
 
 _SCALARS: Mapping[Any, Mapping[str, Any]] = {
     str: {"type": "string"},
@@ -31,6 +35,13 @@ _INT_OR_STRING = {
     "x-kubernetes-int-or-string": True,
 }
 _EXTENSIONS = ("list_type", "list_map_keys", "map_type")
+# The server takes these limits on any field, and enforces them only on one of these types.
+_LIMITS = {
+    "string": ("minLength", "maxLength", "pattern"),
+    "array": ("minItems", "maxItems"),
+    "integer": ("minimum", "maximum"),
+    "number": ("minimum", "maximum"),
+}
 
 
 def crd_for(kind: type[Resource], *, server_version: str | None = None) -> dict[str, Any]:
@@ -47,7 +58,12 @@ def crd_for(kind: type[Resource], *, server_version: str | None = None) -> dict[
         raise TypeError(f"the api_version of {kind.__name__} needs a domain, as in example.com/v1")
     definition = kind.definition
     schema = _marked(_object_schema(kind, own_fields(kind)), tuple(definition.rules))
-    has_status = "status" in schema["properties"]
+    for mistake in idle_limits(schema, kind.kind):
+        log.warning(f"The server will not enforce a limit: {mistake}")
+    subresources: dict[str, Any] = {"status": {}} if "status" in schema["properties"] else {}
+    if scale := definition.scale:
+        paths = {"specReplicasPath": scale.spec, "statusReplicasPath": scale.status}
+        subresources["scale"] = paths | {"labelSelectorPath": scale.selector}
     schema["properties"] = {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
@@ -60,7 +76,7 @@ def crd_for(kind: type[Resource], *, server_version: str | None = None) -> dict[
         "name": version,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}} if has_status else None,
+        "subresources": subresources or None,
         "additionalPrinterColumns": columns or None,
         "selectableFields": [{"jsonPath": path} for path in selectable] or None,
         "schema": {"openAPIV3Schema": schema},
@@ -83,6 +99,37 @@ def crd_for(kind: type[Resource], *, server_version: str | None = None) -> dict[
 
 def crd_name(kind: type[Resource]) -> str:
     return f"{_plural(kind)}.{group_of(kind.api_version)}"
+
+
+def resource_name(kind: type[Resource], *, is_ours: bool) -> str:
+    """The plural in URLs and in RBAC. A kind `is_ours` if `crd_for` makes its CRD."""
+    return _plural(kind) if is_ours else kind.definition.plural or english_plural(kind.kind)
+
+
+def is_cluster_scoped(kind: type[Resource]) -> bool:
+    """As far as the class tells."""
+    is_known_to_be = kind.kind in CLUSTER_SCOPED and is_built_in(kind.api_version)
+    return is_known_to_be or kind.definition.scope == "Cluster"
+
+
+def walk(schema: Mapping[str, Any], path: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """A schema and all below it, each with its path."""
+    yield path, schema
+    below = {f".{name}": each for name, each in schema.get("properties", {}).items()}
+    below |= {"[]": schema.get("items"), ".*": schema.get("additionalProperties")}
+    for step, each in below.items():
+        if isinstance(each, Mapping):
+            yield from walk(each, path + step)
+
+
+def idle_limits(schema: Mapping[str, Any], kind: str) -> Iterator[str]:
+    """A sentence for each limit that is on a field of another type than it is for."""
+    for path, each in walk(schema, kind):
+        fitting = _LIMITS.get(each.get("type", ""), ())
+        for limit in sorted(each.keys() & set().union(*_LIMITS.values()) - {*fitting}):
+            if "type" in each:
+                cure = f"use {' or '.join(fitting)}" if fitting else "use a Rule"
+                yield f"{limit} means nothing for {path}, of type {each['type']}; {cure}"
 
 
 def _at_least(server_version: str | None, *wanted: int) -> bool:
@@ -108,8 +155,8 @@ def _schema(hint: Any) -> dict[str, Any]:
         if set(members) == {int, str}:
             return dict(_INT_OR_STRING)
     elif origin is Literal:
-        return {**_SCALARS[type(arguments[0])], "enum": list(arguments)}
-    elif origin is tuple and arguments[1:] == (...,):
+        return _one_of(hint, encode(arguments))
+    elif origin is Sequence or (origin is tuple and arguments[1:] == (...,)):
         return {"type": "array", "items": _schema(arguments[0])}
     elif origin is Mapping:
         if arguments[1] is Any:
@@ -118,7 +165,7 @@ def _schema(hint: Any) -> dict[str, Any]:
     elif hint in _SCALARS:
         return dict(_SCALARS[hint])
     elif isinstance(hint, type) and issubclass(hint, Enum):
-        return {"type": "string", "enum": [member.value for member in hint]}
+        return _one_of(hint, encode([*hint]))
     elif attrs.has(hint):
         return _object_schema(hint, fields_of(hint))
     raise TypeError(
@@ -127,8 +174,17 @@ def _schema(hint: Any) -> dict[str, Any]:
     )
 
 
+def _one_of(hint: Any, values: list[Any]) -> dict[str, Any]:
+    types = set(map(type, values := [each for each in values if each is not None]))
+    if len(types) != 1 or not types <= _SCALARS.keys():
+        raise TypeError(f"{hint!r} has no schema; make its values all text, or all numbers")
+    return {**_SCALARS[types.pop()], "enum": values}
+
+
 def _marked(schema: dict[str, Any], marks: tuple[Any, ...]) -> dict[str, Any]:
     for mark in marks:
+        if mark in (Rule, Schema):
+            raise TypeError(f"the class {mark.__name__} says nothing; write `{mark.__name__}(...)`")
         if isinstance(mark, Rule):
             schema.setdefault("x-kubernetes-validations", []).append(encode(mark))
         elif isinstance(mark, Schema):

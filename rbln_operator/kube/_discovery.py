@@ -16,6 +16,7 @@ class Endpoint(NamedTuple):
     kind: str
     plural: str
     namespaced: bool
+    has_status: bool = False
 
     def collection(self, namespace: str) -> str:
         place = f"/namespaces/{_segment(namespace)}" if namespace and self.namespaced else ""
@@ -68,8 +69,11 @@ class Discovery:
             served = parse(await self._transport.request("GET", prefix))
         except NotFound:
             return {}
+        entries = {entry["name"]: entry for entry in served.get("resources") or ()}
         return {
-            entry["kind"]: Endpoint(prefix, entry["kind"], entry["name"], entry["namespaced"])
-            for entry in served.get("resources") or ()
-            if "/" not in entry["name"]
+            entry["kind"]: Endpoint(
+                prefix, entry["kind"], name, entry["namespaced"], f"{name}/status" in entries
+            )
+            for name, entry in entries.items()
+            if "/" not in name
         }

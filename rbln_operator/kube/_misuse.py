@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args, get_origin
 import attrs
 
 from ._codec import Field, fields_of, per_class
-from ._resource import Key, Resource, own_fields
+from ._resource import Key, Resource, is_projection, own_fields
 
 _INSTEAD_OF = {list: "tuple[X, ...]", dict: "Mapping[str, X]", set: "tuple[X, ...]"}
 
@@ -38,10 +38,15 @@ def require_object(obj: object) -> None:
         raise TypeError(f"{obj!r} is no object; pass one such as `ConfigMap(Key(namespace, name))`")
 
 
+def require_choice(name: str, value: object, literal: Any) -> None:
+    if value not in (choices := get_args(literal)):
+        raise ValueError(f"`{name}` is one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
 @per_class
 def require_frozen(kind: type[Resource]) -> None:
     """All reconcilers share a cached object, so none may be able to change it."""
-    if kind.project.__func__ is Resource.project.__func__:  # type: ignore[attr-defined]
+    if not is_projection(kind):
         _check_fields(kind, own_fields(kind), set())
 
 

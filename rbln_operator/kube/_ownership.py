@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from ._client import kind_and_manifest
 from ._frozen import Manifest
-from ._resource import Resource, group_of
+from ._resource import Key, Owner, Resource, group_of
+from ._writing import kind_and_manifest
 
 
 class OwnershipError(ValueError):
     """Kubernetes would not honour this owner reference."""
+
+
+def taken(kind: str, key: Key, controller: Owner) -> OwnershipError:
+    return OwnershipError(
+        f"{kind} {key} is controlled by {controller.kind} {controller.name}; "
+        "remove it there, or delete it"
+    )
 
 
 def owned_by(

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 import attrs
 import orjson
 
+from ._built_in import is_built_in
 from ._codec import Field, decode_fields, encode, encode_fields, fields_of, per_class
 from ._errors import DecodeError
 from ._frozen import EMPTY, RECENT, Manifest, frozen_labels, shared
@@ -27,7 +28,17 @@ class Key(NamedTuple):
 
 def as_key(key: Key | str) -> Key:
     """A bare name stands for a cluster-scoped object."""
-    return Key("", key) if isinstance(key, str) else key
+    if isinstance(key, Key):
+        return key
+    if isinstance(key, tuple):
+        return Key(*key)
+    if not isinstance(key, str):
+        raise TypeError(
+            f"a {type(key).__name__} is no key; pass `obj.key`, or Key(namespace, name)"
+        )
+    if "/" in key:
+        raise ValueError(f"{key!r} is no name; give Key(namespace, name)")
+    return Key("", key)
 
 
 def key_of(raw: Manifest) -> Key:
@@ -48,6 +59,7 @@ class Owner:
     name: str
     uid: str
     controller: bool = False
+    block_owner_deletion: bool | None = attrs.field(default=None, eq=False, kw_only=True)
 
     def is_a(self, kind: type["Resource"]) -> bool:
         """Whether the owner has this group and kind, in any version."""
@@ -92,6 +104,8 @@ class Resource(_Frozen):
     finalizers: tuple[str, ...] = ()
     creation_time: datetime | None = None
     deletion_time: datetime | None = None
+    generate_name: str = attrs.field(default="", eq=False)
+    """What the server makes a name from, if the object is created without one."""
 
     def __init_subclass__(
         cls,
@@ -104,6 +118,8 @@ class Resource(_Frozen):
         super().__init_subclass__()
         if api_version:
             cls.api_version, cls.kind = api_version, kind or cls.__name__
+        elif kind and kind != getattr(cls, "kind", ""):
+            raise TypeError(f'{cls.__name__} names a `kind`, so give its `api_version="..."` too')
         cls.definition = definition or cls.definition
         cls.metadata_only = metadata_only or cls.metadata_only
 
@@ -150,7 +166,7 @@ class Resource(_Frozen):
     def to_manifest(self) -> dict[str, Any]:
         """The object as JSON, for the caller to keep or change."""
         cls = type(self)
-        if cls.metadata_only or cls.project.__func__ is not Resource.project.__func__:  # type: ignore[attr-defined]
+        if cls.metadata_only or is_projection(cls):
             raise TypeError(
                 f"{cls.__name__} keeps only part of a {cls.kind}, so writing it would lose the "
                 "rest; patch it, or pass a manifest"
@@ -159,12 +175,13 @@ class Resource(_Frozen):
             "apiVersion": cls.api_version,
             "kind": cls.kind,
             "metadata": {name: value for name, value in self._metadata().items() if value},
-            **encode_fields(self, own_fields(cls)),
+            **encode_fields(self, own_fields(cls), is_built_in(cls.api_version)),
         }
 
     def _metadata(self) -> dict[str, Any]:
         metadata = {
             "name": self.name,
+            "generateName": self.generate_name,
             "namespace": self.namespace,
             "uid": self.uid,
             "resourceVersion": self.resource_version,
@@ -177,6 +194,11 @@ class Resource(_Frozen):
 
 
 R = TypeVar("R", bound=Resource)
+
+
+def is_projection(cls: type[Resource]) -> bool:
+    """Whether the class's fields are something else than those of the JSON."""
+    return cls.project.__func__ is not Resource.project.__func__  # type: ignore[attr-defined]
 
 
 @per_class
@@ -198,6 +220,7 @@ def _metadata_fields(metadata: Manifest) -> dict[str, Any]:
         "finalizers": tuple(metadata.get("finalizers") or ()),
         "creation_time": datetime.fromisoformat(created) if created else None,
         "deletion_time": datetime.fromisoformat(deleted) if deleted else None,
+        "generate_name": shared(metadata.get("generateName", "")),
     }
 
 
@@ -206,17 +229,33 @@ def _owners(metadata: Manifest) -> tuple[Owner, ...]:
         return ()
     return _shared_owners(
         *[
-            (r["apiVersion"], r["kind"], r["name"], r["uid"], r.get("controller"))
+            (
+                r["apiVersion"],
+                r["kind"],
+                r["name"],
+                r["uid"],
+                r.get("controller"),
+                r.get("blockOwnerDeletion"),
+            )
             for r in references
         ]
     )
 
 
 @lru_cache(maxsize=RECENT)
-def _shared_owners(*references: tuple[str, str, str, str, bool | None]) -> tuple[Owner, ...]:
+def _shared_owners(
+    *references: tuple[str, str, str, str, bool | None, bool | None],
+) -> tuple[Owner, ...]:
     return tuple(
-        Owner(shared(api_version), shared(kind), name, uid, bool(controller))
-        for api_version, kind, name, uid, controller in references
+        Owner(
+            shared(api_version),
+            shared(kind),
+            name,
+            uid,
+            bool(controller),
+            block_owner_deletion=blocks,
+        )
+        for api_version, kind, name, uid, controller, blocks in references
     )
 
 
@@ -243,8 +282,8 @@ class Unstructured(Resource):
         manifest = {"apiVersion": self.api_version, "kind": self.kind, **orjson.loads(self.json)}
         # The fields win over the bytes, or what `replace` changed would not be written.
         stored, ours = manifest.get("metadata", {}), self._metadata()
-        if self.owners == _owners(stored):
-            del ours["ownerReferences"]  # the bytes say more of them
+        if ours["ownerReferences"] == encode(_owners(stored)):
+            del ours["ownerReferences"]  # the bytes have them as the server spells them
         manifest["metadata"] = {k: v for k, v in (stored | ours).items() if v or k not in ours}
         return manifest
 

@@ -100,6 +100,8 @@ class Selector:
     @staticmethod
     def from_manifest(selector: Manifest) -> "Selector":
         """Read the `matchLabels` and `matchExpressions` form. Raises `SelectorError`."""
+        if unknown := selector.keys() - {"matchLabels", "matchExpressions"}:
+            raise SelectorError(f"a selector has no field {min(unknown)!r}; put it in matchLabels")
         labels = selector.get("matchLabels") or {}
         expressions = selector.get("matchExpressions") or ()
         for expression in expressions:
@@ -115,6 +117,16 @@ class Selector:
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.holds(labels) for requirement in self._requirements)
+
+    def _to_manifest(self) -> Manifest:
+        """Raises `SelectorError` for what only the text form can say."""
+        if any(each.operator not in _SET_OPERATORS for each in self._requirements):
+            raise SelectorError("< and > cannot be used here; list the values with `in (a,b)`")
+        expressions = [
+            {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
+            for key, operator, values in self._requirements
+        ]
+        return {"matchExpressions": expressions} if expressions else {}
 
 
 def node_selector(expressions: Iterable[Manifest]) -> Selector:

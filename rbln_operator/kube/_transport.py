@@ -2,9 +2,8 @@
 
 import asyncio
 import io
-import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -24,20 +23,18 @@ from ._errors import (
     error_from_response,
 )
 from ._failures import NETWORK_ERRORS, explain, was_cut
+from ._http import Warnings, error_body, keepalive_socket, retry_after
 
 LONGEST_LINE = 64 * 2**20
 MOST_RETRIES = 10
 POOL_SIZE = 100
 
-_LONGEST_ERROR_BODY = 4 * 2**20
 _LONGEST_PLAIN_BODY = 2**19
 _RETRY_CUT_AFTER = 1
 _CONNECT_TIMEOUT = 30
 # Well below the API server's 90 s and the usual load balancer's 60 s. A write sent on a
 # connection that the other side is just dropping would fail, and may not be replayed.
 _DROP_IDLE_AFTER = 15
-# Notices a dead peer in 45 s. macOS calls the first option TCP_KEEPALIVE.
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 log = get_logger(__name__)
 
@@ -95,6 +92,7 @@ class Transport:
         self._on_response = on_response or (lambda method, code: None)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._streams: set[aiohttp.ClientResponse] = set()
+        self._warnings = Warnings()
         self._closed = False
 
     async def request(
@@ -155,17 +153,43 @@ class Transport:
         the server's answer. It raises ConnectionFailed if the stream is cut, if a line is longer
         than LONGEST_LINE bytes, or `deadline` seconds after the request was made.
         """
-        timeout = min(deadline, self._timeout)
+        opening = self._opened(path, query, accept, min(deadline, self._timeout))
+        async with opening as (response, started):
+            # One timer for the stream, since one for each read would cost as much as the read.
+            expiry = asyncio.get_running_loop().call_at(started + deadline, _time_out, response)
+            try:
+                async with aclosing(self._lines(response, deadline)) as lines:
+                    yield lines
+            finally:
+                expiry.cancel()
+
+    @asynccontextmanager
+    async def chunks(
+        self, path: str, *, query: Mapping[str, str]
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Like `stream`, but the bytes as they come, for as long as they do."""
+
+        async def read() -> AsyncGenerator[bytes, None]:
+            while chunk := await self._next_chunk(response, self._timeout):
+                yield chunk
+
+        async with (
+            self._opened(path, query, "*/*", self._timeout) as (response, _),
+            aclosing(read()) as chunks,
+        ):
+            yield chunks
+
+    @asynccontextmanager
+    async def _opened(
+        self, path: str, query: Mapping[str, str] | None, accept: str, timeout: float
+    ) -> AsyncIterator[tuple[aiohttp.ClientResponse, float]]:
+        """A stream, and when it was asked for."""
         call = _Call("GET", self._url(path, query), {"Accept": accept}, timeout, streaming=True)
         response = await self._open(call)
         self._streams.add(response)
-        # One timer for the stream, since one for each read would cost as much as the read.
-        expiry = asyncio.get_running_loop().call_at(call.started + deadline, _time_out, response)
         try:
-            async with aclosing(self._lines(response, deadline)) as lines:
-                yield lines
+            yield response, call.started
         finally:
-            expiry.cancel()
             self._streams.discard(response)
             _drop_tracebacks(response.content.exception())
             response.close()
@@ -238,10 +262,11 @@ class Transport:
             raise self._failure(call, error) from None
         self._on_response(call.method, str(response.status))
         annotate({"http.response.status_code": response.status})
+        self._warnings.note(response)
         if 200 <= response.status < 300:
             return response
-        call.retry_after = _retry_after(response)
-        body = await _error_body(response, call.started + call.timeout)
+        call.retry_after = retry_after(response)
+        body = await error_body(response, call.started + call.timeout)
         raise error_from_response(response.status, body, call.retry_after)
 
     async def _lines(
@@ -298,7 +323,7 @@ class Transport:
                 connector=aiohttp.TCPConnector(
                     limit=0 if streaming else POOL_SIZE,
                     keepalive_timeout=_DROP_IDLE_AFTER,
-                    socket_factory=_keepalive_socket,
+                    socket_factory=keepalive_socket,
                 ),
                 headers={
                     "User-Agent": "rbln-operator",
@@ -348,33 +373,3 @@ async def _never_replay(
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         raise _Escape(error) from None
-
-
-def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    family, kind, protocol, _, _ = address
-    sock = socket.socket(family, kind, protocol)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in _KEEPALIVE.items():
-        with suppress(AttributeError, OSError):  # each system has some of them
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return sock
-
-
-def _retry_after(response: aiohttp.ClientResponse) -> int | None:
-    text = response.headers.get("Retry-After", "").strip()
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
-
-
-async def _error_body(response: aiohttp.ClientResponse, until: float) -> bytes:
-    """As much of the body as arrives: the status code is an answer already."""
-    body = bytearray()
-    try:
-        with suppress(*NETWORK_ERRORS):
-            async with asyncio.timeout_at(until):
-                while len(body) < _LONGEST_ERROR_BODY and (
-                    part := await response.content.readany()
-                ):
-                    body += part
-    finally:
-        response.release()
-    return bytes(body)

@@ -10,6 +10,10 @@ API_VERSION = f"{GROUP}/v1"
 
 def rule(group: str, resources: str, verbs: str) -> Manifest:
     """Several resources or verbs are divided by spaces: `rule("", "nodes", "get list")`."""
+    if "," in resources + verbs:
+        raise ValueError(
+            f"divide {resources!r} and {verbs!r} by spaces; with a comma, nothing matches"
+        )
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
 
 
@@ -32,13 +36,15 @@ def role(
     *,
     openshift: bool = False,
     name: str = "",
+    within: str = "",
 ) -> list[Manifest]:
     """A Role and its binding, by default named as the account; nothing without rules.
 
-    With `openshift`, the account may also run privileged pods there.
+    With `openshift`, the account may also run privileged pods there. `within` is the Role's
+    namespace, if it is not the account's.
     """
     rules = [*rules, _USE_PRIVILEGED_SCC] if openshift else rules
-    metadata = {"name": name or account, "namespace": namespace}
+    metadata = {"name": name or account, "namespace": within or namespace}
     return _grant("Role", metadata, metadata, rules, account, namespace)
 
 

@@ -11,6 +11,7 @@ from ._naming import naming, pod_names, some
 from ._placement import why_not_placed, why_not_selected
 from ._reasons import Reason, ReasonCode
 from ._reboot import boot_ended_by, node_pod, reboot_pod
+from ._rights import disruption_rights
 from ._states import HOLDS_SLOT, State, is_taken, upgrade_in_flight
 from ._switches import near_miss_warner
 from ._workloads import (
@@ -51,6 +52,7 @@ __all__ = [
     "blocks",
     "boot_ended_by",
     "budgets_around",
+    "disruption_rights",
     "growing_pause",
     "holders",
     "is_taken",

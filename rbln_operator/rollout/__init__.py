@@ -7,14 +7,15 @@ from ._engine.controller import upgrade_controller
 from ._engine.records import Verdicts, stored_verdicts
 from ._engine.rollback import Rollback, driver_controller
 from ._fleet.revisions import Failure, Rejection, Revisions
-from ._fleet.windows import Window
-from ._history.attempt import Attempt
-from ._history.rollouts import Approval, PastRollout
+from ._fleet.windows import Window, Windows
+from ._history.attempt import Attempt, AttemptOutcome
+from ._history.rollouts import Approval, PastRollout, RolloutOutcome
 from ._history.stored import past_rollouts, stored_histories
 from ._keys import Keys, RebootKeys
 from ._policy import (
     Acceptance,
     Canary,
+    Count,
     Drain,
     Limits,
     NodeCount,
@@ -33,7 +34,7 @@ from ._status.conditions import CANNOT_ROLL_BACK, ROLLED_BACK
 from ._status.health import STALLED, UP_TO_DATE
 from ._status.inspect import Inspection, Inspector, Standing, Target
 from ._status.plan import Forecast, Plan, plan
-from ._status.progress import Progress, RingProgress
+from ._status.progress import Progress, RingProgress, RingState
 
 __all__ = [
     "CANNOT_ROLL_BACK",
@@ -44,8 +45,10 @@ __all__ = [
     "Acceptance",
     "Approval",
     "Attempt",
+    "AttemptOutcome",
     "Awaiting",
     "Canary",
+    "Count",
     "Drain",
     "DriverKind",
     "Failure",
@@ -70,7 +73,9 @@ __all__ = [
     "Revisions",
     "Ring",
     "RingProgress",
+    "RingState",
     "Rollback",
+    "RolloutOutcome",
     "Settings",
     "Standing",
     "StartupTaint",
@@ -80,6 +85,7 @@ __all__ = [
     "Verdicts",
     "WaitForCompletion",
     "Window",
+    "Windows",
     "driver_controller",
     "past_rollouts",
     "plan",

@@ -19,13 +19,15 @@ NodeCount: TypeAlias = Annotated[
     ),
 ]
 """A number of nodes, or a percentage of them."""
-_LabelKey: TypeAlias = Annotated[str, Schema(max_length=317)]
+_KEY_LENGTH = Schema(max_length=317)
+_LabelKey: TypeAlias = Annotated[str, _KEY_LENGTH]
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _RingName: TypeAlias = Annotated[str, Schema(pattern=f"^{_DNS_LABEL}$", max_length=63)]
 _MOST_RINGS = 32
 _TAINT_KEY = rf"^(({_DNS_LABEL}[.])*{_DNS_LABEL}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{{0,61}}[A-Za-z0-9])?$"
 StartupTaint: TypeAlias = Annotated[
-    _LabelKey,
+    str,
+    _KEY_LENGTH,
     Rule(
         f"self == '' || self.matches('{_TAINT_KEY}')",
         "must be only the key of a taint, such as example.com/not-validated",

@@ -2,7 +2,19 @@
 
 from ._cache import Cache
 from ._context import Context
-from ._controller import Controller, KeyedController, Requeue, Scrape, Watch, owners, with_finalizer
+from ._controller import (
+    Collect,
+    Controller,
+    KeyedController,
+    Mapper,
+    Outcome,
+    Requeue,
+    Scrape,
+    Source,
+    Watch,
+    owners,
+    with_finalizer,
+)
 from ._dependents import Dependents
 from ._draft import Draft
 from ._election import Election
@@ -11,7 +23,8 @@ from ._events import Recorder
 from ._exporting import Exporter
 from ._main import run, run_until_signalled
 from ._manager import Manager
-from ._mirror import Mirror, mirror, snapshot
+from ._mirror import Mirror, Read, mirror, snapshot
+from ._operator import Operator
 from ._pace import Pace
 from ._predicates import (
     Predicate,
@@ -27,6 +40,7 @@ from ._predicates import (
     version_changed,
 )
 from ._queue import Backoff
+from ._rights import Right
 from ._slices import in_slices
 from ._store import Change, Index
 
@@ -34,6 +48,7 @@ __all__ = [
     "Backoff",
     "Cache",
     "Change",
+    "Collect",
     "Context",
     "Controller",
     "Dependents",
@@ -45,13 +60,19 @@ __all__ = [
     "LeadershipLost",
     "Manager",
     "ManagerError",
+    "Mapper",
     "Mirror",
     "NotWatched",
+    "Operator",
+    "Outcome",
     "Pace",
     "Predicate",
+    "Read",
     "Recorder",
     "Requeue",
+    "Right",
     "Scrape",
+    "Source",
     "TerminalError",
     "Watch",
     "all_of",

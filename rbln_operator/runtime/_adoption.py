@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 
 from ..kube import Client, Manifest, Resource
+from ..kube._managed import Managed, managed, union
 
 # What nobody else may add to, if not the whole spec. So others' labels and annotations stay, and
 # on a workload `kubectl rollout restart` and an update strategy do too.
@@ -34,35 +35,22 @@ class Written(Resource, metadata_only=True):
         return {"writers": frozenset(_writer(e) for e in entries if _split(e, cls.kind)[0])}
 
 
-class _Ledger(Resource, metadata_only=True):
-    entries: bytes
-
-    @classmethod
-    def project(cls, raw: Manifest) -> dict[str, Any]:
-        return {"entries": orjson.dumps(raw["metadata"].get("managedFields") or [])}
-
-
 @cache
 def written(api_version: str, kind: str) -> type[Written]:
     return new_class(kind, (Written,), {"api_version": api_version})
-
-
-@cache
-def _ledger(api_version: str, kind: str) -> type[_Ledger]:
-    return new_class(kind, (_Ledger,), {"api_version": api_version})
 
 
 async def adopt(client: Client, obj: Written) -> bool:
     """Whether there were fields to take over. If so, apply the object next."""
     ours = (client.field_manager, "Apply")
 
-    def change(ledger: _Ledger) -> Manifest:
+    def change(ledger: Managed) -> Manifest:
         entries = _handed_over(orjson.loads(ledger.entries), ours, obj)
         return {"metadata": {"managedFields": entries}}
 
     if obj.writers <= {ours}:
         return False
-    if ledger := await client.get(_ledger(obj.api_version, obj.kind), obj.key):
+    if ledger := await client.get(managed(obj.api_version, obj.kind), obj.key):
         await client.modify(ledger, change)
     return True
 
@@ -95,15 +83,6 @@ def _cut(fields: Manifest, path: Sequence[str]) -> tuple[Manifest, Manifest]:
     return ({step: taken} if taken else {}), (others | {step: left} if left else others)
 
 
-def _union(first: Manifest, second: Manifest) -> Manifest:
-    merged = {**first, **second}
-    for name in first.keys() & second.keys():
-        # An empty set of children stands for the field itself, which among children is a dot.
-        both = _union(first[name] or {".": {}}, second[name] or {".": {}})
-        merged[name] = {} if both.keys() == {"."} else both
-    return merged
-
-
 def _handed_over(
     entries: Sequence[Manifest], ours: tuple[str, str], obj: Resource
 ) -> list[Manifest]:
@@ -111,7 +90,7 @@ def _handed_over(
     others: list[Manifest] = []
     for entry in entries:
         taken, left = (entry["fieldsV1"], {}) if _writer(entry) == ours else _split(entry, obj.kind)
-        fields = _union(fields, taken)
+        fields = union(fields, taken)
         if left:
             others.append({**entry, "fieldsV1": left})
     manager, operation = ours

@@ -12,12 +12,13 @@ from typing import Any, Generic
 from attrs import frozen
 
 from ..kube import Client, Key, KubeError, Manifest, Resource, UnknownKind, View, metadata_of
-from ..kube._crd import crd_name
+from ..kube._crd import crd_name, is_cluster_scoped
 from ..kube._feed import Feed
 from ..kube._resource import R, as_key, group_of
 from ..kube._view import ViewLike, as_view
 from ..telemetry import get_logger
 from ._errors import NotWatched
+from ._joined import JoinedStore
 from ._reflector import Reflector
 from ._slices import in_slices
 from ._store import Index, Store
@@ -40,30 +41,59 @@ class Informer(Generic[R]):
     reflector: Reflector[R]
 
 
-class Informers:
-    """One informer per view, shared by all controllers of a manager."""
+@frozen
+class Cached(Generic[R]):
+    """A view as it is read, and what keeps it up to date: an informer for each namespace."""
 
-    def __init__(self, client: Client, random: Random) -> None:
+    store: Store[R]
+    informers: tuple[Informer[R], ...]
+
+    @property
+    def is_namespaced(self) -> bool:
+        return self.informers[0].feed.namespaced
+
+
+class Informers:
+    """The informers that all controllers of a manager share.
+
+    With `namespaces`, a view that names none of its own is narrowed to these.
+    """
+
+    def __init__(
+        self, client: Client, random: Random, namespaces: tuple[str, ...] | None = None
+    ) -> None:
         self._client = client
         self._random = random
+        self._namespaces = namespaces
         self._is_server_stale = False
+        self._cached: dict[View[Any], Cached[Any]] = {}
         self._by_view: dict[View[Any], Informer[Any]] = {}
         self._by_kind: dict[tuple[str, str], list[Store[Any]]] = {}
 
     def __iter__(self) -> Iterator[Informer[Any]]:
         return iter(self._by_view.values())
 
-    def __getitem__(self, view: ViewLike[R]) -> Informer[R]:
+    def __getitem__(self, view: ViewLike[R]) -> Cached[R]:
         view = as_view(view)
-        if informer := self._by_view.get(view):
-            return informer
-        cached = "; ".join(str(v) for v in self._by_view if v.kind.kind == view.kind.kind)
+        if found := self._cached.get(view):
+            return found
+        cached = "; ".join(str(v) for v in self._cached if v.kind.kind == view.kind.kind)
         raise NotWatched(
             f"{view} is not cached: add it to the controller's `reads`, or read it live with "
             "`ctx.client`" + (f" (cached: {cached})" if cached else "")
         )
 
-    def add(self, view: View[R], *, optional: bool = False) -> Informer[R]:
+    def add(self, view: View[R], *, optional: bool = False) -> Cached[R]:
+        narrowed = view._within(self._namespaces)
+        parts = view._parts()[:1] if is_cluster_scoped(view.kind) else narrowed._parts()
+        informers = tuple(self._informer(part, optional) for part in parts)
+        if view not in self._cached:
+            stores = [each.store for each in informers]
+            store = JoinedStore(narrowed, stores) if len(stores) > 1 else stores[0]
+            self._cached[view] = Cached(store, informers)
+        return self._cached[view]
+
+    def _informer(self, view: View[R], optional: bool) -> Informer[R]:
         if view not in self._by_view:
             feed, store = self._client._feed(view), Store(view)
             await_kind = partial(self._await_crd, view.kind) if optional else None
@@ -186,7 +216,9 @@ class Cache:
         store, key = self._store(view), as_key(key)
         if (obj := store.objects.get(key)) is not None:
             return obj
-        if key.namespace and store.view.namespace not in ("", key.namespace):
+        if key.namespace and Key("", key.name) in store.objects:
+            raise ValueError(f"a {store.view.kind.kind} has no namespace; give only its name")
+        if not store.view._covers(key.namespace):
             raise NotWatched(f"{key} is outside the cached {store.view}")
         if not key.namespace and any(each.namespace for each in islice(store.objects, 1)):
             raise ValueError(f"a {store.view.kind.kind} is namespaced; give Key(namespace, name)")
@@ -198,7 +230,7 @@ class Cache:
 
     def find(self, index: Index[R], value: str) -> list[R]:
         """The objects that the index files under exactly this value, ordered by key."""
-        if not (keys := self._entries(index).get(value)):
+        if not (keys := self._filed(index, value)):
             return []
         objects = self._store(index.view).objects
         return [objects[key] for key in sorted(keys)]
@@ -206,11 +238,11 @@ class Cache:
     def first(self, index: Index[R], value: str, count: int) -> list[R]:
         """The first `count` of what `find` would give."""
         objects = self._store(index.view).objects
-        return [objects[key] for key in nsmallest(count, self._entries(index).get(value, ()))]
+        return [objects[key] for key in nsmallest(count, self._filed(index, value))]
 
     def count(self, index: Index[R], value: str) -> int:
         """How many objects `find` would give, at a cost that does not grow with them."""
-        return len(self._entries(index).get(value, ()))
+        return len(self._filed(index, value))
 
     def values(self, index: Index[R]) -> list[str]:
         """The values under which the index files at least one object, sorted."""
@@ -218,11 +250,22 @@ class Cache:
 
     def unreadable(self, view: ViewLike[R]) -> dict[Key, str]:
         """The objects that do not fit their class, and why. They are absent or out of date."""
-        return dict(self._store(view).unreadable)
+        return self._store(view).all_unreadable()
 
     def error(self, view: ViewLike[R]) -> KubeError | None:
         """Why the view is not being kept up to date, such as an optional kind's `UnknownKind`."""
-        return self._informers[view].reflector.error
+        errors = (each.reflector.error for each in self._informers[view].informers)
+        return next(filter(None, errors), None)
+
+    def _filed(self, index: Index[R], value: str) -> Collection[Key]:
+        entries = self._entries(index)
+        if keys := entries.get(value):
+            return keys
+        if not isinstance(value, str | None) and isinstance(next(iter(entries), None), str):
+            raise TypeError(
+                f"this index files objects under text, and {value!r} is none; pass a str"
+            )
+        return ()
 
     def _store(self, view: ViewLike[R]) -> Store[R]:
         return self._informers[view].store

@@ -2,21 +2,28 @@
 
 import hashlib
 from collections.abc import Coroutine
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import orjson
 
 from ..kube import Client, Forbidden, Key, Manifest, Resource, metadata_of, owned_by
-from ..kube._client import kind_and_manifest
+from ..kube._built_in import is_built_in
 from ..kube._codec import patch_between
+from ..kube._ownership import taken
 from ..kube._resource import R, key_of
+from ..kube._writing import kind_and_manifest
 from ..telemetry import Logger, Metrics, get_logger
 from ._cache import Cache, Informers
 from ._events import Recorder
-from ._misuse import require_each
+from ._misuse import require_each, require_seconds
 from ._queue import WorkQueue
 from ._store import Store
 from ._tasks import Tasks
+
+UNNAMED = "rbln-operator"
+"""The field manager of every program that has no name of its own."""
 
 
 class Context:
@@ -53,14 +60,32 @@ class Context:
         """Make the object so, by server-side apply, with `owner` as its controller.
 
         If the object is cached, and neither it nor the manifest has changed since the last
-        call, no request is made. So call it on every pass.
+        call, no request is made. So call it on every pass. Raises `OwnershipError` if the object
+        has another controller than `owner`.
         """
         manifest = owned_by(obj, owner) if owner else kind_and_manifest(obj)[1]
         stores = self._informers.stores_of(manifest["apiVersion"], manifest["kind"])
+        if owner:
+            await self._refuse_anothers(manifest, owner)
         for _, cached in _holders(stores, key_of(manifest))[:1]:
             if owner and not await self.may_adopt(cached, owner):
                 return
         await self._apply(manifest)
+
+    async def _refuse_anothers(
+        self, manifest: Manifest, owner: Resource, *, singleton: bool = False
+    ) -> None:
+        """The server would not: both owners' references come from the one field manager."""
+        api_version, kind, key = manifest["apiVersion"], manifest["kind"], key_of(manifest)
+        stores = self._informers.stores_of(api_version, kind)
+        found = next((cached for _, cached in _holders(stores, key)), None)
+        if found is None and not any(_would_hold(store, key) for store in stores):
+            with suppress(Forbidden):  # an operator that may only write the kind cannot know
+                found = await self.client.get(metadata_of(api_version, kind), key)
+        # An earlier owner of the same name has gone, and its successor may have what it left.
+        other = found and found.controller
+        if other and not (other.is_a(type(owner)) and (singleton or other.name == owner.name)):
+            raise taken(kind, key, other)
 
     async def may_adopt(self, obj: Resource, owner: Resource) -> bool:
         """Whether `owner` owns `obj` already, or by a live read is still there to own it.
@@ -89,6 +114,8 @@ class Context:
             for store, cached in holders
         ):
             return
+        if self.client.field_manager == UNNAMED:
+            _point_out_the_shared_name()
         applied = await self.client.apply(manifest)
         holders = _holders(stores, key)
         for store, cached in holders:
@@ -100,7 +127,7 @@ class Context:
         """Write `status` if it differs from the object's. Raises `Conflict` if `obj` is stale."""
         if not hasattr(obj, "status"):
             raise TypeError(f"{type(obj).__name__} declares no `status` field; add one to it")
-        if patch := patch_between(obj.status, status):
+        if patch := patch_between(obj.status, status, is_built_in(obj.api_version)):
             body = {"status": patch}
             return await self.client.patch(obj, body, subresource="status", if_unchanged=True)
         return obj
@@ -108,6 +135,7 @@ class Context:
     def enqueue(self, key: Key, *, after: float = 0) -> None:
         """Have this controller reconcile `key`."""
         require_each([key], Key, "pass `obj.key`, or Key(namespace, name)")
+        require_seconds(after=after)
         self._queue.add(key, after=after)
 
     def start_task(self, work: Coroutine[Any, Any, object]) -> None:
@@ -115,9 +143,24 @@ class Context:
         self._tasks.start(work, f"task of {self._name}")
 
 
+@cache
+def _point_out_the_shared_name() -> None:
+    get_logger("manager").warning(
+        "This operator has no name, so it and any other without one remove each other's fields; "
+        'write run(Operator("name", ...))'
+    )
+
+
 def _holders(stores: list[Store[Any]], key: Key) -> list[tuple[Store[Any], Resource]]:
     """The stores that know the object's present state, each with its copy."""
     return [(s, s.objects[key]) for s in stores if key in s.objects and key not in s.unreadable]
+
+
+def _would_hold(store: Store[Any], key: Key) -> bool:
+    """Whether the store would have an object of this key, if there was one."""
+    view = store.view
+    is_whole = view._covers(key.namespace) and not (view.labels or view.fields)
+    return is_whole and key not in store.unreadable
 
 
 def _fingerprint(obj: Resource) -> object:

@@ -1,6 +1,7 @@
 """Controllers as values: what to watch, and what to call. A manager runs them."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias
 
 from attrs import field, frozen
@@ -12,11 +13,15 @@ from ..kube._resource import R
 from ..kube._view import ViewLike, as_view
 from ._cache import Cache
 from ._context import Context
-from ._misuse import require_async, require_each, require_lists
+from ._misuse import require_async, require_each, require_lists, require_plain, require_seconds
 from ._pace import Pace
-from ._predicates import Predicate
+from ._predicates import Predicate, require_predicates
 from ._queue import Backoff
+from ._rights import OWN, WRITE, Right
 from ._store import Index
+
+# An attribute of a reconciler, so that `functools.wraps` hands it on.
+_PATCHES_ITS_OBJECT = "_patches_its_object"
 
 
 @frozen(kw_only=True)
@@ -28,8 +33,7 @@ class Requeue:
     """Default: the priority that the key had."""
 
     def __attrs_post_init__(self) -> None:
-        if not isinstance(self.after, int | float | None):
-            raise TypeError(f"`after` is a number of seconds, not {self.after!r}")
+        require_seconds(after=self.after)
 
 
 class Scrape(NamedTuple):
@@ -43,6 +47,8 @@ class Scrape(NamedTuple):
 Collect: TypeAlias = Callable[[Scrape], Iterable[Metric]]
 Outcome: TypeAlias = Awaitable[Requeue | None]
 Mapper: TypeAlias = Callable[[R, Cache], Iterable[Key]]
+Source: TypeAlias = Callable[[Context], AsyncIterator[Key]]
+"""An `async def` that yields a key whenever something outside the cluster has changed."""
 
 
 def own_key(obj: Resource, _: Cache) -> Iterable[Key]:
@@ -54,7 +60,7 @@ def owners(view: ViewLike[Any], *, controller_only: bool = True) -> Mapper[Any]:
     kind = as_view(view).kind
 
     def keys(obj: Resource, cache: Cache) -> Iterable[Key]:
-        namespace = obj.namespace if cache._informers[view].feed.namespaced else ""
+        namespace = obj.namespace if cache._informers[view].is_namespaced else ""
         for owner in obj.owners:
             if owner.is_a(kind) and (owner.controller or not controller_only):
                 yield Key(namespace, owner.name)
@@ -76,6 +82,13 @@ class Watch(Generic[R]):
     """Seconds to wait first, so that a burst of changes costs one reconcile."""
     optional: bool = field(default=False, kw_only=True)
     """Read the view as empty while its CRD is absent, instead of waiting for it."""
+
+    def __attrs_post_init__(self) -> None:
+        require_plain(self.keys, "obj", "cache")
+        if self.when is not None:
+            require_predicates(self.when)
+        if not isinstance(self.after, Pace):
+            require_seconds(after=self.after)
 
 
 def with_finalizer(
@@ -104,6 +117,7 @@ def with_finalizer(
             await ctx.client.remove_finalizer(obj, name)
         return again
 
+    vars(guarded)[_PATCHES_ITS_OBJECT] = True
     return guarded
 
 
@@ -117,6 +131,12 @@ class KeyedController:
     `start_with` keys run once at start-up. `timeout` cancels a reconcile, which then counts as
     failed. However many `workers` there are, no key is in two of them. `collect` gives metrics
     at each scrape.
+
+    `resync` has every key reconciled again each so many seconds, whatever `when` says. `sources`
+    run on the leader, and one that raises is started again after a pause.
+
+    RBAC is made from what a controller watches, reads and owns. Name the other kinds that it
+    creates, changes and deletes in `writes`, and anything else in `rights`.
     """
 
     def __init__(
@@ -131,13 +151,25 @@ class KeyedController:
         timeout: float | None = None,
         backoff: Backoff | None = None,
         collect: Collect | None = None,
+        resync: float | None = None,
+        sources: Sequence[Source] = (),
+        writes: Sequence[ViewLike[Any]] = (),
+        rights: Sequence[Right] = (),
     ) -> None:
         require_each([name], str, "a KeyedController takes a name first, and a Controller a kind")
         require_async(reconcile, "key", "ctx")
         require_lists(watches=watches, reads=reads, start_with=start_with)
+        require_lists(sources=sources, writes=writes, rights=rights)
+        require_seconds(timeout=timeout, resync=resync)
+        require_each(rights, Right, 'write `rights=[Right(kind, "get")]`, or use `writes`')
+        for source in sources:
+            if not callable(source) or inspect.iscoroutinefunction(source):
+                raise TypeError("a source is an `async def` that takes (ctx) and yields keys")
+        if resync is not None and resync <= 0:
+            raise ValueError("`resync` is a number of seconds above 0; for none, leave it out")
         require_each(watches, Watch, "write `watches=[Watch(kind, keys)]`, or use `owns`")
         require_each(start_with, Key, "write `start_with=[Key(namespace, name)]`")
-        if not (watches or start_with):
+        if not (watches or start_with or sources):
             raise ValueError(f"nothing would ever run controller {name!r}; give it `watches`")
         if workers < 1:
             raise ValueError(f"controller {name!r} needs at least one worker")
@@ -151,6 +183,9 @@ class KeyedController:
         self._timeout = timeout
         self._backoff = backoff
         self._collect = collect
+        self._resync = resync
+        self._sources = tuple(sources)
+        self._rights = (*(Right(view, WRITE) for view in writes), *rights)
         for view in (*self._reads, *(as_view(watch.view) for watch in watches)):
             require_frozen(view.kind)
 
@@ -179,12 +214,22 @@ class Controller(KeyedController):
         timeout: float | None = None,
         backoff: Backoff | None = None,
         collect: Collect | None = None,
+        resync: float | None = None,
+        sources: Sequence[Source] = (),
+        writes: Sequence[ViewLike[Any]] = (),
+        rights: Sequence[Right] = (),
     ) -> None:
         subject = as_view(view)
         require_async(reconcile, "obj", "ctx")
         if gone is not None:
             require_async(gone, "key", "ctx")
-        require_lists(owns=owns, watches=watches)
+        require_lists(owns=owns, watches=watches, rights=rights)
+        implied = [Right(owned, OWN) for owned in owns]
+        if owns:
+            # Some clusters, such as OpenShift, ask this of whoever sets an owner reference.
+            implied.append(Right(subject, "update", subresource="finalizers"))
+        if getattr(reconcile, _PATCHES_ITS_OBJECT, False):
+            implied.append(Right(subject, "patch"))
 
         async def reconcile_key(key: Key, ctx: Context) -> Requeue | None:
             if (obj := ctx.cache._informers[subject].store.objects.get(key)) is not None:
@@ -206,4 +251,8 @@ class Controller(KeyedController):
             timeout=timeout,
             backoff=backoff,
             collect=collect,
+            resync=resync,
+            sources=sources,
+            writes=writes,
+            rights=[*implied, *rights],
         )

@@ -5,12 +5,14 @@ from typing import Any
 
 from attrs import evolve
 
-from ..kube import Invalid, Key, Manifest, OwnershipError, Resource, View, owned_by
-from ..kube._client import kind_and_manifest
+from ..kube import Invalid, Key, Manifest, Resource, View, owned_by
+from ..kube._ownership import taken
 from ..kube._resource import group_of, key_of
 from ..kube._view import ViewLike, as_view
+from ..kube._writing import kind_and_manifest
 from ._adoption import Written, adopt, written
 from ._context import Context
+from ._rights import OWN, Right
 from ._store import Index
 
 _IMMUTABLE_FIELDS = {"spec.selector", "roleRef"}
@@ -33,16 +35,19 @@ class Dependents:
 
     views: tuple[View[Any], ...]
     """For the controller's `owns`, or for watches of your own."""
+    rights: tuple[Right, ...]
+    """For the `rights` of a controller that does not name the views in `owns`."""
 
     def __init__(self, *kinds: ViewLike[Any], namespace: str = "", singleton: bool = False) -> None:
         self.views = tuple(
             evolve(
                 view,
                 kind=written(view.kind.api_version, view.kind.kind),
-                namespace=view.namespace or namespace,
+                namespace=view.namespace or ("" if view.namespaces else namespace),
             )
             for view in map(as_view, kinds)
         )
+        self.rights = tuple(Right(view, OWN) for view in self.views)
         self._by_kind = {(view.kind.api_version, view.kind.kind): view for view in self.views}
         if len(self._by_kind) < len(kinds):
             raise ValueError("name each kind once; make a second Dependents for a second view")
@@ -68,10 +73,9 @@ class Dependents:
         view, key = self._place(manifest)
         found = ctx.cache.get(view, key)
         if found and (other := found.controller) and not self._is_of(found, owner):
-            raise OwnershipError(
-                f"{found.kind} {found.key} is controlled by {other.kind} {other.name}; "
-                "remove it there, or delete it"
-            )
+            raise taken(found.kind, found.key, other)
+        if not found:
+            await ctx._refuse_anothers(manifest, owner, singleton=self._singleton)
         if found and found.terminating:
             return  # its end wakes us
         if found and not await ctx.may_adopt(found, owner):

@@ -15,7 +15,8 @@ class Draft(Cache):
 
     Each view is copied when it is first read, so do not `await` while the original is watching.
     A change reaches the views of the object's class that have its namespace and labels; their
-    field selectors are not asked.
+    field selectors are not asked. An object without a UID that takes the place of another is an
+    edit of that one: it keeps its UID and generation, and its owners unless it names some.
     """
 
     def __init__(self, original: Cache) -> None:
@@ -61,6 +62,8 @@ class Draft(Cache):
 
 def _show(store: Store[Any], key: Key, obj: Resource | None) -> None:
     view = store.view
-    is_near = view.namespace in ("", key.namespace)
+    if obj and not obj.uid and (old := store.objects.get(key)) and old.uid:
+        obj = obj.replace(uid=old.uid, generation=old.generation, owners=obj.owners or old.owners)
+    is_near = view._covers(key.namespace)
     is_selected = obj is not None and is_near and Selector.parse(view.labels).matches(obj.labels)
     store._set(key, obj if is_selected else None)

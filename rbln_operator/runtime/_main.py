@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 from types import FrameType
 
 from ..kube import KubeError
@@ -13,24 +14,36 @@ from ._election import Election
 from ._errors import ManagerError
 from ._garbage import collecting_by_the_clock
 from ._manager import Manager
+from ._operator import Operator
 
 log = get_logger("manager")
 
 
 def run(
-    *controllers: KeyedController,
+    *controllers: Operator | KeyedController,
     lease: str | Election | None = None,
     probes: str | None = None,
     metrics_address: str | None = None,
 ) -> None:
     """Be an operator until SIGTERM or SIGINT. A failure is one log line and exit status 1.
 
-    For more options than these, make a `Manager` and await `run_until_signalled(manager)`.
+    `run(operator)` reads the command line: see its `--help`. Given bare controllers, it reads
+    none, takes the other arguments instead, and has the name that all such programs share.
+    For more options, make a `Manager` and await `run_until_signalled(manager)`.
     """
+    bare = [each for each in controllers if not isinstance(each, Operator)]
+    if operator := next((each for each in controllers if isinstance(each, Operator)), None):
+        if controllers[1:] or lease or probes or metrics_address:
+            raise TypeError("write `run(operator)`: the Operator and the flags say all the rest")
+        from ..deploy._command import main
+
+        if status := main(operator, sys.argv[1:]):
+            raise SystemExit(status)
+        return
     if not logging.getLogger().handlers:
         configure_logging()
     try:
-        manager = Manager(*controllers, lease=lease, probes=probes, metrics_address=metrics_address)
+        manager = Manager(*bare, lease=lease, probes=probes, metrics_address=metrics_address)
         asyncio.run(run_until_signalled(manager))
     except (KubeError, ManagerError) as error:
         log.error("Cannot go on", error=str(error))

@@ -3,21 +3,20 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from random import Random
 from typing import Any
 from urllib.parse import urlsplit
 
 from ..kube import Client, Connection, Key, Manifest, Resource, load_connection
-from ..kube._client import Hooks
+from ..kube._view import namespace_list
+from ..kube._writing import Hooks
 from ..telemetry import Metrics, get_logger
-from ..telemetry._endpoint import CERTIFICATES, serve_metrics
 from ..telemetry._listening import Address, ListenError
-from ..telemetry._probes import serve_probes
 from ..telemetry._traces import tracing
 from ._cache import Cache, Informers
-from ._context import Context
+from ._context import UNNAMED, Context
 from ._controller import KeyedController
 from ._election import Election, Elector
 from ._errors import LeadershipLost, ManagerError
@@ -46,13 +45,15 @@ class Manager:
     - `metrics_certificates`: the folder of its `tls.crt` and `tls.key`. Else it self-signs.
     - `services`: run on every replica, leading or not, once the cache is synced.
     - `dry_run`: log each write instead of making it. It takes no part in the election.
+    - `strict`: have the server refuse a write with a field that it does not know.
+    - `namespaces`: narrows each view that names no namespace of its own. Default: all.
     """
 
     def __init__(
         self,
         *controllers: KeyedController,
         connection: Connection | None = None,
-        name: str = "rbln-operator",
+        name: str = UNNAMED,
         lease: str | Election | None = None,
         probes: str | None = None,
         metrics_address: str | None = None,
@@ -61,6 +62,8 @@ class Manager:
         dry_run: bool = False,
         sync_timeout: float = 120,
         stop_timeout: float = 30,
+        strict: bool = False,
+        namespaces: Sequence[str] | None = None,
     ) -> None:
         require_each(controllers, KeyedController, "pass each `Controller(kind, reconcile)` singly")
         for taken, uses in Counter(controller.name for controller in controllers).items():
@@ -76,11 +79,12 @@ class Manager:
         """Set once the controllers run."""
 
         self._name = name
+        self._strict = strict
         self._controllers = controllers
         self._services = services
         self._probes = Address.parse(probes) if probes else None
         self._metrics_address = Address.parse(metrics_address) if metrics_address else None
-        self._certificates = metrics_certificates or CERTIFICATES
+        self._certificates = metrics_certificates
         self._sync_timeout = sync_timeout
         self._stop_timeout = stop_timeout
         self._started = False
@@ -88,15 +92,21 @@ class Manager:
         self._failure: BaseException | None = None
         self._left_tasks_behind = False
         self._runners: list[Runner] = []
+        self._servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        """Each serves from before the cache is listed until after the Lease is released."""
         self._startup, self._watches, self._background = (Tasks(self._fail) for _ in range(3))
         self._workers, self._renewal, self._recording = (Tasks(self._fail) for _ in range(3))
 
         hooks = _Following(self.metrics, connection, self._check_leadership)
-        self._client = Client(connection, field_manager=name, dry_run=dry_run, _hooks=hooks)
+        self._client = Client(
+            connection, field_manager=name, dry_run=dry_run, strict=strict, _hooks=hooks
+        )
         # Reviews store nothing, so a standby and a dry run make them too.
         self._reviewer = Client(connection, _hooks=_Counting(self.metrics, connection))
         self._clients = [self._client, self._reviewer]
-        self._informers = hooks.informers = Informers(self._client, random)
+        self._informers = hooks.informers = Informers(
+            self._client, random, namespace_list(namespaces)
+        )
         self._events = Recorder(self._client, name, random)
         self.cache = Cache(self._informers)
         for controller in controllers:
@@ -150,19 +160,26 @@ class Manager:
         self._stopping.set()
 
     async def _serve(self, stack: AsyncExitStack) -> None:
+        # The servers are imported here, since aiohttp's half for them is slow to import.
         if self._probes:
+            from ..telemetry._probes import serve_probes
+
             server = serve_probes(self._probes, health=self._health, readiness=self._readiness)
             self.probe_port = await stack.enter_async_context(server)
         if self._metrics_address:
+            from ..telemetry._endpoint import CERTIFICATES, serve_metrics
+
             server = serve_metrics(
                 self._metrics_address,
-                certificates=self._certificates,
+                certificates=self._certificates or CERTIFICATES,
                 review=self._review,
                 exposition=self.metrics.exposition,
             )
             self.metrics_port = await stack.enter_async_context(server)
             self._watches.start(measure_lag(self.metrics), "event-loop lag")
             log.info("Serving metrics", port=self.metrics_port)
+        for serve in self._servers:
+            await stack.enter_async_context(serve())
 
     async def _review(self, review: Manifest) -> Manifest:
         return (await self._reviewer.create(review)).to_manifest().get("status") or {}

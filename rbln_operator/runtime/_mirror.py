@@ -10,6 +10,7 @@ from ..kube import Client
 from ..kube._resource import R
 from ..kube._view import ViewLike, as_view
 from ._cache import Cache, Informers
+from ._misuse import require_plain
 from ._store import Change, Index
 from ._tasks import Tasks
 
@@ -38,6 +39,7 @@ class Mirror(Cache):
         self, condition: Callable[[], T | None], *, timeout: float | None = PATIENCE
     ) -> T:
         """Wait until `condition()` gives something true, and return that."""
+        require_plain(condition)
         async with asyncio.timeout(timeout):
             while not (result := condition()):
                 if self._failure:

@@ -1,6 +1,7 @@
 """The usual mistakes in wiring a controller, each refused with what to do instead."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -21,6 +22,23 @@ def require_async(function: Callable[..., object], *parameters: str) -> None:
         inspect.signature(function, follow_wrapped=False).bind(*parameters)
     except TypeError:
         raise TypeError(f"{name} is called as {name}{call}; give it those parameters") from None
+
+
+def require_plain(function: Callable[..., object], *parameters: str) -> None:
+    """What an `async def` returns is never awaited here, and would always count as true."""
+    call = f"({', '.join(parameters)})"
+    if not callable(function):
+        raise TypeError(f"{function!r} cannot be called; pass a function that takes {call}")
+    if inspect.iscoroutinefunction(function):
+        name = getattr(function, "__name__", "function")
+        raise TypeError(f"{name} is never awaited; write `def {name}{call}`, without `async`")
+
+
+def require_seconds(**arguments: object) -> None:
+    """None passes."""
+    for name, value in arguments.items():
+        if value is not None and not (isinstance(value, int | float) and not math.isnan(value)):
+            raise TypeError(f"`{name}` is a number of seconds, not {value!r}")
 
 
 def require_lists(**arguments: object) -> None:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from ..kube import Selector
 from ..kube._resource import R
+from ._misuse import require_plain
 from ._store import Change
 
 Predicate: TypeAlias = Callable[[Change[R]], bool]
@@ -12,6 +13,7 @@ Predicate: TypeAlias = Callable[[Change[R]], bool]
 
 def changed(part: Callable[[R], object]) -> Predicate[R]:
     """Passes adds, deletes, and the updates that change `part(obj)`."""
+    require_plain(part, "obj")
     return lambda c: c.old is None or c.new is None or part(c.old) != part(c.new)
 
 
@@ -32,12 +34,22 @@ def matching(selector: str) -> Predicate[Any]:
 
 
 def all_of(*predicates: Predicate[R]) -> Predicate[R]:
+    require_predicates(*predicates)
     return lambda change: all(passes(change) for passes in predicates)
 
 
 def any_of(*predicates: Predicate[R]) -> Predicate[R]:
+    require_predicates(*predicates)
     return lambda change: any(passes(change) for passes in predicates)
 
 
 def negated(predicate: Predicate[R]) -> Predicate[R]:
+    require_predicates(predicate)
     return lambda change: not predicate(change)
+
+
+def require_predicates(*predicates: Callable[..., object]) -> None:
+    for each in predicates:
+        require_plain(each, "change")
+        if each in (changed, matching, all_of, any_of, negated):
+            raise TypeError(f"`{each.__name__}` makes a predicate; call it: `{each.__name__}(...)`")

@@ -14,8 +14,9 @@ from ..telemetry._logs import LogContext
 from ..telemetry._traces import annotate, is_tracing, span
 from ._cache import Informers
 from ._context import Context
-from ._controller import Controller, KeyedController, Requeue, Watch, own_key
+from ._controller import Controller, KeyedController, Requeue, Source, Watch, own_key
 from ._errors import LeadershipLost, TerminalError
+from ._mishaps import mishap
 from ._pace import Pace
 from ._predicates import Predicate
 from ._queue import LOW_PRIORITY
@@ -24,6 +25,7 @@ from ._store import Change
 from ._tasks import Tasks
 
 _NO_LIMIT = nullcontext()
+_FIRST_SOURCE_PAUSE, _LONGEST_SOURCE_PAUSE = 1, 60
 
 
 def declare(controller: KeyedController, informers: Informers) -> None:
@@ -96,6 +98,10 @@ class Runner:
             self._queue.add(key)
         for _ in range(self._controller._workers):
             workers.start(self._work(), f"worker of {self._controller.name}")
+        for source in self._controller._sources:
+            self._ctx.start_task(self._draw_from(source))
+        if seconds := self._controller._resync:
+            self._ctx.start_task(self._resync(seconds))
         await asyncio.sleep(0)
 
     def close(self) -> None:
@@ -106,7 +112,8 @@ class Runner:
         """No reconcile starts while a view of this controller's is known to be out of date."""
         controller = self._controller
         views = {*controller._reads, *(as_view(watch.view) for watch in controller._watches)}
-        reflectors = [self._ctx._informers[view].reflector for view in views]
+        cached = (self._ctx._informers[view] for view in views)
+        reflectors = [informer.reflector for each in cached for informer in each.informers]
 
         def follow() -> None:
             self._queue.hold(any(reflector.is_blind for reflector in reflectors))
@@ -114,6 +121,35 @@ class Runner:
         for reflector in reflectors:
             reflector.listeners.append(follow)
         follow()
+
+    async def _resync(self, seconds: float) -> None:
+        def again(watch: Watch[Any], obj: Resource) -> None:
+            for key in self._keys(watch, Change(None, obj)):
+                self._queue.add(key, priority=LOW_PRIORITY)
+
+        while True:
+            await asyncio.sleep(seconds)
+            for watch in self._controller._watches:
+                await in_slices(self._ctx.cache.all(watch.view), partial(again, watch))
+            for key in self._controller._start_with:
+                self._queue.add(key, priority=LOW_PRIORITY)
+
+    async def _draw_from(self, source: Source) -> None:
+        pause = _FIRST_SOURCE_PAUSE
+        while True:
+            try:
+                async for key in source(self._ctx):
+                    self._ctx.enqueue(key)
+                    pause = _FIRST_SOURCE_PAUSE
+                    await asyncio.sleep(0)  # a source that never waits would starve the Lease
+                return
+            except LeadershipLost:
+                raise
+            except Exception as error:
+                self._ctx.log.exception("A source failed; will start it again", after=pause)
+                mishap(error)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_SOURCE_PAUSE)
 
     def _enqueue(self, watch: Watch[Any], change: Change[Any]) -> None:
         if change.old and not change.new and watch.keys is own_key:
@@ -135,8 +171,9 @@ class Runner:
             keys = tuple(watch.keys(obj, self._ctx.cache))
             if not all(isinstance(key, Key) for key in keys):
                 raise TypeError(f"a mapper returns a list of Key, not {keys!r}")
-        except Exception:
+        except Exception as error:
             self._ctx.log.exception("A mapper failed", kind=obj.kind, key=str(obj.key))
+            mishap(error)
             return ()
         return keys
 
@@ -174,10 +211,12 @@ class Runner:
         except Exception as error:
             timed_out = limit is not None and limit.expired()
             self._report(error, timed_out=timed_out)
+            mishap(error, (self, key))
             if timed_out or not isinstance(error, TerminalError):
                 self._queue.retry(key, priority=priority)
             return "error"
 
+        mishap(None, (self, key))
         if requeue is None:
             self._queue.forget(key)
             return "success"

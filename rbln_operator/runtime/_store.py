@@ -15,6 +15,8 @@ from ..kube import DecodeError, Key, Manifest, View
 from ..kube._resource import R, key_of
 from ..kube._view import ViewLike, as_view
 from ..telemetry import get_logger
+from ._mishaps import mishap
+from ._misuse import require_plain
 
 log = get_logger("cache")
 
@@ -50,6 +52,10 @@ class Index(Generic[R]):
     view: ViewLike[R]
     values: Callable[[R], Iterable[str]] = field(repr=False)
 
+    def __attrs_post_init__(self) -> None:
+        as_view(self.view)
+        require_plain(self.values, "obj")
+
 
 class Store(Generic[R]):
     def __init__(self, view: View[R]) -> None:
@@ -67,7 +73,6 @@ class Store(Generic[R]):
         self._before_list: tuple[dict[Key, int], set[str]] = {}, set()
 
     def add_index(self, index: Index[R]) -> None:
-        assert as_view(index.view) == self.view
         if index not in self._indexes:
             self._indexes[index] = {}
             for obj in self.objects.values():
@@ -75,6 +80,9 @@ class Store(Generic[R]):
 
     def index(self, index: Index[R]) -> Mapping[str, Collection[Key]] | None:
         return self._indexes.get(index)
+
+    def all_unreadable(self) -> dict[Key, str]:
+        return dict(self.unreadable)
 
     def subscribe(self, handler: Callable[[Change[R]], None]) -> None:
         """Tell `handler` of each stored object now, and of each change from here on."""
@@ -236,8 +244,9 @@ class Store(Generic[R]):
         try:
             values = () if obj is None else index.values(obj)
             return {values} if isinstance(values, str) else set(values)
-        except Exception:
+        except Exception as error:
             log.exception("An index function failed", view=str(self.view))
+            mishap(error)
             return set()
 
     def _notify(self, change: Change[R]) -> None:
@@ -247,7 +256,8 @@ class Store(Generic[R]):
     def _tell(self, handler: Callable[[Change[R]], None], change: Change[R]) -> None:
         try:
             handler(change)
-        except Exception:
+        except Exception as error:
+            mishap(error)
             key = change.objects[0].key
             log.exception("A predicate or a mapper failed", view=str(self.view), key=str(key))
 

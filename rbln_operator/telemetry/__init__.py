@@ -3,9 +3,10 @@
 from ._logs import Logger, get_logger, log_context
 from ._metrics import Metrics, gauges
 from ._output import configure_logging
-from ._traces import PastSpan, is_tracing, send_trace
+from ._traces import Attributes, PastSpan, is_tracing, send_trace
 
 __all__ = [
+    "Attributes",
     "Logger",
     "Metrics",
     "PastSpan",

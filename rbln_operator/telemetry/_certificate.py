@@ -1,4 +1,4 @@
-"""The endpoint's certificate: the mounted one as it is now, or else a self-signed one."""
+"""A server's certificate: the mounted one as it is now, or else a self-signed one."""
 
 import asyncio
 import os
@@ -9,23 +9,22 @@ import tempfile
 from pathlib import Path
 
 from ._listening import ListenError
-from ._logs import get_logger
-
-log = get_logger("metrics")
+from ._logs import Logger
 
 
 class Certificate:
     """Follows `tls.crt` and `tls.key` in `folder`, which may appear or change at any time."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, log: Logger) -> None:
+        self._log = log
         self._files = folder / "tls.crt", folder / "tls.key"
         self._stamp: object = None
         self._context: ssl.SSLContext
 
-    async def load(self) -> None:
-        """Raises `ListenError` if the files are there but unusable."""
+    async def load(self, *, or_self_sign: bool = True) -> None:
+        """Raises `ListenError` if the files are needed or there, but unusable."""
         self._stamp = self._look()
-        if self._stamp is None:
+        if self._stamp is None and or_self_sign:
             self._context = await asyncio.to_thread(_self_signed)
             return
         try:
@@ -42,9 +41,9 @@ class Certificate:
             self._stamp, file = stamp, str(self._files[0])
             try:
                 self._context = _context(*self._files)
-                log.info("Loaded a new certificate", file=file)
+                self._log.info("Loaded a new certificate", file=file)
             except OSError as error:
-                log.error("Keeping the previous certificate", file=file, error=str(error))
+                self._log.error("Keeping the previous certificate", file=file, error=str(error))
         return self._context
 
     def _look(self) -> object:
@@ -68,12 +67,17 @@ def _self_signed() -> ssl.SSLContext:
     if made.returncode:
         cause = made.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ListenError(f"cannot make a certificate ({cause}); mount one instead")
+    return context_of(made.stdout)
+
+
+def context_of(pem: bytes) -> ssl.SSLContext:
+    """For a server with this key and certificate."""
     # `ssl` reads only files, and a pod may have nowhere to write one.
     if hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as memory:
-            memory.write(made.stdout)
+            memory.write(pem)
             return _context(Path(f"/proc/self/fd/{memory.fileno()}"))
     with tempfile.TemporaryDirectory() as private:
         file = Path(private, "pair.pem")
-        file.write_bytes(made.stdout)
+        file.write_bytes(pem)
         return _context(file)

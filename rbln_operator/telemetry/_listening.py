@@ -1,4 +1,4 @@
-"""What the probes and the metrics endpoint have in common."""
+"""What the servers for probes, metrics and webhooks have in common."""
 
 import logging
 import os

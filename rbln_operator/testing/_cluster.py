@@ -5,13 +5,17 @@ import os
 import shutil
 import subprocess
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, cast
 
 from ..kube import (
     Client,
+    Connection,
     Key,
+    Manifest,
     Resource,
     UnknownKind,
     Unstructured,
@@ -21,31 +25,39 @@ from ..kube import (
     metadata_of,
 )
 from ..kube._crd import crd_name
+from ..kube._misuse import require_kind
 from ..kube._resource import R, as_key
 from ..kube._view import ViewLike
-from ..runtime import Index, KeyedController, Manager
+from ..runtime import Election, Index, KeyedController, Manager, Operator
 from ..runtime._mirror import PATIENCE, Mirror, mirror
+from ..runtime._misuse import require_lists, require_plain
 from ._control_plane import ControlPlane
 from ._errors import ClusterError
 from ._history import History, history
+from ._installing import require_whole
+from ._running import running
 from ._sweep import Creations
+
+if TYPE_CHECKING:
+    from ..webhooks import Versions
 
 _Crd = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _CrdMetadata = metadata_of(_Crd.api_version, _Crd.kind)
 # Applying a large CRD is slow, even if it is there already.
-_installed: dict[type[Resource], tuple[str, int]] = {}
+_installed: dict[object, tuple[str, int]] = {}
 
 
 class Cluster(Client):
     """An administrator's `Client` that can also wait, and run controllers.
 
-    `source` is a running control plane, or the kubeconfig of a disposable cluster.
+    `source` is a running control plane, or the kubeconfig of a disposable cluster. With `strict`,
+    a field that the server does not know fails its writes, and those of the controllers it runs.
     """
 
-    def __init__(self, source: ControlPlane | Path) -> None:
+    def __init__(self, source: ControlPlane | Path, *, strict: bool = False) -> None:
         self._local = source if isinstance(source, ControlPlane) else None
         self._kubeconfig = source.kubeconfig if isinstance(source, ControlPlane) else Path(source)
-        super().__init__(load_connection(self._kubeconfig), field_manager="test")
+        super().__init__(load_connection(self._kubeconfig), field_manager="test", strict=strict)
         self._creations = None if self._local else Creations()
         if self._creations:
             self._creations.follow(self)
@@ -66,24 +78,44 @@ class Cluster(Client):
             return await asyncio.to_thread(self._local.kubectl, *args, input=stdin)
         return await asyncio.to_thread(_kubectl_on_path, self._kubeconfig, args, stdin or "")
 
-    async def install(self, *kinds: type[Resource]) -> None:
+    async def install(self, *kinds: "type[Resource] | Versions") -> None:
         """Apply the CRDs of these classes, and wait until they are served and garbage-collected.
 
-        A disposable cluster's garbage collector may take another 30 seconds to notice them.
+        Raises `ClusterError` rather than take fields from a CRD that is there. `Versions` are
+        converted only while `running` has their operator. A disposable cluster's garbage collector
+        may take another 30 seconds to notice a new kind.
         """
-        absent = []
-        for kind in kinds:
-            if (found := await self.get(_CrdMetadata, crd_name(kind))) is None:
-                absent.append(kind)
-            if found is None or _installed.get(kind) != (found.uid, found.generation):
-                crd = crd_for(kind, server_version=await self.server_version())
-                applied = await self.apply(crd)
-                _installed[kind] = applied.uid, applied.generation
+        absent = [_hub_of(each) for each in kinds if await self._apply_crd(each)]
         for kind in absent:
             await self.wait_for(_Crd, crd_name(kind), _is_established)
             await self._wait_for_discovery(kind)
         if absent and self._local:
             await asyncio.to_thread(self._local.restart_controller_manager)
+
+    async def _apply_crd(self, api: "type[Resource] | Versions") -> bool:
+        """Whether it is new."""
+        name = crd_name(kind := _hub_of(api))
+        found = await self.get(_CrdMetadata, name)
+        if found and _installed.get(api) == (found.uid, found.generation):
+            return False
+        version = await self.server_version()
+        crd = (partial(crd_for, api) if isinstance(api, type) else api.crd)(server_version=version)
+        if found and (stored := await self.get(_Crd, name)):
+            require_whole(crd, stored.to_manifest())
+        elif await self._is_served(kind):
+            raise ClusterError(
+                f"the cluster has {kind.kind}, but not as {name}; it needs no install"
+            )
+        applied = await self.apply(crd)
+        _installed[api] = applied.uid, applied.generation
+        return found is None
+
+    async def _is_served(self, kind: type[Resource]) -> bool:
+        """Under another plural than the class's. One whose CRD has just gone does not count."""
+        self._discovery.forget(kind.api_version)
+        with suppress(UnknownKind):
+            return (await self._endpoint(kind)).plural != crd_name(kind).partition(".")[0]
+        return False
 
     async def _wait_for_discovery(self, kind: type[Resource]) -> None:
         """It follows the CRD's status by a moment, and cannot be watched."""
@@ -117,6 +149,7 @@ class Cluster(Client):
         timeout: float = PATIENCE,
     ) -> R:
         """The object, as soon as it exists and meets the condition."""
+        require_plain(condition, "obj")
         view = _only(kind, as_key(key))
         async with self.mirror(view) as seen:
             try:
@@ -137,40 +170,71 @@ class Cluster(Client):
 
     @asynccontextmanager
     async def running(
-        self, *controllers: KeyedController, **options: Any
+        self,
+        *controllers: Operator | KeyedController,
+        expect: Sequence[type[Exception]] = (),
+        **options: Any,
     ) -> AsyncIterator[Manager]:
-        """Run controllers during the block, locally as the user `operator`.
+        """Run an operator, or some controllers, during the block. The options are `Manager`'s.
 
-        The options are `Manager`'s. The block starts once the cache is synced, and is interrupted
-        if the manager fails.
+        An `Operator` gets its CRDs installed and its webhooks called, and has exactly the rights
+        of `rbac_for`, unless it is given a `connection`. Bare controllers may do anything, locally
+        as the user `operator`.
+
+        The block starts once the cache is synced. If the manager fails, or a reconciler, mapper,
+        predicate or webhook raises, the block ends with that error, unless its class is in
+        `expect`. Races and outages are retried as ever. Bare controllers without `strict` may also
+        be refused by the server, raise `TerminalError`, and mend any error by a retry within 10 s.
         """
-        # Even for `connection=None`, which to a manager means the default kubeconfig.
-        if options.get("connection") is None:
-            own = self._local.kubeconfig_for("operator") if self._local else self._kubeconfig
-            options["connection"] = load_connection(own)
-        manager = Manager(*controllers, **options)
-        if self._creations:
-            for client in manager._clients:
-                self._creations.follow(client)
-        async with running(manager):
-            yield manager
+        require_lists(expect=expect)
+        async with AsyncExitStack() as stack:
+            # Even for `connection=None`, which to a manager means the default kubeconfig.
+            connection = options.pop("connection", None)
+            match controllers:
+                case [Operator() as operator]:
+                    folder = Path(stack.enter_context(TemporaryDirectory()))
+                    manager = await self._manager_of(operator, connection, folder, options)
+                case _:
+                    if connection is None:
+                        local = self._local and self._local.kubeconfig_for("operator")
+                        connection = load_connection(local or self._kubeconfig)
+                    bare: Any = controllers  # the manager names a mistake
+                    options = {"strict": self.strict, **options}
+                    manager = Manager(*bare, connection=connection, **options)
+            if self._creations:
+                for client in manager._clients:
+                    self._creations.follow(client)
+            yield await stack.enter_async_context(running(manager, tuple(expect)))
+
+    async def _manager_of(
+        self, operator: Operator, connection: Connection | None, folder: Path, options: Manifest
+    ) -> Manager:
+        # Imported here, because pytest loads this package in every run.
+        from ..deploy import rbac_for
+        from ..deploy._assembly import manager_of
+        from ._accounts import log_in
+
+        rbac = rbac_for(
+            operator,
+            namespace=operator.name,
+            namespaces=options.get("namespaces"),
+            metrics=bool(options.get("metrics_address")),
+            issues_certificates=False,
+        )
+        await self.install(*operator.crds)
+        for name in {each["metadata"].get("namespace", operator.name) for each in rbac}:
+            await self.namespace(name)
+        if connection is None:
+            own = await self.kubectl("config", "view", "--minify", "--flatten", "--output=json")
+            connection = await log_in(self, rbac, own, folder)
+        options = {"lease": Election(operator.lease, namespace=operator.name), **options}
+        return manager_of(operator, connection, administrator=self.connection, **options)
 
 
-@asynccontextmanager
-async def running(manager: Manager) -> AsyncIterator[Manager]:
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            run = tasks.create_task(manager.run())
-            try:
-                await manager.synced.wait()
-                yield manager
-            finally:
-                manager.stop()
-                await asyncio.wait([run])
-    except BaseExceptionGroup as failures:
-        # A test's own assertion should not come out wrapped in a group.
-        first = failures.exceptions[0]
-        raise first from first.__cause__
+def _hub_of(api: "type[Resource] | Versions") -> type[Resource]:
+    kind: Any = api if isinstance(api, type) or not hasattr(api, "hub") else api.hub
+    require_kind(kind)
+    return cast("type[Resource]", kind)
 
 
 def _kubectl_on_path(kubeconfig: Path, args: Sequence[str | os.PathLike[str]], stdin: str) -> str:

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import orjson
 
 from ..kube import Client, Key, Manifest, NotFound, Resource, UnknownKind, metadata_of
-from ..kube._client import Hooks
 from ..kube._resource import key_of
+from ..kube._writing import Hooks
 from ._audit import AuditRecord
 
 # Slow to delete, and harmless to the next test.

@@ -19,6 +19,7 @@ from ._registry import Registry
 from ._sweep import sweep
 
 _OPTION = "--disposable-kubeconfig"
+_STRICT = "rbln_strict"
 _HOW_TO_NAME = f"`kind get kubeconfig > kind.yaml`, then `pytest {_OPTION}=kind.yaml`"
 
 
@@ -29,6 +30,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="give the `cluster` fixture this file's current context, which tests may wreck, "
         "instead of a local control plane",
     )
+    text = "make the `cluster` fixture strict, so that a write with a misspelt field fails"
+    parser.addini(_STRICT, text, type="bool", default=False)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -88,12 +91,15 @@ def _rbln_cluster_source(request: pytest.FixtureRequest) -> ControlPlane | Path:
 
 
 @_async_fixture
-async def cluster(_rbln_cluster_source: ControlPlane | Path) -> AsyncIterator[Cluster]:
+async def cluster(
+    _rbln_cluster_source: ControlPlane | Path, pytestconfig: pytest.Config
+) -> AsyncIterator[Cluster]:
     """An administrator's client. All but namespaces and CRDs is deleted after the test.
 
     On a disposable cluster, that is only what it and the controllers that it ran created.
+    It is strict if pytest's setting `rbln_strict` is true, or once its `strict` is set.
     """
-    async with Cluster(_rbln_cluster_source) as client:
+    async with Cluster(_rbln_cluster_source, strict=pytestconfig.getini(_STRICT)) as client:
         if client._creations is not None:
             yield client
             await client._creations.remove(client)

@@ -8,8 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from rbln_controllers.cli import kubectl
+from rbln_operator.commands import _documents as documents
 from rbln_operator.commands._output import text
-from rbln_operator.commands._plan import documents
 from rbln_operator.commands._plan.files import BadInput, objects_in
 from rbln_operator.commands._plan.printing import Gist, markdown
 

@@ -26,6 +26,7 @@ import rbln_operator
 from rbln_controllers import cli
 from rbln_controllers.catalog import OPERATORS, kinds_of
 from rbln_controllers.rbln.simulation import policy_manifest
+from rbln_operator.deploy._command import _parser as operators_parser
 from rbln_operator.kube import crd_for, encode
 from rbln_operator.testing import plugin
 
@@ -95,6 +96,7 @@ async def facts(cluster, registry):
         *_of_pytest_plugin(),
         *of_command("rbln-operator", _parser_of(cli.main)),
         *of_command("kubectl rbln", _parser_of(cli.kubectl)),
+        *of_command("run(operator)", operators_parser(rbln_operator.Operator("name"))),
         *_of_outputs(),
         *_of_crds(),
         *_of_chart(),
@@ -183,7 +185,12 @@ def _of_pytest_plugin():
             yield f"pytest fixture {name}: exists"
     options = argparse.ArgumentParser(add_help=False)
     group = SimpleNamespace(addoption=options.add_argument)
-    plugin.pytest_addoption(SimpleNamespace(getgroup=lambda _: group))
+    settings = []
+    parser = SimpleNamespace(
+        getgroup=lambda _: group, addini=lambda name, *_, **__: settings.append(name)
+    )
+    plugin.pytest_addoption(parser)
+    yield from (f"pytest setting {name}: exists" for name in settings)
     yield from of_command("pytest", options)
 
 

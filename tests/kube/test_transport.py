@@ -415,9 +415,9 @@ async def test_streams_leave_room_for_requests_and_end_when_closed(talking):
 
 
 async def test_every_socket_has_tcp_keepalive(talking, monkeypatch):
-    sockets, make = [], _transport._keepalive_socket
+    sockets, make = [], _transport.keepalive_socket
     monkeypatch.setattr(
-        _transport, "_keepalive_socket", lambda to: sockets.append(make(to)) or sockets[-1]
+        _transport, "keepalive_socket", lambda to: sockets.append(make(to)) or sockets[-1]
     )
     idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE
     async with talking(OK, CHUNKED) as (transport, _):

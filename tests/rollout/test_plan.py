@@ -116,6 +116,18 @@ def plan_for(world, digest="v2", accelerator=Modelled, **more):
     return plan(inspector_of(world, accelerator), draft, settings, world.now)
 
 
+def test_a_draft_that_is_made_from_a_manifest_has_the_plan_of_an_edit():
+    world = fleet_of()
+    notes, containers = world.template | {"digest": "v2"}, (Container("main", "v2"),)
+    edited = world[DaemonSet]["driver"].replace(pod_annotations=notes, containers=containers)
+    unstored = {"uid": "", "resource_version": "", "generation": 0, "observed_generation": 0}
+    draft = Draft(Present(world))
+    draft.put(edited.replace(owners=(), **unstored))
+    found = plan(inspector_of(world), draft, Settings(world["policy"], DEVICES), world.now)
+    assert found == plan_for(world)
+    assert len(found.nodes) == 5
+
+
 def inspect(world):
     settings = Settings(world["policy"], DEVICES)
     found = inspector_of(world).inspect(Draft(Present(world)), settings, world.now)

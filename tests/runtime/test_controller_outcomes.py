@@ -13,7 +13,7 @@ from rbln_operator import Controller, Key, Requeue, TerminalError
 from rbln_operator.kinds import ConfigMap
 from rbln_operator.kube import Conflict, Forbidden
 from rbln_operator.runtime import Backoff, KeyedController, ManagerError
-from rbln_operator.testing._cluster import running
+from rbln_operator.testing._running import running
 from tests.runtime.scripted import Lock, ScriptedClient, forever, now, scripted_manager
 
 KEY = Key("default", "a")

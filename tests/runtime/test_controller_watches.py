@@ -123,7 +123,7 @@ async def test_a_broken_predicate_or_mapper_costs_only_the_state_that_broke_it(c
 
     calls = Calls()
     controller = KeyedController("c", calls, watches=[Watch(SECRETS, keys, when=passes)])
-    async with cluster.running(controller):
+    async with cluster.running(controller, expect=[ZeroDivisionError, KeyError, TypeError]):
         for name in ("breaks-predicate", "bare-key", "unlabelled"):
             secret = await cluster.create(Secret(key(name)))
         await cluster.patch(secret, {"metadata": {"labels": {"for": "last"}}})

@@ -6,7 +6,7 @@ from random import Random
 from attrs import Factory, define
 
 from rbln_operator import Context
-from rbln_operator.kube._client import Hooks
+from rbln_operator.kube._writing import Hooks
 from rbln_operator.runtime._cache import Informers
 from rbln_operator.runtime._queue import WorkQueue
 from rbln_operator.runtime._runner import Runner, declare

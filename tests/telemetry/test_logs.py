@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from rbln_controllers.cli import log_flags
-from rbln_operator.commands._flags import Parser
+from rbln_operator._flags import Parser
 from rbln_operator.telemetry import get_logger, log_context
 
 log = get_logger("test")

@@ -8,7 +8,7 @@ from typing import Any
 from rbln_operator import Context, Key, Resource, View, Watch
 from rbln_operator.kinds import DaemonSet
 from rbln_operator.kube import Manifest, encode, metadata_of, owned_by
-from rbln_operator.runtime import Cache
+from rbln_operator.runtime import Cache, Right
 
 from .. import names
 from .instance import Instance, living
@@ -34,6 +34,9 @@ class Shared:
         self._lock = asyncio.Lock()
         self._kept: object = None
         self._kept_for: set[str] = set()
+
+    def rights(self) -> list[Right]:
+        return [Right(view, "create patch") for view in self._views]
 
     def watches(self) -> list[Watch[Any]]:
         return [Watch(view, _any_usable_instance) for view in self._views]

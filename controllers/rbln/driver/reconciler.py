@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from attrs import Factory, define, evolve
 
 from rbln_operator import Context, Controller, Index, Key, View, Watch
-from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod
+from rbln_operator.kinds import ConfigMap, DaemonSet, Node, Pod, Secret
 from rbln_operator.kube import Conflict, KubeError, find_condition
 from rbln_operator.rollout import Rollback
-from rbln_operator.runtime import Cache, Pace, changed, generation_changed
+from rbln_operator.runtime import Cache, Pace, Right, changed, generation_changed
 
 from .. import names
 from ..api.policy import PolicySpec
@@ -66,6 +66,7 @@ class Reconciler:
 
     def controller(self) -> Controller:
         installation, after = self._installation, Pace()
+        pull_secrets = View(Secret, namespace=installation.namespace)
         return Controller(
             Instance,
             counted("driver", self._reconcile),
@@ -87,6 +88,15 @@ class Reconciler:
                 *installation.tainted.reads,
                 self._pods_by_digest,
                 *self._rollback.reads,
+            ],
+            rights=[
+                Right(installation.daemon_sets, "create patch delete"),
+                Right(self._rds_config, "delete"),
+                Right(Instance, "update", subresource="finalizers"),
+                *([Right(pull_secrets, "get")] if installation.image_check else []),
+                *self._rollback.rights,
+                *self._shared_rds.rights(),
+                *self._shared.rights(),
             ],
             gone=self._forget,
             workers=WORKERS,

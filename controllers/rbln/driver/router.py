@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from rbln_operator import Context, Controller, Key, Watch
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import Manifest
-from rbln_operator.runtime import Cache, Change, Recorder, changed
+from rbln_operator.runtime import Cache, Change, Recorder, Right, changed
 
 from .. import names, placement
 from ..installation import Installation
@@ -85,6 +85,7 @@ class Router:
                 installation.verdicts.watch(_nodes_without_pool),
             ],
             reads=[*fleet.INDEXES, installation.pods_by_node, installation.driver_sets],
+            rights=[Right(Node, "patch")],
             workers=4,
         )
 

@@ -7,7 +7,7 @@ from rbln_operator import Context, Controller, Index, Key, Requeue, Watch
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import Manifest
 from rbln_operator.nodes import WORKLOADS, WORKLOADS_BY_NODE, Workload
-from rbln_operator.runtime import Cache, changed
+from rbln_operator.runtime import Cache, Right, changed
 
 from .. import names
 from ..installation import Installation
@@ -38,6 +38,7 @@ def controller(installation: Installation) -> Controller:
             Watch(WORKLOADS, _node_awaiting_idle, when=lambda change: change.new is None),
         ],
         reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node, WORKLOADS_BY_NODE],
+        rights=[Right(Node, "patch")],
         workers=8,
     )
 

@@ -9,7 +9,7 @@ from rbln_operator import Context, Controller, Key, Requeue, Resource, Watch
 from rbln_operator.kinds import Node
 from rbln_operator.kube import Conflict, KubeError, find_condition
 from rbln_operator.nodes import Ledger
-from rbln_operator.runtime import Backoff, Cache, Change, Pace, changed, content_changed
+from rbln_operator.runtime import Backoff, Cache, Change, Pace, Right, changed, content_changed
 
 from ...coverage import TaintedNodes
 from .. import names
@@ -66,6 +66,11 @@ def controller(installation: Installation) -> Controller:
             *(Watch(v, _active_policy, optional=True) for v in family_rule.DEFINITIONS.values()),
         ],
         reads=[*_TAINTED.reads, fleet.FACTS],
+        rights=[
+            *(Right(view, "create patch delete") for _, view in owned),
+            *(Right(view, "create patch delete") for view in family_rule.RULES.values()),
+            Right(StoredPolicy, "update", subresource="finalizers"),
+        ],
         backoff=Backoff(first=0.1, longest=30),
     )
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from attrs import frozen
 
-from .documents import MOST_BYTES, Fields, documents_in
+from .._documents import MOST_BYTES, Fields, documents_in
 
 _STDIN = "standard input"
 _SUFFIXES = (".yaml", ".yml", ".json")

@@ -61,15 +61,12 @@ async def render(
 ) -> Sequence[ImageCheck]:
     """Puts the driver's DaemonSets into the draft, as the server would store them."""
     assert it.driver_kind is not None
-    stored = {each.key: each for each in draft.all(it.accelerator.daemon_sets)}
     images = await it.driver_kind.foresee(driver, draft, session.client)
     owner = Owner(driver.api_version, driver.kind, driver.name, driver.uid, controller=True)
-    for new in (each for each in draft.all(it.accelerator.daemon_sets) if not each.uid):
-        # With the UID, the running pods count as its own. With the generation, a failure of the
-        # stored template is not taken for one of a template that is yet to be seen.
-        old = stored.get(new.key) or new.replace(uid=new.name)
-        age = {"generation": old.generation, "observed_generation": old.generation}
-        draft.put(new.replace(uid=old.uid, owners=old.owners or (owner,), **age))
+    for new in draft.all(it.accelerator.daemon_sets):
+        if not new.resource_version:
+            stored = {"uid": new.uid or new.name, "observed_generation": new.generation}
+            draft.put(new.replace(owners=new.owners or (owner,), **stored))
     return images
 
 

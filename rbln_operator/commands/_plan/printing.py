@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 
-from .._flags import printable
+from ..._flags import printable
 from .._output import dump, plain_lines, show
 
 # GitHub takes 65,536 characters in a comment.

@@ -9,10 +9,10 @@ from attrs import frozen
 from rich.console import RenderableType
 from rich.text import Text
 
+from ..._flags import printable
 from ...nodes import some
 from ...runtime import snapshot
 from .._command_line import CommandError, CommandLine
-from .._flags import printable
 from .._output import counted, section, table, text
 from .._rollout_flags import BAD_INPUT, INCOMPLETE, WILL_ROLL
 from .._session import visit

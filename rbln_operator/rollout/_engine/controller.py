@@ -38,6 +38,7 @@ from .dry_runs import Source, subject_of
 from .halts import Halts
 from .observe import STEERED, Observer
 from .reports import Reports
+from .rights import rights_of
 from .startup import BY_TAINT, STARTUP, Startup
 from .waits import WaitList
 from .wakes import ADMISSION, EVERY_NODE, HISTORY, STATUS, Wakes
@@ -84,6 +85,7 @@ class _Engine:
             self._reconcile,
             watches=[*self._wakes.watches(self._pace), *self._startup.watches()],
             reads=[*observer.reads, SLICES_BY_NODE, BY_TAINT, observer.pools.records.index],
+            rights=rights_of(self._accelerator),
             workers=_WORKERS,
             backoff=Backoff(longest=5),
             collect=partial(self._collect, name),

@@ -17,7 +17,17 @@ from ...kube import (
     find_condition,
     with_conditions,
 )
-from ...runtime import Cache, Context, Controller, Index, Pace, Watch, changed, content_changed
+from ...runtime import (
+    Cache,
+    Context,
+    Controller,
+    Index,
+    Pace,
+    Right,
+    Watch,
+    changed,
+    content_changed,
+)
 from .._accelerator import Accelerator
 from .._fleet.faults import SOAK
 from .._fleet.revisions import Evidence, Failure, Revisions, next_revisions
@@ -63,6 +73,7 @@ def driver_controller(accelerator: Accelerator, *, name: str = "") -> Controller
         owns=[accelerator.daemon_sets],
         watches=[*rollback.watches(Pace()), *policies],
         reads=rollback.reads,
+        rights=rollback.rights,
     )
 
 
@@ -84,6 +95,12 @@ class Rollback:
         self._records, self._halts = self._observer.pools.records, Halts(self._observer)
         own = (self._ready, self._nodes, accelerator.pods_by_node, self._observer.pools.index)
         self.reads = (*own, *self._kind.reads)
+
+    @property
+    def rights(self) -> list[Right]:
+        """For the `rights` of the controller that calls `choose`."""
+        view = self._kind.view
+        return [Right(view, "patch"), Right(view, "patch", subresource="status")]
 
     def watches(self, after: Pace) -> list[Watch[Any]]:
         """`after` is the pace of the controller's other watches of nodes and pods."""

@@ -150,6 +150,10 @@ class _Simulation:
         world, inspector = self._world, self._inspector
         for budget in world.all(BUDGETS_BY_NAMESPACE.view):
             world.put(budget.replace(allowed=max(budget.allowed, budget.capacity)))
+        for each in world.all(inspector.accelerator.daemon_sets):
+            if not each.resource_version:  # a draft, which Kubernetes would store and take up
+                uid = each.uid or each.name
+                world.put(each.replace(uid=uid, observed_generation=each.generation))
         for node in inspector.nodes(world):
             self._histories[node.name] = _NodeHistory()
             if self._keys.holds_slot(node):

@@ -40,7 +40,7 @@ rules:
     resources: [nodemaintenances]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [maintenance.nvidia.com]
-    resources: [nodemaintenances/status, maintenanceoperatorconfigs/status]
+    resources: [nodemaintenances/status]
     verbs: [patch]
   - apiGroups: [maintenance.nvidia.com]
     resources: [maintenanceoperatorconfigs]

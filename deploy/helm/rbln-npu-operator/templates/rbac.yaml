@@ -39,7 +39,10 @@ rules:
     resources: [clusterroles, clusterrolebindings]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceslices]
+    resources: [deviceclasses]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
@@ -83,7 +86,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
-    verbs: [get, create, patch, delete]
+    verbs: [get, watch, create, patch, delete]
   - apiGroups: [config.openshift.io]
     resources: [clusterversions]
     resourceNames: [version]
@@ -139,6 +142,11 @@ rules:
     resources: [configmaps]
     resourceNames: [rbln-operator-slots]
     verbs: [get, list, watch, update]
+{{- if .Values.maintenance.enabled }}
+  - apiGroups: [maintenance.nvidia.com]
+    resources: [maintenanceoperatorconfigs/status]
+    verbs: [patch]
+{{- end }}
 {{- if $runsOperands }}
   - apiGroups: [apps]
     resources: [daemonsets]

@@ -1,10 +1,11 @@
 """Flags as Go programs take them, and errors as one line."""
 
 import argparse
+import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from ..kube import Connection, load_connection
+from .kube import Connection, load_connection
 
 BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
@@ -51,6 +52,15 @@ def add_switch(
     parser.add_argument(
         flag, nargs="?", const=True, default=default, type=_boolean, metavar="BOOL", help=text
     )
+
+
+def listen_address(text: str) -> str | None:
+    """The `type` of a flag that takes `host:port`, or 0 for nowhere."""
+    if text in ("0", ""):
+        return None
+    if not (found := re.fullmatch(r".*:([0-9]{1,5})", text)) or int(found[1]) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not host:port, as in :8081, or 0 for off")
+    return text
 
 
 def add_connection_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,1 @@
+"""Starts Jobs on a cron schedule. Besides the library, it needs cronsim."""

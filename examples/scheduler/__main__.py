@@ -1,0 +1,5 @@
+from rbln_operator import run
+
+from .app import operator
+
+run(operator)
