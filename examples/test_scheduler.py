@@ -73,6 +73,20 @@ def test_a_time_is_due_from_its_very_second_and_in_its_zone() -> None:
     assert around(daily, nine - timedelta(microseconds=1)) == (nine - day, nine)
 
 
+@pytest.mark.parametrize("cron", ["30 2 * * *", "15,45 2 * * *", "*/20 * * * *", "0 3 * * *"])
+@pytest.mark.parametrize("night", [(3, 28), (10, 31)])
+def test_time_goes_on_when_the_clocks_change(cron: str, night: tuple[int, int]) -> None:
+    spec = evolve(YEARLY, cron=cron, time_zone="Europe/Berlin")
+    midnight = datetime(2027, *night, tzinfo=UTC)
+    due, upcoming = around(spec, midnight)
+    for now in (
+        midnight + timedelta(seconds=s) for m in range(1, 181) for s in (60 * m - 1, 60 * m)
+    ):
+        expected = upcoming if upcoming <= now else due
+        due, upcoming = around(spec, now)
+        assert expected == due <= now < upcoming
+
+
 @pytest.mark.parametrize(
     ("changes", "why"),
     [

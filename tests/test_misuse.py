@@ -130,6 +130,9 @@ MISTAKES = {
     "so give its `api_version": lambda: new_class("B", (ConfigMap,), {"kind": "Secret"}),
     "with a comma, nothing matches": lambda: rule("", "pods,nodes", "get"),
     "are not RBAC's verbs": lambda: Right(ConfigMap, "get,list"),
+    'is `subresource="log"`': lambda: Right(ConfigMap, "get", subresource="logs"),
+    "'scope' must be in": lambda: Definition(scope="cluster"),
+    "cannot name a Lease": lambda: Operator("a", lease="b,c=d"),
     "or use `writes`": lambda: Controller(ConfigMap, fine, rights=[Secret]),
     "takes its name first": lambda: Operator(Controller(ConfigMap, fine)),
     "'My App' cannot name an operator": lambda: Operator("My App"),
@@ -192,6 +195,10 @@ async def test_a_mistake_in_a_reconciler_is_refused_before_any_write(cluster, pr
             "give the view `labels` or `fields`": ctx.client.delete_all(
                 View(ConfigMap, labels=" ")
             ),
+            "would delete every": ctx.client.delete_all(View(ConfigMap, fields=",")),
+            "take it out of the view": ctx.client.delete_all(
+                View(metadata_of("v1", "Node"), namespace="a", labels="b")
+            ),
             "list its pods": anext(ctx.client.logs(MAP)),
             "name the method": ctx.client.subresource(MAP, "scale", {"spec": {}}),
             "pass `query=` apart": ctx.client.request("GET", "/api?watch=1"),
@@ -212,7 +219,7 @@ async def test_a_bare_name_for_a_namespaced_kind_is_refused(cluster):
 
 async def test_a_lookup_that_could_never_find_anything_is_refused(cluster):
     namespaces, by_name = metadata_of("v1", "Namespace"), Index(ConfigMap, lambda each: [each.name])
-    here = await cluster.create(ConfigMap(Key("default", "here")))
+    here, cluster.strict = await cluster.create(ConfigMap(Key("default", "here"))), True
     async with cluster.mirror(namespaces, by_name) as cache:
         mistakes = {
             "give Key(namespace, name)": lambda: cache.get(ConfigMap, "default/here"),

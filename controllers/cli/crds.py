@@ -2,10 +2,9 @@
 
 import argparse
 
-import yaml
-
 from rbln_operator import Client, Resource, crd_for
 from rbln_operator.commands import add_connection_flags, add_switch, connect
+from rbln_operator.manifests import to_yaml
 
 from ..catalog import add_controllers_flag, kinds_of
 
@@ -35,4 +34,4 @@ async def main(flags: argparse.Namespace) -> int:
 
 
 def as_yaml(kind: type[Resource]) -> str:
-    return yaml.safe_dump(crd_for(kind), explicit_start=True, sort_keys=False, width=100)
+    return to_yaml(crd_for(kind))

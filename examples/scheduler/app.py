@@ -1,5 +1,5 @@
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, available_timezones
 
 from attrs import evolve
@@ -21,9 +21,12 @@ JOBS_BY_OWNER = Index(JOBS, lambda job: [owner.uid for owner in job.owners])
 
 def around(spec: ScheduleSpec, now: datetime) -> tuple[datetime, datetime]:
     """The latest time that was due, and the next. Of several missed runs, one is made up for."""
-    local = now.astimezone(ZoneInfo(spec.time_zone or "UTC")).replace(microsecond=0)
-    just_after = (local.astimezone(UTC) + timedelta(seconds=1)).astimezone(local.tzinfo)
-    return next(CronSim(spec.cron, just_after, reverse=True)), next(CronSim(spec.cron, local))
+    # In an hour that the clocks repeat, count from its first pass.
+    local = now.astimezone(ZoneInfo(spec.time_zone or "UTC")).replace(microsecond=0, fold=0)
+    later = CronSim(spec.cron, due := next(CronSim(spec.cron, local, reverse=True)))
+    while (upcoming := next(later).astimezone(UTC)) <= now:
+        due = upcoming
+    return due.astimezone(UTC), upcoming
 
 
 def outcome(job: Job) -> str:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import TextIO
 
-import yaml
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from .._flags import printable
 from ..kube import encode
+from ..manifests import to_yaml
 from ._lifecycle import RequestLine
 
 _UNWRAPPED = 10_000
@@ -91,7 +91,7 @@ def dump(document: object, form: str) -> None:
     if form == "json":
         print(json.dumps(encode(document), indent=2), flush=True)
     else:
-        print(yaml.safe_dump(encode(document), explicit_start=True, sort_keys=False), end="")
+        print(to_yaml(document), end="")
         sys.stdout.flush()
 
 

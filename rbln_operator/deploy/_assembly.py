@@ -72,7 +72,7 @@ def manager_of(
         controllers.append(Exporter("webhooks", lambda _: (), reads=reads))
     defaults: dict[str, Any] = {"name": operator.name, "strict": True}
     manager = Manager(*controllers, connection=connection, **(defaults | options))
-    manager._client._former_manager = operator._formerly
+    manager._client._formerly = operator._formerly
     if webhook_address and (wiring.hooks or wiring.versions):
         address = Address.parse(webhook_address)
         place = address, webhook_certificates, administrator or connection

@@ -5,14 +5,13 @@ import asyncio
 import logging
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
 from .._flags import Parser, add_connection_flags, add_switch, connect, listen_address, printable
-from ..kube import Client, KubeError, Manifest, encode
+from ..kube import Client, KubeError, Manifest
 from ..kube._view import require_namespace
+from ..manifests import to_yaml
 from ..runtime import Election, ManagerError, Operator, run_until_signalled
 from ..telemetry import configure_logging, get_logger
 from ._assembly import WEBHOOK_PORT, manager_of, wiring_of
@@ -24,7 +23,7 @@ _COMMANDS = {
     "run": "Run the operator. This is the default.",
     "manifests": "Print all that it takes to deploy it.",
     "crds": "Print its CustomResourceDefinitions.",
-    "migrate": "Write each object again in its stored version, so that older ones can be removed.",
+    "migrate": "Write each object again in its stored version, so that other ones can be removed.",
 }
 
 
@@ -39,7 +38,7 @@ def main(operator: Operator, argv: Sequence[str]) -> int:
         if flags.command == "migrate":
             asyncio.run(_migrate(operator, flags))
         else:
-            print(_as_yaml(_manifests(operator, flags)), end="")
+            print(to_yaml(*_manifests(operator, flags)), end="")
     except (KubeError, ValueError) as error:
         print(f"{operator.name}: {printable(str(error))}", file=sys.stderr)
         return 1
@@ -97,12 +96,18 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
         )
     for flag, otherwise in (("metrics", "self-signed"), ("webhook", "the operator's own")):
         text = f"holds tls.crt and tls.key (default: {otherwise})"
-        parser.add_argument(f"--{flag}-cert-path", type=Path, metavar="FOLDER", help=text)
+        parser.add_argument(f"--{flag}-cert-path", type=_folder, metavar="FOLDER", help=text)
     add_switch(parser, "--webhooks", "serve its webhooks (default: true)", default=True)
     parser.add_argument("--log-level", type=str.lower, choices=_LEVELS, help="default: info")
     parser.add_argument(
         "--log-format", type=str.lower, choices=("json", "console"), help="default: json"
     )
+
+
+def _folder(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is no folder")
+    return Path(text)
 
 
 def _namespace(text: str) -> str:
@@ -149,12 +154,6 @@ def _manifests(operator: Operator, flags: argparse.Namespace) -> list[Manifest]:
         return crds_for(operator, flags.namespace)
     options = ("image", "namespace", "namespaces", "replicas", "metrics", "certificate")
     return manifests_for(operator, **{name: getattr(flags, name) for name in options})
-
-
-def _as_yaml(manifests: Iterable[Manifest]) -> str:
-    return yaml.safe_dump_all(
-        map(encode, manifests), explicit_start=True, sort_keys=False, width=100
-    )
 
 
 async def _migrate(operator: Operator, flags: argparse.Namespace) -> None:

@@ -72,9 +72,10 @@ def manifests_for(
         issues_certificates=not certificate,
     )
     # Only a namespace of its own, since deleting these manifests would delete it with all in it.
+    is_its_own = namespace == name != "default" and not name.startswith("kube-")
     home = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}]
     running = [each.to_manifest() for each in workload]
-    whole = [*(home if namespace == name else ()), *crds, *rbac, *running, *callers]
+    whole = [*(home if is_its_own else ()), *crds, *rbac, *running, *callers]
     return [encode(each) for each in whole]
 
 

@@ -17,6 +17,7 @@ from ._frozen import Manifest
 from ._further import _Further
 from ._misuse import require_choice, require_object
 from ._resource import Key, R, Resource, Unstructured, as_key, key_of
+from ._selectors import parse_fields
 from ._transport import Transport
 from ._view import View, ViewLike, as_view
 from ._writing import MERGE, Hooks, for_subresource, kind_and_manifest
@@ -140,7 +141,13 @@ class Client(_Further):
         """
         kind, manifest = kind_and_manifest(obj)
         path = (await self._endpoint(kind)).item(key_of(manifest), subresource)
-        return await self._store(kind, "PUT", path, for_subresource(manifest, subresource))
+        stored = await self._store(kind, "PUT", path, for_subresource(manifest, subresource))
+        # At the version that was read, only the caller can have made the status differ.
+        if isinstance(obj, Resource) and obj.resource_version and not subresource:
+            sent, kept = (encode(getattr(each, "status", None)) for each in (obj, stored))
+            if sent and sent != kept and (await self._endpoint(kind)).has_status:
+                self._status_is_dropped(kind.kind)
+        return stored
 
     @overload
     async def apply(self, obj: R, *, force: bool = True, subresource: str = "") -> R: ...
@@ -267,10 +274,11 @@ class Client(_Further):
 
         It lists and deletes, so it needs no right to `deletecollection`, and spares later objects.
         """
-        if not (as_view(view).labels.strip() or as_view(view).fields):
-            raise ValueError(
-                f"that would delete every {as_view(view)}; give the view `labels` or `fields`"
-            )
+        view = as_view(view)
+        if not (view.labels.strip() or parse_fields(view.fields)):
+            raise ValueError(f"that would delete every {view}; give the view `labels` or `fields`")
+        if view._places and not await self.is_namespaced(view.kind):
+            raise ValueError(f"a {view.kind.kind} has no namespace; take it out of the view")
         deleted = 0
         for obj in await self.list(view):
             with suppress(Conflict):  # its name is another object's by now

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import cache
 from types import new_class
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from ._frozen import Manifest
 from ._resource import Resource
+
+_OWNERS = "f:ownerReferences"
 
 
 class Managed(Resource, metadata_only=True):
@@ -25,6 +27,20 @@ def managed(api_version: str, kind: str) -> type[Managed]:
     return new_class(kind, (Managed,), {"api_version": api_version})
 
 
+class FormerName(NamedTuple):
+    """A field manager under which a program may have applied objects before."""
+
+    name: str
+    is_certain: bool
+    """The author has said so. Other programs may still have the name too."""
+
+    def wrote(self, theirs: Manifest, ours: Manifest) -> bool:
+        """Whether a set of fields under that name is this program's, which now applies `ours`."""
+        if not self.is_certain:
+            theirs = {"f:metadata": {_OWNERS: theirs.get("f:metadata", {}).get(_OWNERS, {".": {}})}}
+        return _overlap(theirs, ours)
+
+
 def union(first: Manifest, second: Manifest) -> Manifest:
     """Of two sets of fields."""
     merged = {**first, **second}
@@ -35,10 +51,10 @@ def union(first: Manifest, second: Manifest) -> Manifest:
     return merged
 
 
-def overlap(first: Manifest, second: Manifest) -> bool:
+def _overlap(first: Manifest, second: Manifest) -> bool:
     """Whether two sets of fields have a value in common, and not only the way to one."""
     return any(
-        overlap(first[name], second[name]) if first[name] else not second[name]
+        _overlap(first[name], second[name]) if first[name] else not second[name]
         for name in first.keys() & second.keys() - {"."}
     )
 

@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any, get_args, get_origin
 
 import attrs
 
+from ..telemetry import get_logger
 from ._codec import Field, fields_of, per_class
 from ._resource import Key, Resource, is_projection, own_fields
 
@@ -36,6 +38,19 @@ def require_object(obj: object) -> None:
             raise TypeError(f"an object's first argument is Key(namespace, name), not {obj.key!r}")
     elif not isinstance(obj, Mapping):
         raise TypeError(f"{obj!r} is no object; pass one such as `ConfigMap(Key(namespace, name))`")
+
+
+def refuse_or_warn(mistake: str, *, strict: bool) -> None:
+    """For what a program that is not strict has always got away with."""
+    if strict:
+        raise ValueError(mistake)
+    warn_once(mistake)
+
+
+@lru_cache(maxsize=256)
+def warn_once(text: str) -> None:
+    """The text is the message, which is all that a test or a script shows of a record."""
+    get_logger("client").warning(text)
 
 
 def require_choice(name: str, value: object, literal: Any) -> None:

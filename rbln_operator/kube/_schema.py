@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from attrs import Attribute, field, frozen
+from attrs import Attribute, field, frozen, validators
 
 
 def _a_list(_: object, of: "Attribute[Any]", value: object) -> None:
@@ -67,7 +67,9 @@ class Definition:
 
     plural: str = ""
     """Default: the kind in lower case, with an `s`."""
-    scope: Literal["Namespaced", "Cluster"] = "Namespaced"
+    scope: Literal["Namespaced", "Cluster"] = field(
+        default="Namespaced", validator=validators.in_(("Namespaced", "Cluster"))
+    )
     short_names: Sequence[str] = field(default=(), validator=_a_list)
     columns: Sequence[Column] = ()
     selectable_fields: Sequence[str] = field(default=(), validator=_a_list)

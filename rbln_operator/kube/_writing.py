@@ -13,10 +13,9 @@ from ._built_in import is_built_in
 from ._codec import encode
 from ._discovery import Discovery, Endpoint
 from ._errors import Conflict, DecodeError, Forbidden
-from ._feed import accept_header
 from ._frozen import Manifest
-from ._managed import applied_by, overlap, renamed
-from ._misuse import require_kind, require_object
+from ._managed import FormerName, applied_by, renamed
+from ._misuse import refuse_or_warn, require_kind, require_object, warn_once
 from ._resource import Key, R, Resource, Unstructured, key_of
 from ._transport import Transport
 
@@ -47,8 +46,7 @@ class _Writing:
     dry_run: bool
     field_manager: str
     strict: bool = False
-    _former_manager = ""
-    """The name under which this program may have applied objects before."""
+    _formerly: FormerName | None = None
     _hooks: Hooks
     _transport: Transport
     _discovery: Discovery
@@ -91,35 +89,41 @@ class _Writing:
     async def _apply(
         self, kind: type[R], path: str, body: Manifest, *, force: bool, part: str
     ) -> R:
-        """What was applied under the former name is carried over, to be pruned as our own.
-
-        Another operator may still have that name. So its fields are ours only if we set one too.
-        """
-        former, apply = self._former_manager, partial(self._send, "PATCH", path, body, _APPLY)
+        """What was applied under the former name is carried over, to be pruned as our own."""
+        former, apply = self._formerly, partial(self._send, "PATCH", path, body, _APPLY)
         query = {"force": "true"} if force else {}
-        if not former or self.dry_run:
+        if former is None or self.dry_run:
             return await self._store(kind, "PATCH", path, body, _APPLY, query)
         whole = path.removesuffix(f"/{part}") if part else path
-        try:
-            stored = await apply()
-        except Conflict as conflict:
-            if any(each.message == f'conflict with "{former}"' for each in conflict.causes):
-                accept = accept_header(kind)
-                raw = parse(await self._transport.request("GET", whole, accept=accept))
-                await self._send("PATCH", whole, self._carried_over(raw, part), MERGE)
-            stored = await apply(query)
-        if f'"manager":"{former}"'.encode() in stored:
-            raw = parse(stored)
-            old, new = (applied_by(raw, name, part) for name in (former, self.field_manager))
-            if overlap(old.get("fieldsV1", {}), new.get("fieldsV1", {})):
-                await self._send("PATCH", whole, self._carried_over(raw, part), MERGE)
-                stored = await apply(query)
-        return await self._taken_in(kind, path, stored, is_dry=False)
 
-    def _carried_over(self, raw: Manifest, part: str) -> Manifest:
-        if not applied_by(raw, self._former_manager, part):
-            return {}  # the reconcile of another key was quicker
-        return renamed(raw, self._former_manager, self.field_manager, part)
+        async def carry_over(raw: Manifest) -> bytes:
+            if applied_by(raw, former.name, part):
+                patch = renamed(raw, former.name, self.field_manager, part)
+                await self._send("PATCH", whole, patch, MERGE)
+                log.info("Carried over the fields of a former name", path=path, name=former.name)
+            return await apply(query)
+
+        try:
+            # Force would hide that a field which we change had been the former name's.
+            stored = await apply({} if former.is_certain else query)
+        except Conflict as conflict:
+            if not former.is_certain:
+                raise
+            if any(c.message.startswith(f'conflict with "{former.name}"') for c in conflict.causes):
+                stored = await carry_over(parse(await self._transport.request("GET", whole)))
+            else:
+                stored = await apply(query)
+        if f'"manager":"{former.name}"'.encode() in stored:
+            raw = parse(stored)
+            old, new = (applied_by(raw, name, part) for name in (former.name, self.field_manager))
+            if former.wrote(old.get("fieldsV1", {}), new.get("fieldsV1", {})):
+                stored = await carry_over(raw)
+            elif old and not former.is_certain:
+                warn_once(
+                    f"A {kind.kind} has fields that a program without a name applied; if that was "
+                    f'this one, pass formerly="{former.name}" to its Operator'
+                )
+        return await self._taken_in(kind, path, stored, is_dry=False)
 
     async def _send(
         self,
@@ -177,15 +181,20 @@ class _Writing:
             return
         steps = [each.get("path", "/") for each in patch] if isinstance(patch, list) else ()
         parts = {step.partition("/")[2].partition("/")[0] for step in steps} or patch
+        metadata = patch.get("metadata") or {} if isinstance(patch, dict) else {}
+        is_custom = not is_built_in(endpoint.prefix.partition("/apis/")[2])
         if not subresource and "status" in parts:
-            mistake = f'the status of a {endpoint.kind} changes only with `subresource="status"`'
-        elif subresource == "status" and "spec" in parts:
-            mistake = f'the spec of a {endpoint.kind} changes only without `subresource="status"`'
-        else:
-            return
-        if strict or self.strict:
-            raise ValueError(f"{mistake}; patch each by itself")
-        log.warning(f"The server drops part of a patch: {mistake}")
+            self._status_is_dropped(endpoint.kind, strict)
+        elif subresource == "status" and (
+            "spec" in parts
+            or (is_custom and metadata.keys() & {"labels", "annotations", "finalizers"})
+        ):
+            mistake = f'only the status of a {endpoint.kind} changes with `subresource="status"`'
+            refuse_or_warn(f"{mistake}; patch the rest by itself", strict=strict or self.strict)
+
+    def _status_is_dropped(self, kind: str, strict: bool = False) -> None:
+        mistake = f'the status of a {kind} changes only with `subresource="status"`'
+        refuse_or_warn(f"{mistake}; write it by itself", strict=strict or self.strict)
 
 
 def kind_and_manifest(obj: Resource | Manifest) -> tuple[type[Resource], dict[str, Any]]:

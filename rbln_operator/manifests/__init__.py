@@ -16,6 +16,7 @@ from ._pods import (
     with_default_requests,
 )
 from ._rbac import cluster_role, role, rule, service_account
+from ._yaml import to_yaml
 
 __all__ = [
     "HostPathType",
@@ -34,5 +35,6 @@ __all__ = [
     "role",
     "rule",
     "service_account",
+    "to_yaml",
     "with_default_requests",
 ]

@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from ..kube import Client, Manifest, Resource
+from ..kube import Client, Definition, Manifest, Resource
 from ..kube._managed import Managed, managed, union
 
 # What nobody else may add to, if not the whole spec. So others' labels and annotations stay, and
@@ -36,8 +36,8 @@ class Written(Resource, metadata_only=True):
 
 
 @cache
-def written(api_version: str, kind: str) -> type[Written]:
-    return new_class(kind, (Written,), {"api_version": api_version})
+def written(api_version: str, kind: str, definition: Definition) -> type[Written]:
+    return new_class(kind, (Written,), {"api_version": api_version, "definition": definition})
 
 
 async def adopt(client: Client, obj: Written) -> bool:

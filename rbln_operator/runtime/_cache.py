@@ -14,6 +14,7 @@ from attrs import frozen
 from ..kube import Client, Key, KubeError, Manifest, Resource, UnknownKind, View, metadata_of
 from ..kube._crd import crd_name, is_cluster_scoped
 from ..kube._feed import Feed
+from ..kube._misuse import refuse_or_warn
 from ..kube._resource import R, as_key, group_of
 from ..kube._view import ViewLike, as_view
 from ..telemetry import get_logger
@@ -60,8 +61,14 @@ class Informers:
     """
 
     def __init__(
-        self, client: Client, random: Random, namespaces: tuple[str, ...] | None = None
+        self,
+        client: Client,
+        random: Random,
+        namespaces: tuple[str, ...] | None = None,
+        *,
+        strict: bool = False,
     ) -> None:
+        self.is_strict = strict
         self._client = client
         self._random = random
         self._namespaces = namespaces
@@ -208,8 +215,11 @@ class Cache:
     Only the views and indexes that a controller declares are here; others raise `NotWatched`.
     """
 
+    _is_strict = False
+
     def __init__(self, informers: Informers) -> None:
         self._informers = informers
+        self._is_strict = informers.is_strict
 
     def get(self, view: ViewLike[R], key: Key | str) -> R | None:
         """The object, or None if the view has none of that key."""
@@ -217,7 +227,8 @@ class Cache:
         if (obj := store.objects.get(key)) is not None:
             return obj
         if key.namespace and Key("", key.name) in store.objects:
-            raise ValueError(f"a {store.view.kind.kind} has no namespace; give only its name")
+            mistake = f"a {store.view.kind.kind} has no namespace; give the cache only its name"
+            refuse_or_warn(mistake, strict=self._is_strict)
         if not store.view._covers(key.namespace):
             raise NotWatched(f"{key} is outside the cached {store.view}")
         if not key.namespace and any(each.namespace for each in islice(store.objects, 1)):
@@ -262,9 +273,8 @@ class Cache:
         if keys := entries.get(value):
             return keys
         if not isinstance(value, str | None) and isinstance(next(iter(entries), None), str):
-            raise TypeError(
-                f"this index files objects under text, and {value!r} is none; pass a str"
-            )
+            mistake = f"an index of text has nothing under a {type(value).__name__}; pass a str"
+            refuse_or_warn(mistake, strict=self._is_strict)
         return ()
 
     def _store(self, view: ViewLike[R]) -> Store[R]:

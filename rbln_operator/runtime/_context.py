@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Coroutine
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import orjson
@@ -11,6 +10,7 @@ import orjson
 from ..kube import Client, Forbidden, Key, Manifest, Resource, metadata_of, owned_by
 from ..kube._built_in import is_built_in
 from ..kube._codec import patch_between
+from ..kube._misuse import warn_once
 from ..kube._ownership import taken
 from ..kube._resource import R, key_of
 from ..kube._writing import kind_and_manifest
@@ -115,7 +115,10 @@ class Context:
         ):
             return
         if self.client.field_manager == UNNAMED:
-            _point_out_the_shared_name()
+            warn_once(
+                "This operator has no name, so it and any other without one remove each other's "
+                'fields; write run(Operator("name", ...))'
+            )
         applied = await self.client.apply(manifest)
         holders = _holders(stores, key)
         for store, cached in holders:
@@ -141,14 +144,6 @@ class Context:
     def start_task(self, work: Coroutine[Any, Any, object]) -> None:
         """Run slow work off the reconcile path. If it raises, the manager fails."""
         self._tasks.start(work, f"task of {self._name}")
-
-
-@cache
-def _point_out_the_shared_name() -> None:
-    get_logger("manager").warning(
-        "This operator has no name, so it and any other without one remove each other's fields; "
-        'write run(Operator("name", ...))'
-    )
 
 
 def _holders(stores: list[Store[Any]], key: Key) -> list[tuple[Store[Any], Resource]]:

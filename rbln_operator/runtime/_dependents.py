@@ -42,7 +42,7 @@ class Dependents:
         self.views = tuple(
             evolve(
                 view,
-                kind=written(view.kind.api_version, view.kind.kind),
+                kind=written(view.kind.api_version, view.kind.kind, view.kind.definition),
                 namespace=view.namespace or ("" if view.namespaces else namespace),
             )
             for view in map(as_view, kinds)

@@ -105,7 +105,7 @@ class Manager:
         self._reviewer = Client(connection, _hooks=_Counting(self.metrics, connection))
         self._clients = [self._client, self._reviewer]
         self._informers = hooks.informers = Informers(
-            self._client, random, namespace_list(namespaces)
+            self._client, random, namespace_list(namespaces), strict=strict
         )
         self._events = Recorder(self._client, name, random)
         self.cache = Cache(self._informers)

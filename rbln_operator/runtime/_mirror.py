@@ -93,7 +93,7 @@ async def snapshot(client: Client, *reads: Read, optional: Iterable[Read] = ()) 
 
 
 def _informers(client: Client, needed: Iterable[Read], optional: Iterable[Read]) -> Informers:
-    informers = Informers(client, Random())
+    informers = Informers(client, Random(), strict=client.strict)
     for reads, is_optional in ((needed, False), (optional, True)):
         for read in reads:
             view = as_view(read.view if isinstance(read, Index) else read)

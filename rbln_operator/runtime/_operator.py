@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..kube import Resource
+from ..kube._managed import FormerName
 from ._context import UNNAMED
 from ._controller import KeyedController
 from ._misuse import require_each, require_lists
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 # It names a Service too, and leaves room for a suffix.
 NAME = re.compile(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?")
+_LEASE = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
 class Operator:
@@ -21,8 +23,10 @@ class Operator:
 
     The name is its field manager, the source of its events, and the name of its Deployment and,
     unless `lease` gives another, of its Lease. Its writes are strict: a misspelt field fails.
-    `crds` takes a class, or the `Versions` of one. What the program applied as `formerly`, by
-    default the name of all programs that have none, is carried over when it is next applied.
+    `crds` takes a class, or the `Versions` of one.
+
+    `formerly` is the name that the program had, `"rbln-operator"` if it had none. What it applied
+    under that name is carried over. Without it, only objects that it applied with an owner are.
     """
 
     def __init__(
@@ -32,7 +36,7 @@ class Operator:
         crds: "Sequence[type[Resource] | Versions]" = (),
         webhooks: "Sequence[Defaulter[Any] | Validator[Any]]" = (),
         lease: str = "",
-        formerly: str = UNNAMED,
+        formerly: str = "",
     ) -> None:
         require_each([name], str, 'an Operator takes its name first: `Operator("name", ...)`')
         if not NAME.fullmatch(name):
@@ -40,10 +44,13 @@ class Operator:
                 f"{name!r} cannot name an operator; use up to 40 of a to z, digits and hyphens"
             )
         require_each(controllers, KeyedController, "CRDs go in `crds=[...]`, hooks in `webhooks=`")
+        if lease and not _LEASE.fullmatch(lease):
+            raise ValueError(f"{lease!r} cannot name a Lease; use a to z, digits, hyphens and dots")
         require_lists(crds=crds, webhooks=webhooks)
         self.name = name
         self.controllers = controllers
         self.crds = tuple(crds)
         self.webhooks = tuple(webhooks)
         self.lease = lease or name
-        self._formerly = "" if formerly == name else formerly
+        former = FormerName(formerly or UNNAMED, is_certain=bool(formerly))
+        self._formerly = None if former.name == name else former

@@ -31,6 +31,8 @@ class Right:
 
     def __attrs_post_init__(self) -> None:
         as_view(self.view)
+        if self.subresource == "logs":
+            raise ValueError('a pod\'s log is `subresource="log"`')
         verbs = set(self.verbs.split()) if isinstance(self.verbs, str) else set()
         if not verbs or verbs - _VERBS:
             raise ValueError(f'{self.verbs!r} are not RBAC\'s verbs; write them as in "{WRITE}"')

@@ -40,6 +40,12 @@ def declare(controller: KeyedController, informers: Informers) -> None:
         informers[index.view].store.add_index(index)
 
 
+def checked(outcome: object) -> Requeue | None:
+    if outcome is None or isinstance(outcome, Requeue):
+        return outcome
+    raise TypeError(f"a reconciler returns None or Requeue, not {outcome!r}")
+
+
 def _passes(predicate: Predicate[Any], change: Change[Any]) -> bool:
     if predicate(change):
         return True
@@ -204,8 +210,7 @@ class Runner:
                 requeue = await self._controller._reconcile(key, self._ctx)
             if limit and limit.expired():
                 raise TimeoutError  # the reconciler swallowed its cancellation
-            if not (requeue is None or isinstance(requeue, Requeue)):
-                raise TypeError(f"a reconciler returns None or Requeue, not {requeue!r}")
+            checked(requeue)
         except LeadershipLost:
             raise
         except Exception as error:

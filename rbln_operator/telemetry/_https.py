@@ -12,6 +12,7 @@ from aiohttp import web
 from ._listening import SILENT, Address, cannot_listen
 
 _BACKLOG = 1024
+_SECONDS_TO_ASK = 1
 _FAILED_ACCEPT_PAUSE = 0.05
 
 
@@ -52,6 +53,15 @@ class _Connection(web.RequestHandler):
         )
         self.ended = asyncio.Event()
         self.is_asking = self.has_been_served = False
+        self._opened = asyncio.get_running_loop().time()
+
+    def worth(self, now: float) -> tuple[bool, bool, bool]:
+        """Least is that of one that has had its time to ask, and never has."""
+        return (
+            self.is_asking,
+            now - self._opened < _SECONDS_TO_ASK and not self.has_been_served,
+            self.has_been_served,
+        )
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
@@ -100,7 +110,8 @@ class HttpsServer:
     def _make_room(self) -> None:
         """Drop the oldest idle client. Refusing the newest would let idlers lock others out."""
         if len(self._open) >= self._ration.most_connections:
-            least_use = min(self._open, key=lambda each: (each.has_been_served, each.is_asking))
+            now = asyncio.get_running_loop().time()
+            least_use = min(self._open, key=lambda each: each.worth(now))
             self._open.pop(least_use).cancel()
 
     async def _serve(self, client: socket.socket, connection: _Connection) -> None:

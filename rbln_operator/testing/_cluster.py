@@ -101,7 +101,8 @@ class Cluster(Client):
         version = await self.server_version()
         crd = (partial(crd_for, api) if isinstance(api, type) else api.crd)(server_version=version)
         if found and (stored := await self.get(_Crd, name)):
-            require_whole(crd, stored.to_manifest())
+            is_foreign = all(uid != found.uid for uid, _ in _installed.values())
+            require_whole(crd, stored.to_manifest(), is_foreign=is_foreign)
         elif await self._is_served(kind):
             raise ClusterError(
                 f"the cluster has {kind.kind}, but not as {name}; it needs no install"

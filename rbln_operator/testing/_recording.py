@@ -5,22 +5,23 @@ from random import Random
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
 
-import attrs
 from attrs import frozen
 
 from ..kube import Client, Key, Manifest, Resource, Unstructured, View, ViewLike, encode
 from ..kube._blanks import read_leniently
+from ..kube._built_in import is_built_in
 from ..kube._crd import is_cluster_scoped
 from ..kube._discovery import Endpoint
 from ..kube._misuse import require_kind, require_object
 from ..kube._resource import R, as_key, is_projection, key_of
+from ..kube._selectors import parse_fields
 from ..kube._view import as_view
 from ..kube._writing import Hooks, kind_and_manifest
 from ..runtime import Context, Controller, KeyedController, Recorder, Requeue
 from ..runtime._cache import Informers
 from ..runtime._misuse import require_each, require_lists
 from ..runtime._queue import WorkQueue
-from ..runtime._runner import declare
+from ..runtime._runner import checked, declare
 from ..runtime._tasks import Tasks
 from ..telemetry import Metrics
 
@@ -40,6 +41,7 @@ class Write:
     body: Any
     """As JSON."""
     subresource: str = ""
+    dry_run: bool = False
 
 
 class RecordedEvent(NamedTuple):
@@ -68,14 +70,16 @@ async def reconcile_once(
 
     The cache and live reads hold the subject and the `given` objects, and go on holding just
     those: a write changes nothing and never fails. An object without a UID gets one, made from
-    its kind and key. Test whatever depends on the server's answers with the `cluster` fixture.
+    its kind and key. A task that it starts is cancelled as soon as it waits.
+    Test whatever depends on the server's answers with the `cluster` fixture.
     """
     require_each([controller], KeyedController, "pass the Controller, not its function")
     require_lists(given=given)
     key = subject if isinstance(subject, Key) else subject.key
     objects = [_Given(each) for each in (subject, *given) if not isinstance(each, Key)]
     client, events, metrics = _RecordingClient(objects), _Events(), Metrics()
-    informers, tasks = Informers(client, Random(0)), Tasks(lambda _: None)
+    failures: list[BaseException] = []
+    informers, tasks = Informers(client, Random(0), strict=True), Tasks(failures.append)
     declare(controller, informers)
     for informer in informers:
         informer.feed.namespaced = not is_cluster_scoped(informer.store.view.kind)
@@ -95,10 +99,13 @@ async def reconcile_once(
         tasks=tasks,
     )
     try:
-        requeue = await controller._reconcile(key, ctx)
+        requeue = checked(await controller._reconcile(key, ctx))
+        await tasks.wait(0)
     finally:
         queue.close()
         await tasks.stop(1)
+    if failures:
+        raise failures[0]
     return Reconciled(client.writes, events.recorded, requeue)
 
 
@@ -120,7 +127,10 @@ class _Given:
         raw = obj.to_manifest() if is_whole else {"metadata": obj._metadata()}
         times = {"creationTimestamp": obj.creation_time, "deletionTimestamp": obj.deletion_time}
         raw["metadata"] |= encode({"generation": obj.generation, **times})
-        if not (view if is_whole else attrs.evolve(view, fields="")).contains(raw):
+        paths = [path for path, _, _ in parse_fields(view.fields)]
+        if not is_whole and not all(path.startswith("metadata.") for path in paths):
+            raise ValueError(f"only a manifest can tell whether {obj.key} is in {view}; give that")
+        if not view.contains(raw):
             return None
         return obj if isinstance(obj, view.kind) else view.kind.from_manifest(raw)
 
@@ -128,6 +138,13 @@ class _Given:
 class _NoServer:
     def __getattr__(self, _: str) -> NoReturn:
         raise LookupError("only given objects can be read here; use the `cluster` fixture")
+
+
+class _OfAnyScope(Endpoint):
+    """A manifest does not tell whether its kind has namespaces."""
+
+    def check_scope(self, namespace: str) -> None:
+        pass
 
 
 class _RecordingClient(Client):
@@ -149,12 +166,8 @@ class _RecordingClient(Client):
 
     async def _endpoint(self, kind: type[Resource]) -> Endpoint:
         require_kind(kind)
-        return Endpoint(_PREFIX, kind.kind, kind.kind, self._is_namespaced(kind))
-
-    def _is_namespaced(self, kind: type[Resource]) -> bool:
-        """A class made from a manifest does not know its scope, but the given objects show it."""
-        alike = (each.obj for each in self._given if each.obj.kind == kind.kind)
-        return not is_cluster_scoped(kind) and all(obj.namespace for obj in alike)
+        endpoint = Endpoint if is_built_in(kind.api_version) else _OfAnyScope
+        return endpoint(_PREFIX, kind.kind, kind.kind, not is_cluster_scoped(kind))
 
     async def _store(
         self,
@@ -165,7 +178,7 @@ class _RecordingClient(Client):
         content_type: str = "",
         query: Mapping[str, str] | None = None,
     ) -> R:
-        await self._write(method, path, body, content_type)
+        await self._write(method, path, body, content_type, query)
         write = self.writes[-1]
         if write.verb == "patch" or write.subresource:
             body = {"metadata": {"namespace": write.key.namespace, "name": write.key.name}}
@@ -182,15 +195,16 @@ class _RecordingClient(Client):
         obey_retry_after: bool = True,
     ) -> bytes:
         verb = "apply" if "apply" in content_type else _VERBS[method]
+        is_dry = "dryRun" in (query or ())
         if not path.startswith(_PREFIX):
-            self.writes.append(Write(verb, "", Key("", path), body))
+            self.writes.append(Write(verb, "", Key("", path), body, dry_run=is_dry))
             return b"{}"
         parts, namespace = [unquote(each) for each in path.split("/")[1:]], ""
         if parts[0] == "namespaces":
             _, namespace, *parts = parts
         kind, name, subresource = (*parts, "", "")[:3]
         key = Key(namespace, name or key_of(body).name)
-        self.writes.append(Write(verb, kind, key, body, subresource))
+        self.writes.append(Write(verb, kind, key, body, subresource, is_dry))
         return b'{"kind": "Status"}'
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import traceback
+from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
@@ -12,6 +13,8 @@ from ..runtime._mishaps import listener
 
 _BUSY = (429, 502, 503, 504)
 _SECONDS_TO_MEND = 10
+# So many in a row take seconds, and are no race.
+_MOST_MISSES = 10
 
 
 class _Errors:
@@ -21,16 +24,22 @@ class _Errors:
         self.last_outlived: Exception | None = None
         self._manager = manager
         self._expected = expected
+        self._misses = Counter[Hashable]()
         self._unmended: dict[Hashable, tuple[Exception, asyncio.TimerHandle]] = {}
 
     def hear(self, work: Hashable, error: Exception | None) -> None:
         if error is None:
+            self._misses.pop(work, None)
             if work in self._unmended:
                 self._unmended.pop(work)[1].cancel()
         elif isinstance(error, self._expected):
             pass
         elif self._is_part_of_life(error):
             self.last_outlived = error
+            if self._manager._strict and isinstance(error, AlreadyExists | NotFound):
+                self._misses[work] += 1
+                if self._misses[work] == _MOST_MISSES:
+                    self._fail(error)
         elif self._manager._strict or work is None:
             self._fail(error)
         elif work not in self._unmended:

@@ -30,7 +30,7 @@ class Admission(Generic[R]):
     obj: R
     """As it would be stored; for a `DELETE`, as it is. Its name may be yet to be generated."""
     old: R | None = None
-    """As it is stored. None for a `CREATE`."""
+    """As it is stored. None for a `CREATE`, and if the stored object no longer fits its class."""
     operation: Operation = field(
         default=Factory(lambda self: "UPDATE" if self.old else "CREATE", takes_self=True),
         kw_only=True,

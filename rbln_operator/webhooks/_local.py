@@ -104,9 +104,14 @@ class LocalWiring:
         await self._until(partial(self._write_probe, stage), is_called=True)
 
     async def _remove(self, kind: type[Unstructured]) -> None:
-        if await self._client.delete(kind(Key("", self._name))):
+        found = await self._client.get(kind, self._name)
+        if found and self._is_ours(found) and await self._client.delete(found):
             for stage in ("reach", kind.kind):
                 await self._until(partial(self._write_probe, stage), is_called=False)
+
+    def _is_ours(self, caller: Unstructured) -> bool:
+        """A later run may have taken it over."""
+        return self._place("/")["url"].encode() in caller.json
 
     async def _convert_here(self, versions: Versions, stack: AsyncExitStack) -> None:
         if (crd := await self._client.get(CRD, name := crd_name(versions.hub))) is None:
@@ -127,7 +132,11 @@ class LocalWiring:
             )
             await self._until(partial(self._convert_probe, versions), is_called=bool(note))
 
-        stack.push_async_callback(switch, orjson.loads(before), None)
+        async def put_back() -> None:
+            if (now := await self._client.get(CRD, name)) and self._is_ours(now):
+                await switch(orjson.loads(before), None)
+
+        stack.push_async_callback(put_back)
         await switch(conversion_by(self._place(versions.path)), before)
 
     async def _until(self, probe: Callable[[], Awaitable[object]], *, is_called: bool) -> None:

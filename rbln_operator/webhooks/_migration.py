@@ -1,6 +1,4 @@
-"""Ridding stored objects of their older versions."""
-
-import re
+"""Ridding stored objects of their other versions."""
 
 import orjson
 
@@ -51,21 +49,15 @@ def _rewritten(obj: Managed) -> Manifest:
     since the server stops tracking an object that has none.
     """
     entries = orjson.loads(obj.entries)
-    older = [each for each in entries if _age(each["apiVersion"]) < _age(obj.api_version)]
+    foreign = [each for each in entries if each["apiVersion"] != obj.api_version]
     carried = [
         {
             **each,
             "apiVersion": obj.api_version,
             "fieldsV1": {"f:metadata": {"f:name": {}, **each["fieldsV1"].get("f:metadata", {})}},
         }
-        for each in older
+        for each in foreign
     ]
     # Of two entries of one manager, the server keeps the later.
-    others = [each for each in entries if each not in older]
-    return {"metadata": {"managedFields": [*carried, *others]} if older else {}}
-
-
-def _age(api_version: str) -> tuple[int, str, int]:
-    """v1alpha1 is before v1beta1, that before v1, and that before v2alpha1."""
-    found = re.search(r"/v(\d+)(alpha|beta|)(\d*)$", api_version)
-    return (int(found[1]), found[2] or "stable", int(found[3] or 0)) if found else (0, "", 0)
+    native = [each for each in entries if each not in foreign]
+    return {"metadata": {"managedFields": [*carried, *native]} if foreign else {}}

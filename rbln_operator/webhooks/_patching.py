@@ -35,7 +35,8 @@ def _changed_alike(raw: Any, old: Any, new: Any) -> Any:
     """`raw` with the changes from `old`, which is the part of it that is seen, to `new`."""
     if old == new:
         return raw
-    if isinstance(raw, dict) and isinstance(old, dict) and isinstance(new, dict):
+    if isinstance(raw, dict | None) and isinstance(old, dict) and isinstance(new, dict):
+        raw = raw or {}  # if it is missing, `old` has only blanks, which nobody wrote
         kept = {name: value for name, value in raw.items() if name in new or name not in old}
         return kept | {
             name: _changed_alike(raw.get(name), old.get(name), value)

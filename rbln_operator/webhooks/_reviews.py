@@ -121,16 +121,24 @@ async def _verdict(
 ) -> Manifest:
     kind = hook._view.kind
     try:
-        obj, stored = read_leniently(kind, raw), old and read_leniently(kind, old)
+        obj = read_leniently(kind, raw)
     except DecodeError as error:
+        is_going = old and "deletionTimestamp" in old["metadata"]
+        if is_going and old and {**raw, "metadata": None} == {**old, "metadata": None}:
+            return {"allowed": True}  # or its finalizers could never come off
         return _denial(400, str(error))
+    try:
+        stored = read_leniently(kind, old) if old else None
+    except DecodeError as error:
+        stored = None  # refusing would keep anyone from mending it
+        warnings.append(f"not compared with the stored object: {error}")
     if kind.kind != "Namespace" and not obj.namespace:  # older servers name it only in the request
         obj = obj.replace(key=obj.key._replace(namespace=asked.namespace))
     if hook._reads and around.synced:
         await around.synced.wait()
     request = Admission(
         obj,
-        stored or None,
+        stored,
         operation=asked.operation,
         dry_run=asked.dry_run,
         user=asked.user_info.username,

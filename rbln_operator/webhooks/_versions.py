@@ -96,10 +96,14 @@ class Versions:
         source, target = (self._kind_of(each) for each in (raw.get("apiVersion"), api_version))
         obj = read_leniently(source, raw)
         result = self.convert(obj, target)
-        # The server has filled in the defaults of a whole object. One that lacks some is a part,
-        # made to find out which fields an apply drops: with defaults, it would keep them all.
-        is_part = _lacks(raw, encode_fields(obj, own_fields(source)))
-        body = (_without_defaults if is_part else encode_fields)(result, own_fields(target))
+        # The server has filled in the defaults of a whole spec or status. One that lacks some is a
+        # part, made to find out which fields an apply drops: with defaults, it would keep them all.
+        filled = encode_fields(obj, own_fields(source))
+        is_part = {name: _lacks(raw, {name: each}) for name, each in filled.items()}
+        body: dict[str, Any] = {}
+        for each in own_fields(target):
+            is_bare = is_part.get(each.json_name, any(is_part.values()))
+            body |= (_without_defaults if is_bare else encode_fields)(result, (each,))
         notes = {"labels": dict(result.labels), "annotations": dict(result.annotations)}
         metadata = {k: v for k, v in (raw["metadata"] | notes).items() if v or k not in notes}
         return {"apiVersion": api_version, "kind": target.kind, "metadata": metadata, **body}
@@ -124,9 +128,9 @@ class Versions:
         return crd
 
     async def migrate(self, client: Client) -> int:
-        """Have every object written again as `stored`, so that older versions can be removed.
+        """Have every object written again as `stored`, so that other versions can be removed.
 
-        Whoever wrote fields in an older version owns them no longer, until it writes them again.
+        Whoever wrote fields in another version owns them no longer, until it writes them again.
         The webhook must be serving. Returns the number of objects. Raises `MigrationError`.
         """
         return await migrate(client, crd_name(self.hub), self.stored)

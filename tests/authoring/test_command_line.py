@@ -10,11 +10,12 @@ import yaml
 from scheduler.app import operator as scheduler
 
 from rbln_controllers.cli import main as rbln_operator
-from rbln_operator import Controller, Key, Operator, View, with_finalizer
+from rbln_operator import Controller, Dependents, Key, Operator, Resource, View, with_finalizer
 from rbln_operator.deploy import manifests_for, rbac_for
 from rbln_operator.deploy._command import main
 from rbln_operator.kinds import ConfigMap, Node, Pod, Secret
-from rbln_operator.kube import Forbidden, metadata_of
+from rbln_operator.kube import Definition, Forbidden, metadata_of
+from rbln_operator.manifests import to_yaml
 from rbln_operator.runtime import Right
 from rbln_operator.runtime._election import Lease
 from rbln_operator.webhooks._configuration import CONFIGURATIONS
@@ -64,6 +65,24 @@ def test_rights_are_those_declared_where_they_are_needed():
     ]
 
 
+def test_dependents_keep_the_plural_and_the_scope_of_their_kinds():
+    class Redis(
+        Resource, api_version="a.example/v1", definition=Definition(plural="redis", scope="Cluster")
+    ):
+        pass
+
+    operator = Operator("op", Controller(Node, nothing, owns=Dependents(Redis).views))
+    rules = rules_of(rbac_for(operator, namespace="home", namespaces=["a"]))
+    assert "* redis : create delete get list patch watch" in rules
+
+
+async def test_kubectl_reads_printed_text_as_text(cluster):
+    texts = ["y", "N", "on", "1e3", "0o7", "0x1F", "1_0", "08", ".5", "1.", "null", "2030-01-01"]
+    wanted = ConfigMap(Key("default", "n"), data={text: text for text in texts})
+    await cluster.kubectl("apply", "-f-", stdin=to_yaml(wanted.to_manifest()))
+    assert (await cluster.get(ConfigMap, wanted.key)).data == wanted.data
+
+
 async def test_with_cert_manager_the_operator_may_write_no_key_or_bundle(cluster):
     own, given = (
         manifests_for(scheduler, image="i", namespace="default", certificate=name)
@@ -106,6 +125,7 @@ def test_namespaces_are_taken_as_people_type_them(capsys):
         (["--namespace=a"], "unrecognized arguments"),
         (["--log-level=loud"], "invalid choice"),
         (["--metrics-bind-address=8080"], "is not host:port"),
+        (["--metrics-cert-path=/no/such"], "is no folder"),
         (["manifests"], "--image"),
     ],
 )
@@ -174,6 +194,7 @@ def test_a_project_is_named_after_its_folder(tmp_path):
         (["taken"], "has files in it"),
         (["taken/file"], "cannot write to"),
         (["operator"], "like operator-operator"),
+        (["yaml"], "like yaml-operator"),
         (["1st"], "cannot name an operator"),
         (["a", "--kind=web site"], "in CamelCase"),
         (["a", "--kind=Key"], "a new word"),

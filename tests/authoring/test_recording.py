@@ -4,6 +4,7 @@ import pytest
 
 from rbln_operator import Controller, Dependents, Key, Requeue, View, owned_by, with_finalizer
 from rbln_operator.kinds import ConfigMap, Node, Pod, Secret
+from rbln_operator.kube import Definition, Resource
 from rbln_operator.testing import RecordedEvent, reconcile_once
 
 SUBJECT = Secret(Key("default", "s"), uid="1")
@@ -67,3 +68,37 @@ async def test_what_only_a_server_could_answer_is_refused():
         await reconcile_once(Controller(Secret, ask), SUBJECT)
     with pytest.raises(ValueError, match="would never see default/s"):
         await reconcile_once(Controller(View(Secret, labels="other"), ask), SUBJECT)
+
+
+async def test_a_cluster_scoped_custom_kind_and_a_dry_run():
+    class Issuer(Resource, api_version="a.example/v1", definition=Definition(scope="Cluster")):
+        pass
+
+    async def reconcile(obj, ctx):
+        await ctx.apply(Issuer(Key("", "i")))
+        await ctx.client.create(ConfigMap(obj.key), dry_run=True)
+
+    done = await reconcile_once(Controller(Secret, reconcile), SUBJECT)
+    assert [(str(each.key), each.dry_run) for each in done.writes] == [
+        ("i", False),
+        ("default/s", True),
+    ]
+
+
+async def test_what_would_fail_or_differ_under_a_manager_does_not_pass():
+    async def seconds(obj, ctx):
+        return 60
+
+    async def fail():
+        raise KeyError("in a task")
+
+    async def start(obj, ctx):
+        ctx.start_task(fail())
+
+    with pytest.raises(TypeError, match="returns None or Requeue"):
+        await reconcile_once(Controller(Secret, seconds), SUBJECT)
+    with pytest.raises(KeyError, match="in a task"):
+        await reconcile_once(Controller(Secret, start), SUBJECT)
+    on_a_node = Controller(Secret, start, reads=[View(Pod, fields="spec.nodeName=a")])
+    with pytest.raises(ValueError, match="only a manifest can tell"):
+        await reconcile_once(on_a_node, SUBJECT, given=[Pod(SUBJECT.key, node="b")])

@@ -1,5 +1,6 @@
 """Where the library once did something else than it was told, and said nothing."""
 
+import asyncio
 import enum
 import logging
 from typing import Annotated
@@ -28,12 +29,12 @@ from rbln_operator.kube import (
     Definition,
     Forbidden,
     Invalid,
+    NotFound,
     OwnershipError,
     Scale,
     Schema,
     Unstructured,
     encode,
-    load_connection,
 )
 from rbln_operator.kube._built_in import CLUSTER_SCOPED, SPELLINGS, english_plural, is_built_in
 from rbln_operator.kube._codec import camel_case
@@ -60,6 +61,7 @@ class HerdSpec:
 @frozen
 class HerdStatus:
     replicas: int = 0
+    note: str = ""
 
 
 class Herd(Resource, api_version="faults.example/v1", definition=Definition(scale=Scale())):
@@ -87,8 +89,11 @@ async def test_the_part_of_a_patch_that_the_server_would_drop(cluster, caplog):
     cluster.strict = True
     with pytest.raises(ValueError, match="only with `subresource"):
         await cluster.patch(herd, [{"op": "add", "path": "/status", "value": {}}], style="json")
-    with pytest.raises(ValueError, match="only without `subresource"):
-        await cluster.patch(herd, {"spec": {"replicas": 2}}, subresource="status")
+    with pytest.raises(ValueError, match="only with `subresource"):
+        await cluster.update(herd.replace(status=HerdStatus(1)))
+    for rest in {"spec": {"replicas": 2}}, {"metadata": {"labels": {"a": "b"}}}:
+        with pytest.raises(ValueError, match="patch the rest by itself"):
+            await cluster.patch(herd, rest, subresource="status")
 
 
 @frozen
@@ -174,37 +179,58 @@ async def test_an_object_of_another_controller_is_not_taken(cluster, proxy, read
     assert (stored.data, stored.controller.uid) == ({"by": "a again"}, first.uid)
 
 
-async def apply_once(cluster, name, **data):
+async def apply_once(cluster, name, obj, *, formerly="", owner=None, subresource=""):
     """As a program of the released version if it has no name."""
-    done = Key("default", f"done-{len(await cluster.list(Secret))}")
+    done = asyncio.Event()
 
     async def apply(key, ctx):
-        await ctx.apply(ConfigMap(key, data=data))
-        await ctx.client.create(Secret(done))
+        await (
+            ctx.client.apply(obj, subresource=subresource)
+            if subresource
+            else ctx.apply(obj, owner=owner)
+        )
+        done.set()
 
     controller = KeyedController("c", apply, watches=[], start_with=[KEY])
-    admin = load_connection(cluster.control_plane.kubeconfig)
-    async with cluster.running(
-        Operator(name, controller) if name else controller, connection=admin
-    ):
-        await cluster.wait_for(Secret, done)
-    return dict((await cluster.get(ConfigMap, KEY)).data)
+    program = Operator(name, controller, formerly=formerly) if name else controller
+    async with cluster.running(program, connection=cluster.connection):
+        await done.wait()
+    return await cluster.get(type(obj), KEY)
 
 
-async def test_operators_with_names_leave_each_others_fields_alone(cluster):
-    await apply_once(cluster, "", old="1")
-    await apply_once(cluster, "first", a="1")
-    assert await apply_once(cluster, "second", b="1") == {"old": "1", "a": "1", "b": "1"}
+def alike(**data):
+    return ConfigMap(KEY, labels={"app": "shared"}, data=data)
+
+
+async def test_operators_with_names_leave_each_others_fields_alone(cluster, caplog):
+    await apply_once(cluster, "", alike(old="1"))
+    await apply_once(cluster, "first", alike(a="1"))
+    stored = await apply_once(cluster, "second", alike(b="1"))
+    assert stored.data == {"old": "1", "a": "1", "b": "1"}
+    assert 'pass formerly="rbln-operator"' in caplog.text
 
 
 @pytest.mark.parametrize("value", ["as it was", "changed"])
-async def test_what_was_applied_without_a_name_is_carried_over(cluster, value):
-    await apply_once(cluster, "", kept="as it was", dropped="1")
-    assert await apply_once(cluster, "first", kept=value) == {"kept": value}
-    stored = orjson.loads(
-        await cluster.request("GET", "/api/v1/namespaces/default/configmaps/quiet")
+@pytest.mark.parametrize("is_owned", [False, True])
+async def test_what_was_applied_without_a_name_is_carried_over(cluster, value, is_owned):
+    owner = await cluster.create(Secret(KEY)) if is_owned else None
+    await apply_once(
+        cluster, "", ConfigMap(KEY, data={"kept": "as it was", "dropped": "1"}), owner=owner
     )
-    assert [each["manager"] for each in stored["metadata"]["managedFields"]] == ["first"]
+    formerly, wanted = "" if owner else "rbln-operator", ConfigMap(KEY, data={"kept": value})
+    stored = await apply_once(cluster, "first", wanted, formerly=formerly, owner=owner)
+    assert stored.data == wanted.data
+    raw = orjson.loads(await cluster.request("GET", "/api/v1/namespaces/default/configmaps/quiet"))
+    assert [each["manager"] for each in raw["metadata"]["managedFields"]] == ["first"]
+
+
+async def test_a_status_is_carried_over_too(cluster):
+    await cluster.install(Herd)
+    herd = await cluster.create(Herd(KEY, spec=HerdSpec()))
+    for name, status in ("old", HerdStatus(1, "stale")), ("new", HerdStatus(2)):
+        wanted = Herd(KEY, spec=herd.spec, status=status)
+        stored = await apply_once(cluster, name, wanted, formerly="old", subresource="status")
+        assert stored.status == status
 
 
 @frozen
@@ -259,6 +285,29 @@ async def test_a_class_for_part_of_a_kind_is_not_installed_over_it(cluster):
     with pytest.raises(ClusterError, match="needs no install"):
         await cluster.install(Misnamed)
     assert (await cluster.create(Herd(KEY, spec=HerdSpec(host_ip="a")))).spec.host_ip == "a"
+
+
+async def test_a_crd_from_a_file_keeps_its_limits(cluster):
+    def flock(hint):
+        class Flock(Resource, api_version="faults.example/v1"):
+            size: hint
+
+        return Flock
+
+    await cluster.apply(crd_for(flock(Annotated[int, Schema(minimum=1)])))
+    with pytest.raises(ClusterError, match=r"has `minimum` on v1\.size"):
+        await cluster.install(flock(int))
+
+
+async def test_a_write_that_never_finds_its_place_fails_an_operators_test(cluster, monkeypatch):
+    async def misplace(obj, ctx):
+        await ctx.client.create(Secret(Key("nowhere", "a")))
+
+    monkeypatch.setattr("rbln_operator.testing._running._MOST_MISSES", 3)
+    await cluster.create(ConfigMap(KEY, labels={"mine": ""}))
+    with pytest.raises(NotFound, match="nowhere"):
+        async with cluster.running(Operator("lost", Controller(MINE, misplace, writes=[Secret]))):
+            await cluster.wait_for(ConfigMap, Key("default", "never"))
 
 
 def broken(*_):

@@ -107,6 +107,7 @@ def test_only_what_was_changed_is_patched():
 def test_a_required_field_that_is_missing_stays_so_unless_it_is_defaulted():
     raw = {"metadata": {"name": "p"}, "spec": {"containers": [{"image": "i"}]}}
     assert patched(raw, with_spec(priority=2))["spec"] == {**raw["spec"], "priority": 2}
+    assert patched({"metadata": {}}, with_spec(priority=2))["spec"] == {"priority": 2}
     named = patched(raw, with_spec(containers=(Container("main", "i"),)))
     assert named["spec"]["containers"] == [{"name": "main", "image": "i"}]
 
@@ -177,6 +178,11 @@ class DiskV1(Resource, api_version="pure.example/v1", kind="Disk"):
     spec: Size
 
 
+class DiskV4(Resource, api_version="pure.example/v4", kind="Disk"):
+    spec: Size
+    status: Toleration = Toleration("none yet")
+
+
 class DiskV3(Resource, api_version="pure.example/v3", kind="Disk"):
     spec: Size
 
@@ -214,3 +220,9 @@ def test_metadata_comes_along_from_one_spoke_to_another():
         "metadata": {**metadata, "annotations": {"empty": "", "new": "1"}},
         "spec": raw["spec"],
     }
+
+
+@pytest.mark.parametrize("spec", [{"bytes": 1, "mode": "a"}, {"bytes": 1}])
+def test_a_default_is_kept_in_a_whole_spec_and_not_added_to_part_of_one(spec):
+    raw = {"apiVersion": DiskV4.api_version, "metadata": {"name": "d"}, "spec": spec}
+    assert Versions(Disk, conversion(DiskV4))._converted(raw, Disk.api_version)["spec"] == spec

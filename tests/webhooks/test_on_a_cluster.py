@@ -104,6 +104,18 @@ async def test_a_server_that_cannot_call_back_is_given_no_webhook_that_could_ref
     assert await cluster.list(CONFIGURATIONS[Validator]) == []
 
 
+async def test_a_run_that_stops_leaves_the_webhooks_of_a_later_one(cluster):
+    operator = Operator("twice", webhooks=[Validator(HOOKED, refuse)])
+    first = manager_of(operator, cluster.connection)
+    running = asyncio.create_task(first.run())
+    await first.synced.wait()
+    async with cluster.running(operator):
+        first.stop()
+        await running
+        with pytest.raises(Forbidden, match="always"):
+            await cluster.create(ConfigMap(KEY, labels={"hooked": ""}))
+
+
 async def test_keys_are_replaced_when_they_are_due_and_when_they_are_deleted(cluster):
     lifetimes = {"serving": TURN + timedelta(seconds=2), "next": 2 * TURN}
     data = {k: b64encode(issue("a.b", datetime.now(UTC), v)).decode() for k, v in lifetimes.items()}
@@ -173,6 +185,16 @@ async def test_stored_objects_are_migrated_so_that_the_old_version_can_go(cluste
     # Nothing converts now, so this is what etcd holds.
     assert [each.spec for each in await cluster.list(Timer)] == [New(180), New(120)]
 
+    # As deployed, with a bundle of the operator's; and then the documented step.
+    await cluster.apply(versions.crd({"service": {"name": "a", "namespace": "b"}}))
+    async with (
+        Client(cluster.connection) as own,
+        Issuer(KEY, "a.b.svc", [(CRD, name)]).keeping(own),
+    ):
+        assert b"caBundle" in (await cluster.get(CRD, name)).json
+    await cluster.kubectl(
+        "patch", "crd", name, "--type=merge", "-p", '{"spec":{"conversion":null}}'
+    )
     await cluster.apply(crd_for(Timer))
     await until_unserved(cluster, "/apis/hooks.example/v1/timers")
     async with Client(cluster.connection, field_manager="another") as client:

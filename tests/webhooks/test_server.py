@@ -117,6 +117,31 @@ async def test_an_object_that_does_not_fit_its_class_is_denied_by_field(served):
     assert "data: expected str, found int" in orjson.loads(text)["response"]["status"]["message"]
 
 
+async def test_a_stored_object_that_no_longer_fits_can_be_mended_or_let_go(served):
+    async def verdict(new, old):
+        _, text = await served.post(review(new, oldObject=old, operation="UPDATE"))
+        return orjson.loads(text)["response"]
+
+    unfit = {**MAP, "data": {"a": 1}}
+    mended = await verdict(MAP, unfit)
+    assert (mended["allowed"], mended["warnings"][0][:12]) == (True, "not compared")
+    going = {**unfit, "metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}
+    assert [(await verdict(unfit, old))["allowed"] for old in (going, unfit)] == [True, False]
+
+
+async def test_a_burst_of_calls_pushes_out_idle_connections_and_not_itself(served):
+    calls = [served.verdict() for _ in range(25)]
+    idle = [await served.connect() for _ in range(_server._RATION.most_connections)]
+    body = orjson.dumps(review())
+    head = f"POST {PATH} HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
+    for incoming, outgoing in idle:
+        outgoing.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        assert b" 200 " in await incoming.readline()
+    assert all(each["allowed"] for each in await asyncio.gather(*calls))
+    for _, outgoing in idle:
+        outgoing.transport.abort()
+
+
 async def test_a_body_has_a_limit_whether_or_not_it_states_its_length(served):
     whole = orjson.dumps(review()).ljust(_server.LARGEST_ADMISSION)
     assert (await served.post(io.BytesIO(whole)))[0] == 200

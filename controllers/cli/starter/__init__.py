@@ -5,7 +5,7 @@ import json
 import keyword
 import re
 import sys
-from importlib.metadata import distribution
+from importlib.metadata import distribution, packages_distributions
 from pathlib import Path
 from string import Template
 
@@ -17,17 +17,8 @@ HELP = "Make a project with a resource, a controller, tests and a Dockerfile, in
 _TEMPLATE = Path(__file__).with_name("template")
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]{0,39}")
 _GROUP = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
-# The project would hide these from itself or from its tools.
-_MODULES_IN_USE = {
-    *sys.stdlib_module_names,
-    "attr",
-    "attrs",
-    "mypy",
-    "pytest",
-    "rbln_operator",
-    "tests",
-    "wheels",
-}
+# The project would hide these from its tools, or they from it.
+_MODULES_IN_USE = {*sys.stdlib_module_names, "hypothesis", "mypy", "pytest", "tests", "wheels"}
 _CLASSES_IN_USE = {
     "Cluster",
     "Condition",
@@ -92,7 +83,7 @@ def _values(folder: str, kind: str, group: str | None) -> dict[str, str]:
         Operator(name)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    if keyword.iskeyword(package) or package in _MODULES_IN_USE:
+    if keyword.iskeyword(package) or package in {*_MODULES_IN_USE, *packages_distributions()}:
         raise CommandError(f"Python has a use for {package!r}; choose a name like {name}-operator")
     if not _KIND.fullmatch(kind) or kind in _CLASSES_IN_USE or keyword.iskeyword(kind):
         raise CommandError(f"--kind takes a new word in CamelCase, like WebSite, not {kind!r}")

@@ -1,6 +1,7 @@
 """`types`: classes for any kind, from its CRD or from a cluster's OpenAPI."""
 
 import argparse
+import sys
 from importlib.util import find_spec
 
 from ..._flags import add_connection_flags, add_switch, connect
@@ -42,7 +43,8 @@ async def _main(flags: argparse.Namespace) -> int:
             chosen = await from_cluster(client, wishes)
     else:
         raise CommandError("name a kind, such as `types Job`, or a CRD with `-f FILE`")
-    print(rendered(Model(chosen, docstrings=flags.docstrings)), end="")
+    source = rendered(Model(chosen, docstrings=flags.docstrings))
+    sys.stdout.buffer.write(source.encode())  # Python reads UTF-8, whatever the locale
     return 0
 
 

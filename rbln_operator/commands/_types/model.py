@@ -125,6 +125,8 @@ class Model:
             # Kubernetes' own kinds give null for an empty list, even a required one.
             may_be_null = each.get("nullable") or (self._shared and _empty(hint) != "None")
             default = "" if field in required and not may_be_null else _empty(hint)
+            if default and each.get("default"):  # then an empty list is not the same as none
+                default = "None"
             if path == "Secret" and default == "EMPTY":  # a traceback or a log may show a repr
                 default = "field(default=EMPTY, repr=False)"
             made.types[names[field]] = hint
@@ -159,9 +161,9 @@ class Model:
             return {"type": ["integer", "string"]}
         if sort == "string" and schema.get("format") == "date-time" and wanted[0] != "MicroTime":
             return {"type": sort, "format": "date-time"}
-        return (
-            {"type": sort} if sort in ("boolean", "integer", "number", "object", "string") else {}
-        )
+        if sort and sort not in ("boolean", "integer", "number", "object", "string"):
+            raise CommandError(f"{path} has the type {sort!r}, which OpenAPI does not know")
+        return {"type": sort} if sort else {}
 
     def _docstring(self, schema: Manifest) -> str:
         """The first sentence. More would make a CRD that embeds the class too large to apply."""
@@ -177,7 +179,9 @@ def _keywords(offer: Offer, name: str) -> str:
     keywords = [f"api_version={offer.api_version!r}"]
     if name != offer.kind:
         keywords.append(f"kind={offer.kind!r}")
-    definition = [] if offer.plural == f"{offer.kind.lower()}s" else [f"plural={offer.plural!r}"]
+    # After these letters, a CRD of ours and RBAC would each assume another plural.
+    is_plain = offer.plural == f"{offer.kind.lower()}s" and offer.kind[-1] not in "hsxy"
+    definition = [] if is_plain else [f"plural={offer.plural!r}"]
     if not offer.namespaced:
         definition.append("scope='Cluster'")
     if definition:
