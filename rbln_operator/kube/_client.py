@@ -187,7 +187,7 @@ class Client(_Further):
         require_choice("style", style, PatchType)
         body = encode(patch, keep_nulls=True, built_in=is_built_in(obj.api_version))
         endpoint = await self._endpoint(type(obj))
-        self._check_part(endpoint, body, subresource, strict)
+        self._check_part(endpoint, body, subresource)
         if if_unchanged:
             version = _version_of(obj)
             if style == "json":

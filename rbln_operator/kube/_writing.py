@@ -175,7 +175,7 @@ class _Writing:
             return ()
         return self._hooks.stored(raw)
 
-    def _check_part(self, endpoint: Endpoint, patch: Any, subresource: str, strict: bool) -> None:
+    def _check_part(self, endpoint: Endpoint, patch: Any, subresource: str) -> None:
         """The server takes only the status from a patch of `status`, and none from any other."""
         if not endpoint.has_status:
             return
@@ -184,17 +184,17 @@ class _Writing:
         metadata = patch.get("metadata") or {} if isinstance(patch, dict) else {}
         is_custom = not is_built_in(endpoint.prefix.partition("/apis/")[2])
         if not subresource and "status" in parts:
-            self._status_is_dropped(endpoint.kind, strict)
+            self._status_is_dropped(endpoint.kind)
         elif subresource == "status" and (
             "spec" in parts
             or (is_custom and metadata.keys() & {"labels", "annotations", "finalizers"})
         ):
             mistake = f'only the status of a {endpoint.kind} changes with `subresource="status"`'
-            refuse_or_warn(f"{mistake}; patch the rest by itself", strict=strict or self.strict)
+            refuse_or_warn(f"{mistake}; patch the rest by itself", strict=self.strict)
 
-    def _status_is_dropped(self, kind: str, strict: bool = False) -> None:
+    def _status_is_dropped(self, kind: str) -> None:
         mistake = f'the status of a {kind} changes only with `subresource="status"`'
-        refuse_or_warn(f"{mistake}; write it by itself", strict=strict or self.strict)
+        refuse_or_warn(f"{mistake}; write it by itself", strict=self.strict)
 
 
 def kind_and_manifest(obj: Resource | Manifest) -> tuple[type[Resource], dict[str, Any]]:

@@ -38,12 +38,18 @@ from rbln_operator.kube import (
 )
 from rbln_operator.kube._built_in import CLUSTER_SCOPED, SPELLINGS, english_plural, is_built_in
 from rbln_operator.kube._codec import camel_case
+from rbln_operator.kube._misuse import warn_once
 from rbln_operator.runtime import KeyedController, Right
 from rbln_operator.testing import ClusterError
 from tests.runtime.reconciling import context
 
 KEY = Key("default", "quiet")
 MISSPELT = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": KEY._asdict(), "dta": {"a": "b"}}
+
+
+@pytest.fixture(autouse=True)
+def nothing_warned_of_yet():
+    warn_once.cache_clear()
 
 
 class Size(enum.IntEnum):
@@ -84,7 +90,7 @@ async def test_a_misspelt_field_is_warned_of_or_refused(cluster, caplog):
 async def test_the_part_of_a_patch_that_the_server_would_drop(cluster, caplog):
     await cluster.install(Herd)
     herd = await cluster.create(Herd(KEY, spec=HerdSpec()))
-    await cluster.patch(herd, {"status": {"replicas": 1}})
+    await cluster.patch(herd, {"status": {"replicas": 1}}, strict=True)
     assert 'only with `subresource="status"`' in caplog.text
     cluster.strict = True
     with pytest.raises(ValueError, match="only with `subresource"):
