@@ -24,10 +24,9 @@ OWNED_KINDS = "ds,cm,svc,sa,roles,rolebindings,clusterroles,clusterrolebindings,
 
 @pytest.fixture
 async def release(cluster, kubelets, registry, tmp_path):
-    await serve(cluster, "nfd.k8s-sigs.io", "NodeFeatureRule")
+    await cluster.install(simulation.NodeFeatureRule)
     async with release_on(cluster, kubelets, registry, tmp_path) as none_yet:
         yield none_yet
-    await withdraw(cluster, "nodefeaturerules.nfd.k8s-sigs.io")
     await withdraw(cluster, "clusterversions.config.openshift.io")
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.rbln.policy.world import serve
+from rbln_controllers.rbln.simulation import NodeFeatureRule
 
 
 @pytest.fixture
 async def nfd(cluster):
     """Node Feature Discovery's rule API, without which no policy is ready."""
-    await serve(cluster, "nfd.k8s-sigs.io", "NodeFeatureRule")
+    await cluster.install(NodeFeatureRule)

@@ -8,7 +8,7 @@ import pytest
 from rbln_controllers.rbln.api import RBLNClusterPolicy
 from rbln_controllers.rbln.openshift import is_openshift
 from rbln_controllers.rbln.policy import controllers
-from rbln_controllers.rbln.simulation import add_npu_node
+from rbln_controllers.rbln.simulation import NodeFeatureRule, add_npu_node
 from rbln_operator import Client, crd_for
 from rbln_operator.kinds import DaemonSet, Node
 from rbln_operator.kube import Forbidden, Invalid, Unstructured, encode, load_connection
@@ -290,7 +290,7 @@ async def test_the_family_rule_follows_nfds_apis_without_a_restart(
             unserved = await family(lambda c: c.state == "notReady")
             assert "neither nfd.k8s-sigs.io nor nfd.openshift.io" in unserved.message
 
-            await serve(cluster, "nfd.k8s-sigs.io", "NodeFeatureRule")
+            await cluster.install(NodeFeatureRule)
             await serve(cluster, "nfd.openshift.io", "NodeFeatureRule", "Namespaced")
             await family(lambda c: (c.state, c.desired, c.ready) == ("ready", 2, 2))
             kind = Unstructured.of("nfd.openshift.io/v1alpha1", "NodeFeatureRule")
