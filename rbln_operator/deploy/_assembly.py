@@ -73,7 +73,7 @@ def manager_of(
     defaults: dict[str, Any] = {"name": operator.name, "strict": True}
     manager = Manager(*controllers, connection=connection, **(defaults | options))
     manager._client._formerly = operator._formerly
-    if webhook_address and (wiring.hooks or wiring.versions):
+    if webhook_address and wiring.needs_server:
         address = Address.parse(webhook_address)
         place = address, webhook_certificates, administrator or connection
         manager._servers.append(partial(_serving, manager, wiring, connection, *place))

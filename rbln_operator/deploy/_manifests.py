@@ -39,8 +39,7 @@ def manifests_for(
         raise ValueError(f"`replicas` is 1 or more, not {replicas}")
     name, namespace = operator.name, namespace or operator.name
     wiring, key = wiring_of(operator, namespaces), Key(namespace, name)
-    serves = bool(wiring.hooks or wiring.versions)
-    if certificate and not serves:
+    if certificate and not wiring.needs_server:
         raise ValueError(f"{name} has no webhook that would use a certificate; leave it out")
     arguments = [
         f"--health-probe-bind-address=:{_PROBE_PORT}",
@@ -50,9 +49,9 @@ def manifests_for(
     ]
     ports = {"probes": _PROBE_PORT}
     ports |= {"metrics": _METRICS_PORT} if metrics else {}
-    ports |= {"webhooks": WEBHOOK_PORT} if serves else {}
+    ports |= {"webhooks": WEBHOOK_PORT} if wiring.needs_server else {}
     workload: list[Resource] = [_deployment(key, image, replicas, arguments, ports, certificate)]
-    if serves:
+    if wiring.needs_server:
         workload += _front(key)
     entries = wiring.entries(partial(_service, key), home=namespace)
     callers = [
@@ -60,8 +59,8 @@ def manifests_for(
         for kind, hooks in entries.items()
     ]
     crds = crds_for(operator, namespace)
-    for each in [*callers, *(crd for crd in crds if "conversion" in crd["spec"])]:
-        if certificate:
+    if certificate:
+        for each in [*callers, *(crd for crd in crds if "conversion" in crd["spec"])]:
             injection = {"cert-manager.io/inject-ca-from": f"{namespace}/{certificate}"}
             each["metadata"]["annotations"] = injection
     rbac = rbac_for(

@@ -49,7 +49,7 @@ def rbac_for(
         Right(View(_EVENT, namespace=namespace), "create patch"),
         *(Right(kind, "create") for kind in _REVIEWS if metrics),
     ]
-    if issues_certificates and (wiring.hooks or wiring.versions):
+    if issues_certificates and wiring.needs_server:
         rights += issuer_of(wiring, namespace).rights
     name, rules = operator.name, _rules(rights, wiring)
     shared = wiring.cluster_wide_name(namespace)

@@ -196,6 +196,11 @@ class Resource(_Frozen):
 R = TypeVar("R", bound=Resource)
 
 
+def is_whole(obj: Resource) -> bool:
+    """Whether `to_manifest` can give it."""
+    return isinstance(obj, Unstructured) or not (obj.metadata_only or is_projection(type(obj)))
+
+
 def is_projection(cls: type[Resource]) -> bool:
     """Whether the class's fields are something else than those of the JSON."""
     return cls.project.__func__ is not Resource.project.__func__  # type: ignore[attr-defined]

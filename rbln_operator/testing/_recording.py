@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 from attrs import frozen
 
-from ..kube import Client, Key, Manifest, Resource, Unstructured, View, ViewLike, encode
+from ..kube import Client, Key, Manifest, Resource, View, ViewLike, encode
 from ..kube._blanks import read_leniently
 from ..kube._built_in import is_built_in
 from ..kube._crd import is_cluster_scoped
 from ..kube._discovery import Endpoint
 from ..kube._misuse import require_kind, require_object
-from ..kube._resource import R, as_key, is_projection, key_of
+from ..kube._resource import R, as_key, is_whole, key_of
 from ..kube._selectors import parse_fields
 from ..kube._view import as_view
 from ..kube._writing import Hooks, kind_and_manifest
@@ -120,15 +120,14 @@ class _Given:
         )
 
     def seen_in(self, view: View[R]) -> R | None:
-        obj, kind = self.obj, type(self.obj)
+        obj = self.obj
         if (obj.api_version, obj.kind) != (view.kind.api_version, view.kind.kind):
             return None
-        is_whole = isinstance(obj, Unstructured) or not (kind.metadata_only or is_projection(kind))
-        raw = obj.to_manifest() if is_whole else {"metadata": obj._metadata()}
+        raw = obj.to_manifest() if is_whole(obj) else {"metadata": obj._metadata()}
         times = {"creationTimestamp": obj.creation_time, "deletionTimestamp": obj.deletion_time}
         raw["metadata"] |= encode({"generation": obj.generation, **times})
         paths = [path for path, _, _ in parse_fields(view.fields)]
-        if not is_whole and not all(path.startswith("metadata.") for path in paths):
+        if not is_whole(obj) and not all(path.startswith("metadata.") for path in paths):
             raise ValueError(f"only a manifest can tell whether {obj.key} is in {view}; give that")
         if not view.contains(raw):
             return None

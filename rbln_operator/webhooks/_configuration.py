@@ -31,6 +31,10 @@ class Wiring:
     own_kinds: Sequence[type[Resource]]
     namespaces: tuple[str, ...] | None = None
 
+    @property
+    def needs_server(self) -> bool:
+        return bool(self.hooks or self.versions)
+
     def is_ours(self, kind: type[Resource]) -> bool:
         return self.defined(kind) is not None
 

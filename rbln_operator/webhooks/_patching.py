@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..kube import Manifest, Resource, Unstructured
-from ..kube._resource import is_projection, own_fields
+from ..kube import Manifest, Resource
+from ..kube._resource import is_whole, own_fields
 
 _NOT_TO_CHANGE = ("namespace", "uid", "resourceVersion")
 
@@ -20,7 +20,7 @@ def patch_for(raw: Manifest, before: Resource, after: Resource) -> list[Manifest
 
 def _visible(obj: Resource, before: Resource) -> Manifest:
     kind = type(obj)
-    if isinstance(obj, Unstructured) or not (kind.metadata_only or is_projection(kind)):
+    if is_whole(obj):
         return obj.to_manifest()
     for field in own_fields(kind):
         if getattr(obj, field.name) != getattr(before, field.name):
