@@ -1,5 +1,6 @@
 """Fixtures for the operators' tests, on top of those of rbln_operator.testing.plugin."""
 
+import gc
 import logging
 
 import pytest
@@ -8,6 +9,12 @@ from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import play_vendor_containers
 from tests.rbln.fleet import fleet_on
+
+
+def pytest_collection_finish():
+    """Or a twelfth of a worker's time would go to collections that find next to nothing."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

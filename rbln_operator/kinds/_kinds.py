@@ -9,12 +9,17 @@ from attrs import field, frozen
 
 from ..kube import EMPTY, Manifest, Resource, Selector, decode
 from ..kube._frozen import RECENT, frozen_labels, shared
+from ..kube._paths import under
 from ..kube._selectors import node_selector
 from ._parts import Taint, Toleration
 
 _OF_EVERY_NODE = frozenset(
     {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"}
 )
+
+
+READINESS = under("status.conditions", "type status")
+"""What `is_ready` reads."""
 
 
 class ConfigMap(Resource, api_version="v1"):
@@ -41,6 +46,13 @@ class Node(Resource, api_version="v1"):
     taints: tuple[Taint, ...] = ()
     extended_conditions: Mapping[str, str] = EMPTY
     """By type, the status of each condition that is not one of Kubernetes' own."""
+
+    _paths = (
+        "spec.unschedulable status.allocatable",
+        *under("spec.taints", "key value effect timeAdded"),
+        *under("status.nodeInfo", "bootID containerRuntimeVersion"),
+        *READINESS,
+    )
 
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:
@@ -89,6 +101,23 @@ class Pod(Resource, api_version="v1"):
     ready: bool = False
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
+
+    _paths = (
+        "spec.nodeName spec.nodeSelector status.phase",
+        *under(
+            "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution",
+            *under("nodeSelectorTerms.matchFields", "operator values"),
+        ),
+        *under(
+            "spec.containers spec.initContainers", "name image env.name env.value env.valueFrom."
+        ),
+        *under(
+            "status.containerStatuses status.initContainerStatuses",
+            "name ready restartCount",
+            *under("state", "waiting.reason waiting.message terminated.reason"),
+        ),
+        *READINESS,
+    )
 
     @classmethod
     def project(cls, raw: Manifest) -> dict[str, Any]:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
 
-from ._errors import ConnectionFailed
+from ._errors import ApiError, Malformed, error_from_status
+from ._messages import PROTOBUF_MAGIC
 
+_LONGEST_FOREIGN_MESSAGE = 300
 # orjson reads 1,024 levels and the server stores 10,000. No class can keep even this many.
 _DEEPEST = 1000
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])')
@@ -33,7 +36,7 @@ def _parse_lean(body: bytes) -> Any:
 
 
 def parse(body: bytes) -> Any:
-    """Raises `ConnectionFailed`. One object nested absurdly deep does not spoil a whole page."""
+    """Raises `Malformed`. One object nested absurdly deep does not spoil a whole page."""
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -41,9 +44,23 @@ def parse(body: bytes) -> Any:
     try:
         return orjson.loads(_shallow(body))
     except orjson.JSONDecodeError:
-        raise ConnectionFailed(
-            "the server's answer is not whole JSON; check that it is an API server"
-        ) from None
+        raise Malformed("it is not whole JSON") from None
+
+
+def error_from_response(code: int, body: bytes, retry_after: int | None = None) -> ApiError:
+    """The error for an HTTP answer, whose body may be a `Status` or a proxy's page."""
+    status = None
+    with suppress(Malformed):
+        if body.startswith(PROTOBUF_MAGIC):
+            from ._protobuf import STATUS
+
+            status = STATUS.object(body)
+        else:
+            status = parse(body)
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        text = body[:_LONGEST_FOREIGN_MESSAGE].decode(errors="replace").strip()
+        status = {"message": f"HTTP {code}: {text}" if text else ""}
+    return error_from_status({**status, "code": code}, retry_after)
 
 
 def _shallow(body: bytes) -> bytes:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Self, TypeAlias, overload
 
-from ._answers import parse, parser_for
+from ._answers import parse
 from ._built_in import is_built_in
 from ._codec import encode
 from ._connection import Connection
+from ._decoder import Decoder, Page, decoder_of
 from ._discovery import Discovery
 from ._errors import Conflict, Expired, NotFound
-from ._feed import Feed, accept_header
+from ._feed import Feed, read_pages
 from ._frozen import Manifest
 from ._further import _Further
 from ._misuse import require_choice, require_object
@@ -82,10 +83,10 @@ class Client(_Further):
         """The object, or None if there is none."""
         path = (await self._endpoint(kind)).item(as_key(key))
         try:
-            body = await self._transport.request("GET", path, accept=accept_header(kind))
+            body = await self._transport.request("GET", path, accept=decoder_of(kind).accept)
         except NotFound:
             return None
-        return kind.from_manifest(parser_for(kind.api_version, kind.kind)(body))
+        return kind.from_manifest(decoder_of(kind).object(body))
 
     async def list(self, view: ViewLike[R]) -> list[R]:
         """All objects of the view at one moment for each namespace, fetched page by page."""
@@ -103,13 +104,13 @@ class Client(_Further):
         return await self._list_once(view)
 
     async def _list_once(self, view: View[R]) -> "builtins.list[R]":
-        feed, token = self._feed(view), ""
         found: list[R] = []
-        while True:
-            items, _, token = await feed.page(token)
-            found += map(view.kind.from_manifest, items)
-            if not token:
-                return found
+
+        async def take(page: Page) -> None:
+            found.extend(map(view.kind.from_manifest, page.items))
+
+        await read_pages(self._feed(view), take)
+        return found
 
     @overload
     async def create(self, obj: R, *, dry_run: bool = False, strict: bool = False) -> R: ...
@@ -302,8 +303,8 @@ class Client(_Further):
         # Waiting out a budget's Retry-After here would hide the refusal from the caller.
         await self._write("POST", path, encode(eviction), query=query, obey_retry_after=False)
 
-    def _feed(self, view: View[Any]) -> Feed:
-        return Feed(self._transport, self._discovery, view)
+    def _feed(self, view: View[Any], decoder: Decoder | None = None) -> Feed:
+        return Feed(self._transport, self._discovery, view, decoder)
 
 
 def _checks(dry_run: bool, strict: bool) -> dict[str, str]:

@@ -180,11 +180,11 @@ def _decode_scalar(raw: Any, expected: type) -> Any:
     return raw
 
 
-def _is_mapping(hint: Any) -> bool:
+def is_mapping(hint: Any) -> bool:
     return (get_origin(hint) or hint) in (Mapping, dict)
 
 
-def _is_sequence(hint: Any) -> bool:
+def is_sequence(hint: Any) -> bool:
     return (get_origin(hint) or hint) in (Sequence, list) or get_args(hint)[1:] == (...,)
 
 
@@ -213,8 +213,8 @@ _converter.register_structure_hook(str, _decode_scalar)
 _converter.register_structure_hook(int, _decode_scalar)
 _converter.register_structure_hook_func(lambda t: t is Any, lambda raw, _: freeze(raw))
 _converter.register_structure_hook(datetime, lambda raw, _: datetime.fromisoformat(raw))
-_converter.register_structure_hook_func(_is_mapping, _decode_mapping)
-_converter.register_structure_hook_func(_is_sequence, _decode_sequence)
+_converter.register_structure_hook_func(is_mapping, _decode_mapping)
+_converter.register_structure_hook_func(is_sequence, _decode_sequence)
 _converter.register_structure_hook_func(
     lambda t: isinstance(t, type) and attrs.has(t),
     lambda raw, cls: cls(**decode_fields(_as_mapping(raw), fields_of(cls))),

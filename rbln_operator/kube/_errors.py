@@ -3,10 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import orjson
-
-_LONGEST_FOREIGN_MESSAGE = 300
-
 
 class KubeError(Exception):
     """Base of every error here. Its text is one line, fit to show to a person."""
@@ -22,6 +18,13 @@ class ConnectionFailed(KubeError):
 
 class Unreachable(ConnectionFailed):
     """No connection was made, so nothing was sent."""
+
+
+class Malformed(ConnectionFailed):
+    """What came cannot be read."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"cannot read the answer: {fault}; check that it is an API server")
 
 
 class UnknownKind(KubeError):
@@ -127,15 +130,3 @@ def error_from_status(status: Mapping[str, Any], retry_after: int | None = None)
     ):
         return VersionTooLarge(status, retry_after)
     return _BY_CODE.get(error.code, ApiError)(status, retry_after)
-
-
-def error_from_response(code: int, body: bytes, retry_after: int | None = None) -> ApiError:
-    """The error for an HTTP answer, whose body may be a `Status` or a proxy's page."""
-    try:
-        status = orjson.loads(body)
-    except orjson.JSONDecodeError:
-        status = None
-    if not isinstance(status, dict) or status.get("kind") != "Status":
-        text = body[:_LONGEST_FOREIGN_MESSAGE].decode(errors="replace").strip()
-        status = {"message": f"HTTP {code}: {text}" if text else ""}
-    return error_from_status({**status, "code": code}, retry_after)

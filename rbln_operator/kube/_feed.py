@@ -1,49 +1,51 @@
-"""Lists and watches as raw JSON, for the reflector and for `Client.list`."""
+"""Lists and watches as JSON values, for the reflector and for `Client.list`."""
 
+import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any
 
-from ._answers import parser_for
+from ._decoder import Decoder, Page, decoder_of
 from ._discovery import Discovery
-from ._errors import NotFound, UnknownKind
+from ._errors import NotFound, UnknownKind, VersionTooLarge
 from ._frozen import Manifest
-from ._resource import Key, Resource
+from ._resource import Key
 from ._transport import Transport
 from ._view import View
 
-# A parsed page takes five times its bytes, and is parsed in one go.
+# A parsed page may take five times its bytes, and the next one is fetched meanwhile.
 _PAGE_BYTES = 2**20
 _FIRST_PAGE_SIZE, _LARGEST_PAGE_SIZE = 100, 500
+_MANY = 2000
+BUSY_EVENTS, BATCH_SECONDS = 50, 0.025
+"""Past so many events within a second, the rest of that second's come after pauses this long."""
+_BACKLOG_BYTES = 2**17
 # How long after the server should have ended a watch we take the connection for dead.
 WATCH_MARGIN = 5
 
 
-class Page(NamedTuple):
-    items: list[Manifest]
-    version: str
-    next: str
-
-
-def accept_header(kind: type[Resource], *, listing: bool = False) -> str:
-    if not kind.metadata_only:
-        return "application/json"
-    shape = "PartialObjectMetadataList" if listing else "PartialObjectMetadata"
-    return f"application/json;as={shape};g=meta.k8s.io;v=v1"
-
-
 class Feed:
-    """The objects of one view."""
+    """The objects of one view, with the fields that its class reads, or that `decoder` keeps."""
 
-    def __init__(self, transport: Transport, discovery: Discovery, view: View[Any]) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        discovery: Discovery,
+        view: View[Any],
+        decoder: Decoder | None = None,
+    ) -> None:
         self._transport = transport
         self._discovery = discovery
         self._view = view
-        self._parse = parser_for(view.kind.api_version, view.kind.kind)
+        self._decoder = decoder or decoder_of(view.kind)
         self._page_size = _FIRST_PAGE_SIZE
         self.namespaced = True
         """The kind's scope, known from the first request on."""
+
+    def give_up_protobuf(self) -> None:
+        """Something on the way may garble it, and leave JSON alone."""
+        self._decoder = self._decoder.in_json()
 
     async def page(self, token: str = "") -> Page:
         """One page of a consistent list. Raises `Expired` if the token is too old."""
@@ -52,7 +54,20 @@ class Feed:
     async def not_older_than(self, version: str) -> list[Manifest]:
         """The whole of a short list, from the server's own cache. Raises `VersionTooLarge`."""
         query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
-        return (await self._list(query, obey_retry_after=False)).items
+        return list((await self._list(query, obey_retry_after=False)).items)
+
+    async def picked_from_many(self) -> Page | None:
+        """The whole of a consistent list, if its labels pick it from many objects.
+
+        For its pages, many servers would read all of those objects from etcd. Their cache is as
+        good once it has reached the version that etcd has now.
+        """
+        if self._view.labels and "metadata.name=" not in self._view.fields:
+            first = await self._list({"limit": "1", "labelSelector": "", "fieldSelector": ""})
+            with suppress(VersionTooLarge):
+                if first.remaining > _MANY:
+                    return Page(await self.not_older_than(first.version), first.version, "")
+        return None
 
     async def version_at(self, key: Key, version: str) -> str:
         """The version that one object had when the server was at `version`; "" if it was absent.
@@ -75,14 +90,13 @@ class Feed:
                 "GET",
                 await self._path(namespace),
                 query=self._query(query),
-                accept=accept_header(self._view.kind, listing=True),
+                accept=self._decoder.accept_list,
                 obey_retry_after=obey_retry_after,
             )
-        page = self._parse(body)
-        items, metadata = page["items"] or [], page["metadata"]
-        if items:
-            self._page_size = min(_PAGE_BYTES * len(items) // len(body) + 1, _LARGEST_PAGE_SIZE)
-        return Page(items, metadata.get("resourceVersion", ""), metadata.get("continue", ""))
+        page = self._decoder.page(body)
+        if page.size:
+            self._page_size = min(_PAGE_BYTES * page.size // len(body) + 1, _LARGEST_PAGE_SIZE)
+        return page
 
     @asynccontextmanager
     async def watch(
@@ -103,11 +117,11 @@ class Feed:
         stream = self._transport.stream(
             await self._path(),
             query=self._query(query),
-            accept=accept_header(self._view.kind),
+            accept=self._decoder.accept,
             deadline=seconds + WATCH_MARGIN,
         )
         with self._kind_may_go():
-            async with stream as chunks, aclosing(_events(chunks, self._parse)) as events:
+            async with stream as chunks, aclosing(_events(chunks, self._decoder)) as events:
                 yield events
 
     @contextmanager
@@ -131,9 +145,35 @@ class Feed:
         return {name: value for name, value in query.items() if value}
 
 
+async def read_pages(feed: Feed, take: Callable[[Page], Awaitable[object]]) -> str:
+    """Give `take` each page of a list, while the next is on its way. Returns the list's version."""
+    page = await feed.page()
+    while page.next:
+        coming = asyncio.create_task(feed.page(page.next))
+        try:
+            await asyncio.sleep(0)  # for the request to go out
+            await take(page)
+            del page  # or two would be held parsed
+            page = await coming
+        finally:
+            coming.cancel()
+            await asyncio.gather(coming, return_exceptions=True)
+    await take(page)
+    return page.version
+
+
 async def _events(
-    chunks: AsyncIterator[list[bytes]], parse: Callable[[bytes], Any]
+    chunks: AsyncIterator[list[bytes]], decoder: Decoder
 ) -> AsyncGenerator[Manifest, None]:
-    async for lines in chunks:
-        for line in lines:
-            yield parse(line)
+    """A busy watch is read in batches, since waking up for an event costs as much as reading it."""
+    loop = asyncio.get_running_loop()
+    counted, until = 0, 0.0
+    async for frames in chunks:
+        for frame in frames:
+            yield decoder.event(frame)
+        if (now := loop.time()) > until:
+            counted, until = 0, now + 1
+        counted += len(frames)
+        is_behind = sum(map(len, frames)) > _BACKLOG_BYTES
+        if counted > BUSY_EVENTS and not is_behind:
+            await asyncio.sleep(BATCH_SECONDS)

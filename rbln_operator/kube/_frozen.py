@@ -13,7 +13,7 @@ EMPTY: Mapping[str, Any] = MappingProxyType({})
 T = TypeVar("T")
 # The replicas of a workload come one after the other in a list, so a short memory finds them.
 RECENT = 256
-_MOST_SHARED_LABELS = 32
+_MOST_SHARED_LABELS, _LONGEST_SHARED_NOTE = 32, 8192
 
 
 @lru_cache(maxsize=8192)
@@ -34,6 +34,21 @@ def frozen_labels(labels: Mapping[str, str] | None) -> Mapping[str, str]:
     if len(labels) > _MOST_SHARED_LABELS:  # a node's, which no other node has
         return _labels(labels, labels.values())
     return _shared_labels(tuple(labels), tuple(labels.values()))
+
+
+def frozen_annotations(annotations: Mapping[str, str] | None) -> Mapping[str, str]:
+    """A read-only copy. A long value, such as a node's list of features, is often repeated."""
+    if not annotations:
+        return EMPTY
+    return MappingProxyType(
+        {
+            shared(key): _shared_note(note) if len(note) <= _LONGEST_SHARED_NOTE else note
+            for key, note in annotations.items()
+        }
+    )
+
+
+_shared_note = lru_cache(maxsize=RECENT)(shared.__wrapped__)
 
 
 def _labels(keys: Iterable[str], values: Iterable[str]) -> Mapping[str, str]:

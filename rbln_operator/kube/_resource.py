@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cache, lru_cache
-from types import MappingProxyType, new_class
+from types import new_class
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import attrs
@@ -12,7 +12,7 @@ import orjson
 from ._built_in import is_built_in
 from ._codec import Field, decode_fields, encode, encode_fields, fields_of, per_class
 from ._errors import DecodeError
-from ._frozen import EMPTY, RECENT, Manifest, frozen_labels, shared
+from ._frozen import EMPTY, RECENT, Manifest, frozen_annotations, frozen_labels, shared
 from ._schema import Definition
 
 
@@ -138,7 +138,10 @@ class Resource(_Frozen):
     @property
     def controller(self) -> Owner | None:
         """The one owner that manages this object."""
-        return next((owner for owner in self.owners if owner.controller), None)
+        for owner in self.owners:
+            if owner.controller:
+                return owner
+        return None
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -157,11 +160,16 @@ class Resource(_Frozen):
     def from_manifest(cls, raw: Manifest) -> Self:
         """Keep what this class declares of `raw`. Raises `DecodeError`."""
         try:
-            return cls(key_of(raw), **(_metadata_fields(raw["metadata"]) | cls.project(raw)))
+            own = cls.project(raw)
+            return cls._made_of(key_of(raw), _metadata_fields(raw["metadata"], own) | own)
         except Exception as error:
             cause = error if isinstance(error, DecodeError) else repr(error)
             name = (raw.get("metadata") or EMPTY).get("name", "")
             raise DecodeError(f"cannot read {cls.kind} {name!r}: {cause}") from error
+
+    @classmethod
+    def _made_of(cls, key: Key, values: dict[str, Any]) -> Self:
+        return cls(key, **values)
 
     def to_manifest(self) -> dict[str, Any]:
         """The object as JSON, for the caller to keep or change."""
@@ -212,21 +220,24 @@ def own_fields(cls: type[Resource]) -> tuple[Field, ...]:
     return tuple(field for field in fields_of(cls) if field.name not in metadata)
 
 
-def _metadata_fields(metadata: Manifest) -> dict[str, Any]:
+def _metadata_fields(metadata: Manifest, own: Mapping[str, Any]) -> dict[str, Any]:
     created, deleted = metadata.get("creationTimestamp"), metadata.get("deletionTimestamp")
-    annotations = metadata.get("annotations")
+    annotations = None if "annotations" in own else metadata.get("annotations")
     return {
         "uid": metadata.get("uid", ""),
         "resource_version": metadata.get("resourceVersion", ""),
         "generation": metadata.get("generation", 0),
         "labels": frozen_labels(metadata.get("labels")),
-        "annotations": MappingProxyType(dict(annotations)) if annotations else EMPTY,
+        "annotations": frozen_annotations(annotations),
         "owners": _owners(metadata),
         "finalizers": tuple(metadata.get("finalizers") or ()),
-        "creation_time": datetime.fromisoformat(created) if created else None,
-        "deletion_time": datetime.fromisoformat(deleted) if deleted else None,
+        "creation_time": _moment(created) if created else None,
+        "deletion_time": _moment(deleted) if deleted else None,
         "generate_name": shared(metadata.get("generateName", "")),
     }
+
+
+_moment = lru_cache(maxsize=RECENT)(datetime.fromisoformat)
 
 
 def _owners(metadata: Manifest) -> tuple[Owner, ...]:

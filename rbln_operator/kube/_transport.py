@@ -13,19 +13,14 @@ from yarl import URL
 
 from ..telemetry import get_logger
 from ..telemetry._traces import annotate, request_span
+from ._answers import error_from_response
 from ._connection import Connection
 from ._credentials import Identity
-from ._errors import (
-    ApiError,
-    ConnectionFailed,
-    Unauthorized,
-    Unreachable,
-    error_from_response,
-)
+from ._errors import ApiError, ConnectionFailed, Unauthorized, Unreachable
 from ._failures import NETWORK_ERRORS, explain, was_cut
+from ._framing import framing_of
 from ._http import Warnings, error_body, keepalive_socket, retry_after
 
-LONGEST_LINE = 64 * 2**20
 MOST_RETRIES = 10
 POOL_SIZE = 100
 
@@ -147,19 +142,19 @@ class Transport:
         accept: str = "application/json",
         deadline: float,
     ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
-        """GET `path`, and give the complete, non-empty lines of each chunk as it arrives.
+        """GET `path`, and give the frames that each chunk completes, as it arrives.
 
         Entering raises as `request` does, but tries again only after a 401. Iteration ends with
-        the server's answer. It raises ConnectionFailed if the stream is cut, if a line is longer
-        than LONGEST_LINE bytes, or `deadline` seconds after the request was made.
+        the server's answer. It raises ConnectionFailed if the stream is cut, if a frame is too
+        long, or `deadline` seconds after the request was made.
         """
         opening = self._opened(path, query, accept, min(deadline, self._timeout))
         async with opening as (response, started):
             # One timer for the stream, since one for each read would cost as much as the read.
             expiry = asyncio.get_running_loop().call_at(started + deadline, _time_out, response)
             try:
-                async with aclosing(self._lines(response, deadline)) as lines:
-                    yield lines
+                async with aclosing(self._frames(response, deadline)) as frames:
+                    yield frames
             finally:
                 expiry.cancel()
 
@@ -269,24 +264,14 @@ class Transport:
         body = await error_body(response, call.started + call.timeout)
         raise error_from_response(response.status, body, call.retry_after)
 
-    async def _lines(
+    async def _frames(
         self, response: aiohttp.ClientResponse, deadline: float
     ) -> AsyncGenerator[list[bytes], None]:
-        unfinished = bytearray()
+        framing = framing_of(response.content_type)
         while chunk := await self._next_chunk(response, deadline):
-            first, *rest = chunk.split(b"\n")
-            unfinished += first
-            if len(unfinished) > LONGEST_LINE:
-                raise ConnectionFailed(
-                    f"{self._server} sent a line longer than {LONGEST_LINE >> 20} MiB; "
-                    "check that it is an API server"
-                )
-            if rest:
-                lines = [bytes(unfinished), *rest[:-1]]
-                unfinished = bytearray(rest[-1])
-                if lines := [line for line in lines if line and not line.isspace()]:
-                    yield lines
-        if unfinished.strip():
+            if frames := framing.split(chunk):
+                yield frames
+        if framing.is_midway():
             raise self._explain(ConnectionResetError(), sent=True, timeout=deadline)
 
     async def _next_chunk(self, response: aiohttp.ClientResponse, deadline: float) -> bytes:

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import orjson
 
 from ..telemetry import get_logger
-from ._answers import parse, parser_for
+from ._answers import parse
 from ._built_in import is_built_in
 from ._codec import encode
+from ._decoder import JSON, Decoder, decoder
 from ._discovery import Discovery, Endpoint
 from ._errors import Conflict, DecodeError, Forbidden
 from ._frozen import Manifest
 from ._managed import FormerName, applied_by, renamed
 from ._misuse import refuse_or_warn, require_kind, require_object, warn_once
+from ._paths import Paths, joined, paths_of
 from ._resource import Key, R, Resource, Unstructured, key_of
 from ._transport import Transport
 
@@ -30,6 +32,10 @@ class Hooks:
 
     def before_write(self) -> None:
         """Called before each attempt at a write; raises to stop it."""
+
+    def paths_kept(self, api_version: str, kind: str) -> Paths:
+        """What `stored` reads of an object of this kind."""
+        return frozenset()
 
     def stored(self, raw: Manifest) -> Sequence[Resource]:
         """The server now holds this object. Returns the projections that were made of it."""
@@ -64,11 +70,17 @@ class _Writing:
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
     ) -> R:
-        stored = await self._send(method, path, body, content_type, query)
+        accept = self._decoder(kind).accept
+        stored = await self._send(method, path, body, content_type, query, accept)
         return await self._taken_in(kind, path, stored, is_dry="dryRun" in (query or ()))
 
+    def _decoder(self, kind: type[Resource]) -> Decoder:
+        """An answer is read for the caller's class, and for every class that caches its kind."""
+        name = kind.api_version, kind.kind
+        return _decoder_for_both(*name, paths_of(kind), self._hooks.paths_kept(*name))
+
     async def _taken_in(self, kind: type[R], path: str, stored: bytes, *, is_dry: bool) -> R:
-        answer = parser_for(kind.api_version, kind.kind)(stored)
+        answer = self._decoder(kind).object(stored)
         if answer.get("kind") == "Scale" != kind.kind:
             return await self._scaled(kind, path.removesuffix("/scale"), answer)
         made = () if self.dry_run or is_dry else self._report(answer)
@@ -132,10 +144,11 @@ class _Writing:
         body: Any,
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
+        accept: str = JSON,
     ) -> bytes:
         checks = {"fieldValidation": "Strict"} if self.strict else {}
         query = {"fieldManager": self.field_manager, **checks, **(query or {})}
-        return await self._write(method, path, body, content_type, query)
+        return await self._write(method, path, body, content_type, query, accept=accept)
 
     async def _write(
         self,
@@ -145,6 +158,7 @@ class _Writing:
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
         obey_retry_after: bool = True,
+        accept: str = JSON,
     ) -> bytes:
         if self.dry_run:
             shown = "(secret)" if "/secrets" in path else body
@@ -156,6 +170,7 @@ class _Writing:
             query=query,
             body=None if body is None else orjson.dumps(body),
             content_type=content_type,
+            accept=accept,
             obey_retry_after=obey_retry_after,
             before_send=self._hooks.before_write,
         )
@@ -195,6 +210,11 @@ class _Writing:
     def _status_is_dropped(self, kind: str) -> None:
         mistake = f'the status of a {kind} changes only with `subresource="status"`'
         refuse_or_warn(f"{mistake}; write it by itself", strict=self.strict)
+
+
+@cache
+def _decoder_for_both(api_version: str, kind: str, first: Paths, second: Paths) -> Decoder:
+    return decoder(api_version, kind, joined(first, second))
 
 
 def kind_and_manifest(obj: Resource | Manifest) -> tuple[type[Resource], dict[str, Any]]:

@@ -2,20 +2,38 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
+from typing import Any, Self
 
-from ..kinds._kinds import is_ready
-from ..kube import EMPTY, Manifest, Resource, Selector, VersionTooLarge, View
-from ..kube._frozen import shared, shared_tuple
+from attrs import field, frozen
+
+from ..kinds._kinds import READINESS, is_ready
+from ..kube import EMPTY, Key, Manifest, Resource, Selector, VersionTooLarge, View
+from ..kube._frozen import RECENT, shared, shared_tuple
+from ..kube._paths import under
 from ..runtime import Cache, Context, Index
 
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
-class Workload(Resource, api_version="v1", kind="Pod"):
+@frozen(eq=False, kw_only=True, weakref_slot=False)
+class _Particulars:
+    """What tells replicas apart. It is in slots, so that they can share their `__dict__`."""
+
+    key: Key = field(kw_only=False)
+    uid: str = ""
+    resource_version: str = field(default="", eq=False)
+    creation_time: datetime | None = None
+    node: str = ""
+
+
+_ALIKE: dict[tuple[int, ...], dict[str, Any]] = {}
+"""Recent `__dict__`s, by the identities of their values, which they keep alive."""
+
+
+class Workload(_Particulars, Resource, api_version="v1", kind="Pod"):
     """A pod, in a few hundred bytes. Its annotations are not kept."""
 
-    node: str = ""
     resources: tuple[str, ...] = ()
     """The names of all that any container asks for, init containers and sidecars included."""
     claims: tuple[str | None, ...] = ()
@@ -28,6 +46,15 @@ class Workload(Resource, api_version="v1", kind="Pod"):
     """It is Ready, so evicting it spends budget."""
     tolerates_cordon: str = ""
     """The toleration by which it could be scheduled to a cordoned node, if it has one."""
+
+    _paths = (
+        "spec.nodeName spec.volumes.emptyDir.medium",
+        "status.extendedResourceClaimStatus.resourceClaimName",
+        *under("spec.containers spec.initContainers", "resources.requests resources.limits"),
+        *under("spec.resourceClaims status.resourceClaimStatuses", "name resourceClaimName"),
+        *under("spec.tolerations", "key value effect"),
+        *READINESS,
+    )
 
     @property
     def is_daemon(self) -> bool:
@@ -50,6 +77,21 @@ class Workload(Resource, api_version="v1", kind="Pod"):
             "is_mirror": "kubernetes.io/config.mirror" in annotations,
             "tolerates_cordon": _toleration_of_cordon(spec),
         }
+
+    @classmethod
+    def _made_of(cls, key: Key, values: dict[str, Any]) -> Self:
+        if cls is not Workload:  # a subclass may keep something of one pod in its `__dict__`
+            return super()._made_of(key, values)
+        pod = object.__new__(cls)
+        object.__setattr__(pod, "key", key)
+        for name in ("uid", "resource_version", "creation_time", "node"):
+            object.__setattr__(pod, name, values.pop(name))
+        if (rest := _ALIKE.get(identities := tuple(map(id, values.values())))) is None:
+            if len(_ALIKE) >= RECENT:
+                _ALIKE.clear()
+            rest = _ALIKE[identities] = vars(cls(key, **values))
+        object.__setattr__(pod, "__dict__", rest)
+        return pod
 
 
 def _toleration_of_cordon(spec: Manifest) -> str:

@@ -13,9 +13,12 @@ from attrs import frozen
 
 from ..kube import Client, Key, KubeError, Manifest, Resource, UnknownKind, View, metadata_of
 from ..kube._crd import crd_name, is_cluster_scoped
-from ..kube._feed import Feed
+from ..kube._decoder import Page
+from ..kube._feed import Feed, read_pages
 from ..kube._misuse import refuse_or_warn
+from ..kube._paths import Paths, joined, paths_of
 from ..kube._resource import R, as_key, group_of
+from ..kube._selectors import parse_fields
 from ..kube._view import ViewLike, as_view
 from ..telemetry import get_logger
 from ._errors import NotWatched
@@ -76,6 +79,7 @@ class Informers:
         self._cached: dict[View[Any], Cached[Any]] = {}
         self._by_view: dict[View[Any], Informer[Any]] = {}
         self._by_kind: dict[tuple[str, str], list[Store[Any]]] = {}
+        self._paths: dict[tuple[str, str], Paths] = {}
 
     def __iter__(self) -> Iterator[Informer[Any]]:
         return iter(self._by_view.values())
@@ -108,7 +112,10 @@ class Informers:
                 feed, store, random=self._random, await_kind=await_kind, on_restore=self.list_afresh
             )
             self._by_view[view] = Informer(feed, store, reflector)
-            self._by_kind.setdefault((view.kind.api_version, view.kind.kind), []).append(store)
+            name = view.kind.api_version, view.kind.kind
+            self._by_kind.setdefault(name, []).append(store)
+            selected = frozenset(path for path, _, _ in parse_fields(view.fields))
+            self._paths[name] = joined(self.paths_kept(*name), paths_of(view.kind), selected)
         elif not optional:
             self._by_view[view].reflector.await_kind = None
         return self._by_view[view]
@@ -150,6 +157,10 @@ class Informers:
     def stores_of(self, api_version: str, kind: str) -> list[Store[Any]]:
         return self._by_kind.get((api_version, kind), [])
 
+    def paths_kept(self, api_version: str, kind: str) -> Paths:
+        """What `wrote` reads of an object of this kind."""
+        return self._paths.get((api_version, kind), frozenset())
+
     def wrote(self, raw: Manifest) -> list[Resource]:
         """Returns the cached objects that are of this very version."""
         stores = self.stores_of(raw["apiVersion"], raw["kind"])
@@ -169,14 +180,14 @@ class Informers:
     async def _await_crd(self, kind: type[Resource]) -> None:
         """Return once a CRD serves the kind, or when the CRDs cannot be watched."""
         feed, loop = self._client._feed(_CRDS), asyncio.get_running_loop()
+        names: list[str] = []
+
+        async def take(page: Page) -> None:
+            names.extend(crd["metadata"]["name"] for crd in page.items)
+
         with suppress(KubeError):
             # Listed first: a watch with no version is a streaming list, which old etcds refuse.
-            found, version, token = await feed.page()
-            while token:
-                more, _, token = await feed.page(token)
-                found += more
-            names = [crd["metadata"]["name"] for crd in found]
-            del found
+            version = await read_pages(feed, take)
             if any(_may_define(name, kind) for name in names) and await self._is_served_soon(kind):
                 return
             while True:
@@ -220,10 +231,11 @@ class Cache:
     def __init__(self, informers: Informers) -> None:
         self._informers = informers
         self._is_strict = informers.is_strict
+        self._found: dict[ViewLike[Any], Store[Any]] = {}
 
     def get(self, view: ViewLike[R], key: Key | str) -> R | None:
         """The object, or None if the view has none of that key."""
-        store, key = self._store(view), as_key(key)
+        store, key = self._store(view), key if type(key) is Key else as_key(key)
         if (obj := store.objects.get(key)) is not None:
             return obj
         if key.namespace and Key("", key.name) in store.objects:
@@ -278,6 +290,13 @@ class Cache:
         return ()
 
     def _store(self, view: ViewLike[R]) -> Store[R]:
+        try:
+            return self._found[view]
+        except (KeyError, TypeError):
+            store = self._look_up(view)
+        return self._found.setdefault(view, store)
+
+    def _look_up(self, view: ViewLike[R]) -> Store[R]:
         return self._informers[view].store
 
     def _entries(self, index: Index[R]) -> Mapping[str, Collection[Key]]:

@@ -82,6 +82,8 @@ class Watch(Generic[R]):
     """Seconds to wait first, so that a burst of changes costs one reconcile."""
     optional: bool = field(default=False, kw_only=True)
     """Read the view as empty while its CRD is absent, instead of waiting for it."""
+    at_start: bool = field(default=True, kw_only=True)
+    """False skips the objects that are there at the start, where another watch names their keys."""
 
     def __attrs_post_init__(self) -> None:
         require_plain(self.keys, "obj", "cache")

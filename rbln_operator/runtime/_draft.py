@@ -21,6 +21,7 @@ class Draft(Cache):
 
     def __init__(self, original: Cache) -> None:
         self._original = original
+        self._found = {}
         self._stores: dict[View[Any], Store[Any]] = {}
         self._changes: dict[tuple[type[Resource], Key], Resource | None] = {}
 
@@ -42,7 +43,7 @@ class Draft(Cache):
             if view.kind is kind:
                 _show(store, key, obj)
 
-    def _store(self, view: ViewLike[R]) -> Store[R]:
+    def _look_up(self, view: ViewLike[R]) -> Store[R]:
         view = as_view(view)
         if view not in self._stores:
             store = Store(view)
@@ -55,9 +56,8 @@ class Draft(Cache):
 
     def _entries(self, index: Index[R]) -> Mapping[str, Collection[Key]]:
         store = self._store(index.view)
-        if store.index(index) is None:
-            store.add_index(index)
-        return super()._entries(index)
+        store.add_index(index)
+        return store.index(index) or {}
 
 
 def _show(store: Store[Any], key: Key, obj: Resource | None) -> None:

@@ -34,6 +34,19 @@ def collecting_by_the_clock() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+async def spare_the_first_lists(synced: asyncio.Event) -> None:
+    """Collect nothing until the cache is filled, and never look at what is in it then.
+
+    Cached objects have no cycles, so each still goes when it is replaced.
+    """
+    gc.disable()
+    try:
+        await synced.wait()
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 class _Collector:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -45,7 +58,8 @@ class _Collector:
         self.timer = self._loop.call_later(YOUNG_SECONDS, self._collect)
 
     def _collect(self) -> None:
-        gc.collect(_YOUNG)
+        if gc.isenabled():
+            gc.collect(_YOUNG)
         if self._is_a_good_time() and sys.getallocatedblocks() >= self._most_blocks:
             gc.collect()
             self._note_a_clean_heap()

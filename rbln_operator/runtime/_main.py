@@ -12,7 +12,7 @@ from ..telemetry import configure_logging, get_logger
 from ._controller import KeyedController
 from ._election import Election
 from ._errors import ManagerError
-from ._garbage import collecting_by_the_clock
+from ._garbage import collecting_by_the_clock, spare_the_first_lists
 from ._manager import Manager
 from ._operator import Operator
 
@@ -69,7 +69,12 @@ async def run_until_signalled(manager: Manager) -> None:
     previous = {n: signal.signal(n, on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
     try:
         with collecting_by_the_clock():
-            await manager.run()
+            sparing = asyncio.create_task(spare_the_first_lists(manager.synced))
+            try:
+                await manager.run()
+            finally:
+                sparing.cancel()
+                await asyncio.wait([sparing])
     except Exception as error:
         if manager._left_tasks_behind:
             # `asyncio.run` would wait for them for ever.

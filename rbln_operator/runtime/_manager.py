@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..kube import Client, Connection, Key, Manifest, Resource, load_connection
+from ..kube._paths import Paths
 from ..kube._view import namespace_list
 from ..kube._writing import Hooks
 from ..telemetry import Metrics, get_logger
@@ -301,6 +302,9 @@ class _Following(_Counting):
 
     def before_write(self) -> None:
         self._fence()
+
+    def paths_kept(self, api_version: str, kind: str) -> Paths:
+        return self.informers.paths_kept(api_version, kind)
 
     def stored(self, raw: Manifest) -> Sequence[Resource]:
         return self.informers.wrote(raw)

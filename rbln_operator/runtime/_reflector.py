@@ -8,7 +8,6 @@ the view is listed afresh.
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from random import Random
 from typing import Generic, NamedTuple
@@ -28,8 +27,9 @@ from ..kube import (
     Unreachable,
     VersionTooLarge,
 )
-from ..kube._errors import error_from_status
-from ..kube._feed import Feed
+from ..kube._decoder import Page
+from ..kube._errors import Malformed, error_from_status
+from ..kube._feed import Feed, read_pages
 from ..kube._resource import R, key_of
 from ..telemetry import get_logger
 from ._errors import ManagerError
@@ -139,7 +139,12 @@ class Reflector(Generic[R]):
     async def list_once(self) -> None:
         """In place of `run`: fill the store, and leave it at that."""
         try:
-            await self._list_whole()
+            if page := await self._feed.picked_from_many():
+                listed = self._begin_list()
+                await self._take(listed, page)
+                await self._publish(listed, page.version)
+            else:
+                await self._list_whole()
         except (UnknownKind, Forbidden) as error:
             if not self.await_kind:
                 raise
@@ -157,14 +162,12 @@ class Reflector(Generic[R]):
             await asyncio.sleep(self._next_pause())
 
     async def _list_pages(self) -> None:
-        listed, token = self._begin_list(), ""
-        while True:
-            items, version, token = await self._feed.page(token)
-            self._heard()
-            await in_slices(items, partial(self._put, listed))
-            del items  # or two pages of parsed JSON would be held at once
-            if not token:
-                return await self._publish(listed, version)
+        listed = self._begin_list()
+        await self._publish(listed, await read_pages(self._feed, partial(self._take, listed)))
+
+    async def _take(self, listed: dict[Key, R | None], page: Page) -> None:
+        self._heard()
+        await in_slices(page.items, partial(self._put, listed))
 
     async def _stream_list_and_watch(self) -> bool:
         """False if the server cannot stream a list."""
@@ -177,7 +180,7 @@ class Reflector(Generic[R]):
                         await self._follow(events)
                         self._watch_ended(due=started + seconds)
                         return True
-            except (Unreachable, TooManyRequests, UnknownKind, ConfigError):
+            except (Unreachable, Malformed, TooManyRequests, UnknownKind, ConfigError):
                 raise
             except KubeError as error:
                 # A list would make a view that cannot be watched look healthy until it fails again.
@@ -237,7 +240,7 @@ class Reflector(Generic[R]):
                 self._heard()
                 self._recovered()
                 await self._follow(self._checked(stream))
-        except Unreachable:
+        except (Unreachable, Malformed):
             raise
         except ConnectionFailed as error:
             log.debug("Watch was cut", view=str(self._store.view), error=str(error))
@@ -272,7 +275,7 @@ class Reflector(Generic[R]):
     ) -> AsyncIterator[tuple[str, Manifest]]:
         """The stream's events, until it ends or is cut. An `ERROR` event is raised."""
         count = 0
-        with suppress(ConnectionFailed):
+        try:
             async for event in stream:
                 if event["type"] == "ERROR":
                     raise error_from_status(event["object"])
@@ -281,11 +284,16 @@ class Reflector(Generic[R]):
                 count += 1
                 if count % _EVENTS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
+        except ConnectionFailed as error:
+            if isinstance(error, Malformed):
+                raise
 
     async def _recover(self, error: KubeError) -> None:
         view, pause = str(self._store.view), self._next_pause()
         if not isinstance(error, TooManyRequests):
             self._version = ""
+        if isinstance(error, Malformed):
+            self._feed.give_up_protobuf()
         if isinstance(error, ApiError):
             pause = max(pause, error.retry_after or 0)
 

@@ -25,6 +25,7 @@ from ._store import Change
 from ._tasks import Tasks
 
 _NO_LIMIT = nullcontext()
+_SHORTEST_RECONCILE, _SECONDS_BETWEEN_YIELDS = 0.0001, 0.001
 _FIRST_SOURCE_PAUSE, _LONGEST_SOURCE_PAUSE = 1, 60
 
 
@@ -99,7 +100,8 @@ class Runner:
         self._hold_while_blind()
         for watch in self._controller._watches:
             store, handler = self._ctx._informers[watch.view].store, partial(self._enqueue, watch)
-            await in_slices(store.listen(handler), partial(store.introduce, handler))
+            present = store.listen(handler)
+            await in_slices(present if watch.at_start else (), partial(store.introduce, handler))
         for key in self._controller._start_with:
             self._queue.add(key)
         for _ in range(self._controller._workers):
@@ -184,6 +186,7 @@ class Runner:
         return keys
 
     async def _work(self) -> None:
+        busy_seconds = 0.0
         while item := await self._queue.get():
             key, priority = item
             about = _About(self._controller, key)
@@ -196,10 +199,12 @@ class Runner:
                         result = await self._reconcile(key, priority)
                 self._results[result].inc()
             finally:
-                self._time.observe(self._queue.done(key))
-            if len(self._queue):
+                self._time.observe(seconds := self._queue.done(key))
+            busy_seconds += max(seconds, _SHORTEST_RECONCILE)
+            if len(self._queue) and busy_seconds >= _SECONDS_BETWEEN_YIELDS:
                 # A reconcile that only reads the cache never suspends, and would starve the Lease.
                 await asyncio.sleep(0)
+                busy_seconds = 0
 
     async def _reconcile(self, key: Key, priority: int) -> str:
         """Run the reconciler, requeue the key as it asks, and name the result."""

@@ -6,7 +6,7 @@ Our own writes enter the store as soon as the server confirms them, ahead of the
 watch then says about an older state of that object is skipped, so no reader ever steps back.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from typing import Generic
 
 from attrs import evolve, field, frozen
@@ -15,6 +15,7 @@ from ..kube import DecodeError, Key, Manifest, View
 from ..kube._resource import R, key_of
 from ..kube._view import ViewLike, as_view
 from ..telemetry import get_logger
+from ._filing import Entries, refile
 from ._mishaps import mishap
 from ._misuse import require_plain
 
@@ -22,6 +23,8 @@ log = get_logger("cache")
 
 # Our deletions come without a version, so the watch cannot be seen to pass them.
 _DELETIONS_REMEMBERED = 4096
+_FILINGS_REMEMBERED = 128
+_NONE = frozenset[str]()
 
 
 @frozen
@@ -64,7 +67,9 @@ class Store(Generic[R]):
         self.unreadable: dict[Key, str] = {}
         self.applied: dict[Key, object] = {}
         """What `Context.apply` remembers of an object, for as long as the object exists."""
-        self._indexes: dict[Index[R], dict[str, set[Key]]] = {}
+        self._indexes: dict[Index[R], Entries] = {}
+        self._filed_under: dict[Key, list[Set[str]]] = {}
+        """For objects that changed lately, and so may again: their values in each index."""
         self._handlers: list[Callable[[Change[R]], None]] = []
         self._position = 0
         self._written: dict[Key, int] = {}
@@ -74,9 +79,10 @@ class Store(Generic[R]):
 
     def add_index(self, index: Index[R]) -> None:
         if index not in self._indexes:
-            self._indexes[index] = {}
-            for obj in self.objects.values():
-                self._reindex(index, obj.key, None, obj)
+            entries = self._indexes.setdefault(index, {})
+            self._filed_under.clear()
+            for key, obj in self.objects.items():
+                refile(entries, key, _NONE, self._values(index, obj))
 
     def index(self, index: Index[R]) -> Mapping[str, Collection[Key]] | None:
         return self._indexes.get(index)
@@ -139,8 +145,14 @@ class Store(Generic[R]):
 
     def preload(self, key: Key, obj: R | None) -> None:
         """Do part of the first `replace` ahead of it, while nobody reads yet."""
-        if key not in self._written:
+        if key in self._written:
+            return
+        if obj is None or self._handlers or self._deleted or key in self.objects:
             self._set(key, obj)
+            return
+        self.objects[key] = obj
+        for index, entries in self._indexes.items():
+            refile(entries, key, _NONE, self._values(index, obj))
 
     def replace(self, listed: Mapping[Key, R | None], version: str) -> list[Key]:
         """Swap in a whole list, and only then tell the handlers how it differs.
@@ -221,29 +233,31 @@ class Store(Generic[R]):
         else:
             self.objects[key] = new
         if self._indexes and old != new:  # which spares a heartbeat the index functions
-            for index in self._indexes:
-                self._reindex(index, key, old, new)
+            self._reindex(key, old, new)
         if old is not None and (new is None or new.uid != old.uid):
             self.applied.pop(key, None)
             # As an update, a new object of the same name would slip past a generation filter.
             return [Change(old, None)] if new is None else [Change(old, None), Change(None, new)]
         return [Change(old, new)]
 
-    def _reindex(self, index: Index[R], key: Key, old: R | None, new: R | None) -> None:
-        entries = self._indexes[index]
-        before, after = self._values(index, old), self._values(index, new)
-        for value in before - after:
-            keys = entries.get(value, set())
-            keys.discard(key)
-            if not keys:
-                entries.pop(value, None)
-        for value in after - before:
-            entries.setdefault(value, set()).add(key)
+    def _reindex(self, key: Key, old: R | None, new: R | None) -> None:
+        indexes, recent = self._indexes, self._filed_under
+        before = recent.pop(key, None) or [self._values(index, old) for index in indexes]
+        after = [self._values(index, new) for index in indexes]
+        if before != after:
+            for entries, *values in zip(indexes.values(), before, after, strict=True):
+                refile(entries, key, *values)
+        if old and new:
+            recent[key] = after
+            if len(recent) > _FILINGS_REMEMBERED:
+                del recent[next(iter(recent))]
 
-    def _values(self, index: Index[R], obj: R | None) -> set[str]:
+    def _values(self, index: Index[R], obj: R | None) -> Set[str]:
+        if obj is None:
+            return _NONE
         try:
-            values = () if obj is None else index.values(obj)
-            return {values} if isinstance(values, str) else set(values)
+            values = index.values(obj)
+            return {values} if isinstance(values, str) else set(values) or _NONE
         except Exception as error:
             log.exception("An index function failed", view=str(self.view))
             mishap(error)

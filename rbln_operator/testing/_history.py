@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from ..kube import ApiError, Client, ConnectionFailed, Expired, Manifest, Resource, View
+from ..kube._decoder import Decoder, Page, decoder
 from ..kube._errors import error_from_status
-from ..kube._feed import Feed
+from ..kube._feed import Feed, read_pages
 from ..runtime._mirror import PATIENCE
 from ..runtime._tasks import Tasks
 from ._errors import ClusterError
@@ -78,7 +79,7 @@ class History:
 
 @asynccontextmanager
 async def history(client: Client, kinds: Sequence[type[Resource]]) -> AsyncIterator[History]:
-    record = History({kind.kind: client._feed(View(kind)) for kind in kinds})
+    record = History({kind.kind: client._feed(View(kind), _whole(kind)) for kind in kinds})
     tasks = Tasks(record._fail)
     try:
         for kind in kinds:
@@ -89,12 +90,17 @@ async def history(client: Client, kinds: Sequence[type[Resource]]) -> AsyncItera
         await tasks.stop(PATIENCE)
 
 
+def _whole(kind: type[Resource]) -> Decoder:
+    return decoder(kind.api_version, kind.kind, None, is_partial=kind.metadata_only)
+
+
 async def _list(feed: Feed) -> tuple[list[Manifest], int]:
-    items, version, token = await feed.page()
-    while token:
-        more, _, token = await feed.page(token)
-        items += more
-    return items, int(version)
+    items: list[Manifest] = []
+
+    async def take(page: Page) -> None:
+        items.extend(page.items)
+
+    return items, int(await read_pages(feed, take))
 
 
 def _version(obj: Manifest) -> int:

@@ -192,6 +192,7 @@ class _RecordingClient(Client):
         content_type: str = "",
         query: Mapping[str, str] | None = None,
         obey_retry_after: bool = True,
+        accept: str = "",
     ) -> bytes:
         verb = "apply" if "apply" in content_type else _VERBS[method]
         is_dry = "dryRun" in (query or ())

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import orjson
 
 from ..kube import Client, Key, Manifest, NotFound, Resource, UnknownKind, metadata_of
+from ..kube._paths import Paths
 from ..kube._resource import key_of
 from ..kube._writing import Hooks
 from ._audit import AuditRecord
@@ -77,6 +78,9 @@ class _Noting(Hooks):
     def answered(self, method: str, code: str) -> None:
         _last_status.set(code)
         self._inner.answered(method, code)
+
+    def paths_kept(self, api_version: str, kind: str) -> Paths:
+        return self._inner.paths_kept(api_version, kind)
 
     def stored(self, raw: Manifest) -> Sequence[Resource]:
         if _last_status.get() == "201":

@@ -21,8 +21,7 @@ from rbln_operator.kube import (
     owned_by,
     with_conditions,
 )
-from rbln_operator.kube._answers import parse
-from rbln_operator.kube._errors import error_from_response
+from rbln_operator.kube._answers import error_from_response, parse
 
 KEY = Key("default", "a")
 OWNER = ConfigMap(Key("default", "owner"), uid="1")

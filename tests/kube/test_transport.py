@@ -20,6 +20,7 @@ from rbln_operator.kube import (
     TooManyRequests,
     Unauthorized,
     Unreachable,
+    _framing,
     _transport,
 )
 from tests.kube.connecting import (
@@ -357,7 +358,7 @@ async def test_a_line_of_three_megabytes_comes_whole(talking):
 
 
 async def test_a_line_past_the_limit_is_refused_without_waiting_for_its_end(talking, monkeypatch):
-    monkeypatch.setattr(_transport, "LONGEST_LINE", 2**20)
+    monkeypatch.setattr(_framing, "LONGEST_FRAME", 2**20)
     async with talking(then(CHUNKED + chunk(b"x" * (2**20 + 1)), stall)) as (transport, _):
         with pytest.raises(ConnectionFailed, match="longer than 1 MiB"):
             await read_all(transport)

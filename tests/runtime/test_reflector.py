@@ -11,9 +11,10 @@ import pytest
 from rbln_operator import View
 from rbln_operator.kinds import ConfigMap
 from rbln_operator.kube import ConnectionFailed, UnknownKind, Unreachable
+from rbln_operator.kube._decoder import Page
 from rbln_operator.kube._discovery import Endpoint
 from rbln_operator.kube._errors import error_from_status
-from rbln_operator.kube._feed import Feed, Page
+from rbln_operator.kube._feed import Feed
 from rbln_operator.runtime import ManagerError
 from rbln_operator.runtime._cache import _CRDS, Informers
 from rbln_operator.runtime._reflector import Reflector

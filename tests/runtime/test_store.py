@@ -37,6 +37,10 @@ def relist(store, version, *items):
         store.repeat(key)
 
 
+def filed(store, index):
+    return {value: set(keys) for value, keys in store.index(index).items()}
+
+
 def versions(store):
     return {key.name: int(obj.resource_version) for key, obj in store.objects.items()}
 
@@ -91,7 +95,7 @@ def test_a_late_handler_and_a_late_index_get_every_object(store):
     relist(store, 2, raw("a", 1), raw("b", 2))
     assert listen(store) == [(None, "a@1", True), (None, "b@2", True)]
     store.add_index(by_name := Index(SHOWN, lambda c: c.name + "!"))
-    assert store.index(by_name) == {"a!": {A}, "b!": {B}}
+    assert filed(store, by_name) == {"a!": {A}, "b!": {B}}
 
 
 def test_a_failing_handler_or_index_is_logged_and_harms_no_other(store, caplog):
@@ -101,7 +105,7 @@ def test_a_failing_handler_or_index_is_logged_and_harms_no_other(store, caplog):
     heard = listen(store)
     store.observe(raw("a", 1), deleted=False)
     store.observe(raw("a", 2), deleted=False)
-    assert (len(heard), store.index(BY_COLOUR)) == (2, {"red": {A}})
+    assert (len(heard), filed(store, BY_COLOUR)) == (2, {"red": {A}})
     assert set(caplog.messages) == {"An index function failed", "A predicate or a mapper failed"}
 
 
@@ -266,7 +270,7 @@ class World:
         for key, obj in objects.items():
             for colour in obj.data["colours"].split():
                 index[colour].add(key)
-        assert self.store.index(BY_COLOUR) == index
+        assert filed(self.store, BY_COLOUR) == index
         assert self.told == objects
 
 

@@ -7,11 +7,15 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import pytest
+from aiohttp import web
+from attrs import evolve
 
 from rbln_operator import Client, Key, Resource, View
-from rbln_operator.kinds import ConfigMap
+from rbln_operator.kinds import ConfigMap, Node
 from rbln_operator.kube import _feed, load_connection, metadata_of
+from rbln_operator.kube._decoder import JSON, PROTOBUF
 from rbln_operator.runtime import _reflector, mirror
+from tests.kube.protobufs import envelope, event, field
 
 MAPS = View(ConfigMap, namespace="default", labels="suite=watching")
 TOO_LARGE = {"details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}}
@@ -233,9 +237,9 @@ async def test_a_metadata_view_asks_for_nothing_else(cluster, proxy):
     async with following(proxy, view) as seen:
         await cluster.create(config_map("watched", big="x"))
         await seen.until(lambda: names(seen, view) == {"listed", "watched"})
-    assert [request.headers["Accept"] for request in proxy.requests[2:]] == [
-        "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-        "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+    assert [request.headers["Accept"].split(",") for request in proxy.requests[2:]] == [
+        [*(f"{each};as={shape};g=meta.k8s.io;v=v1" for each in (PROTOBUF, JSON)), JSON]
+        for shape in ("PartialObjectMetadataList", "PartialObjectMetadata")
     ]
 
 
@@ -252,3 +256,42 @@ async def test_a_cut_watch_is_freed_without_a_garbage_collection(cluster, proxy)
             assert response() is None
         finally:
             gc.enable()
+
+
+NODES = View(Node, labels="suite=watching")
+
+
+async def add_node(cluster, name):
+    metadata = {"name": name, "labels": {"suite": "watching"}}
+    await cluster.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
+
+
+async def test_a_proxy_that_knows_only_json_is_read_as_well(cluster, proxy, monkeypatch):
+    send = proxy._send
+    monkeypatch.setattr(proxy, "_send", lambda r, seen: send(r, evolve(seen, headers={})))
+    await add_node(cluster, "listed")
+    async with following(proxy, NODES) as seen:
+        await add_node(cluster, "watched")
+        await seen.until(lambda: names(seen, NODES) == {"listed", "watched"})
+    assert proxy.requests[-1].headers["Accept"].startswith(PROTOBUF)
+
+
+@pytest.mark.parametrize("is_watch", [True, False])
+async def test_malformed_protobuf_is_an_error_and_then_json_is_asked_for(
+    cluster, proxy, caplog, is_watch
+):
+    async def garble(request, seen):
+        if seen.headers["Accept"].startswith(PROTOBUF) and "sendInitialEvents" not in seen.query:
+            cut = envelope("NodeList", field(1, field(2, "1")))[:-1]
+            body = event("ADDED", "Node", b"\x0a\x7f") if is_watch else cut
+            return web.Response(body=body, content_type=PROTOBUF)
+        return None
+
+    proxy._add(garble, {"path": "/nodes", "watch": is_watch})
+    await add_node(cluster, "listed")
+    async with following(proxy, NODES) as seen:
+        await proxy.seen(lambda request: is_resumed(request) and request.headers["Accept"] == JSON)
+        await add_node(cluster, "watched")
+        await seen.until(lambda: names(seen, NODES) == {"listed", "watched"})
+    [record] = [each for each in caplog.records if each.levelname == "ERROR"]
+    assert "is not whole protobuf" in record.fields["error"]
