@@ -45,7 +45,7 @@ def controller(namespace: str) -> Controller:
         when=changed(lambda node: (node.labels, KEYS.holds_slot(node))),
         watches=[
             Watch(NPUClusterPolicy, _all_nodes, when=changed(_selection)),
-            Watch(WORKLOADS, _node_of_user, when=lambda change: change.new is None),
+            Watch(WORKLOADS, _node_of_user, when=lambda c: c.new is None, at_start=False),
             verdicts.watch(_all_nodes),
         ],
         rights=[Right(Node, "patch")],

@@ -86,7 +86,7 @@ class Reconciler:
                 Watch(Node, _scheduler, when=changed(self._node_standing)),
                 Watch(Ledger.view(namespace), _scheduler),
                 Watch(config, _scheduler_and_the_started, when=generation_changed),
-                Watch(WORKLOADS, _started_on_its_node, when=content_changed),
+                Watch(WORKLOADS, _started_on_its_node, when=content_changed, at_start=False),
                 Watch(Budget, _requests_draining, when=content_changed),
                 *([pools] if self._installation.has_pools else []),
             ],

@@ -112,9 +112,9 @@ class Npu(Accelerator):
 
     def is_own(self, pod: Workload) -> bool:
         installation = self._installation
-        return pod.namespace == installation.namespace and (
-            pod.name == installation.own_pod
-            or (pod.is_daemon and pod.labels.get(names.APP_LABEL) == names.APP)
+        return pod.key.namespace == installation.namespace and (
+            (pod.labels.get(names.APP_LABEL) == names.APP and pod.is_daemon)
+            or pod.name == installation.own_pod
         )
 
     def held_back(self, node: Node, daemon_set: DaemonSet, cache: Cache) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import sys
@@ -92,6 +93,8 @@ class CommandLine:
         flags = parser.parse_args(words)
         # The server's warnings about a dry run are no part of a command's output.
         logging.getLogger("client").handlers = [logging.NullHandler()]
+        # A snapshot is many objects and no garbage, which the collector would walk again and again.
+        gc.set_threshold(50_000)
         try:
             status = asyncio.run(known[flags.command].main(flags))
             sys.stdout.flush()

@@ -5,14 +5,17 @@ import asyncio
 import sys
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any
 
 from attrs import evolve
 from rich.live import Live
 
 from .._flags import printable
-from ..runtime import Cache, mirror, snapshot
+from ..kube import View
+from ..nodes import WORKLOADS
+from ..runtime import Cache, Index, NotWatched, mirror, snapshot
 from . import _events as events
 from ._command_line import CommandError, CommandLine
 from ._output import console, dump, duration, show
@@ -35,16 +38,28 @@ async def main(program: CommandLine, flags: argparse.Namespace) -> int:
         ):
             if flags.watch or flags.wait:
                 return await _follow(session, flags)
-            cache = await snapshot(
-                session.client, *session.reads, optional=session.optional(*_TIMINGS)
-            )
-            _print(await _look(session, cache, defaultdict(dict)), flags.output)
+            _print(await _glance(session), flags.output)
             return 0
     except TimeoutError:
         if not limit.expired():
             raise
         print(f"{program.name}: timed out after {duration(flags.timeout)}", file=sys.stderr)
         return TIMED_OUT
+
+
+async def _glance(session: Session) -> Overview:
+    """The pods of a whole cluster take longest to list, and a fleet at rest is told without."""
+
+    async def look(reads: Iterable[View[Any] | Index[Any]]) -> Overview:
+        cache = await snapshot(session.client, *reads, optional=session.optional(*_TIMINGS))
+        return await _look(session, cache, defaultdict(dict))
+
+    statuses = (getattr(it.policy, "status", None) for it in session.rollouts)
+    reported = filter(None, (getattr(each, "driver_upgrade", None) for each in statuses))
+    if all(each.done == each.total for each in reported):
+        with suppress(NotWatched):
+            return await look(r for r in session.reads if getattr(r, "view", r) != WORKLOADS)
+    return await look(session.reads)
 
 
 async def _follow(session: Session, flags: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ version, the admission has either happened or never will, and its state tells wh
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import ClassVar
 
 import orjson
@@ -19,6 +20,7 @@ from ..runtime import Cache
 
 MOST_SLOTS = 2500
 """What fits in a ConfigMap, with the longest node names."""
+_SLOTS_REMEMBERED = 256
 
 
 @frozen(kw_only=True)
@@ -85,12 +87,18 @@ class Ledger:
 
     async def write(self, client: Client, slots: Iterable[Slot]) -> None:
         """Make these the slots. Raises `Conflict` or `AlreadyExists` if the ledger has changed."""
-        data = {f"{s.uid}.{s.holder}": orjson.dumps(encode(s)).decode() for s in slots}
+        data = {f"{s.uid}.{s.holder}": _written(s) for s in slots}
         if data != self._config_map.data:
             store = client.update if self._config_map.uid else client.create
             await store(self._config_map.replace(data=data))
 
 
+@lru_cache(maxsize=_SLOTS_REMEMBERED)
+def _written(slot: Slot) -> str:
+    return orjson.dumps(encode(slot)).decode()
+
+
+@lru_cache(maxsize=_SLOTS_REMEMBERED)
 def _read_slot(text: str) -> Slot | None:
     try:
         slot = decode(orjson.loads(text), Slot)

@@ -133,10 +133,10 @@ class PolicySpec:
     @property
     def device_class(self) -> str:
         """The DRA class of NPUs in containers, whether or not our plugin serves it."""
-        plugin = self.dra_kubelet_plugin or components.DraKubeletPlugin()
-        return plugin.driver_name or components.DraKubeletPlugin().driver_name
+        return (self.dra_kubelet_plugin or _USUAL_PLUGIN).driver_name or _USUAL_PLUGIN.driver_name
 
 
+_USUAL_PLUGIN = components.DraKubeletPlugin()
 _VM = "self.workloadType == 'vm-passthrough'"
 _VFIO = "(has(self.vfioManager) && self.vfioManager.enabled)"
 _BOUND = f"(has(self.deviceConfigManager) ? self.deviceConfigManager.enabled : {_VFIO})"

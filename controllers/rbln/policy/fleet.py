@@ -62,19 +62,23 @@ class NpuNodes:
 
 def _facts(node: Node) -> frozenset[str]:
     """Most nodes are alike in all that counts here, and most of their changes are to the rest."""
-    read = tuple(item for item in node.labels.items() if item[0].startswith(_READ_LABELS))
-    facts = _facts_of(read, node.container_runtime, tuple(node.extended_resources))
+    names = _read_of(tuple(node.labels))
+    values = tuple(map(node.labels.__getitem__, names))
+    facts = _facts_of(names, values, node.container_runtime, tuple(node.extended_resources))
     return facts | {"changing"} if partitions.is_changing(node) else facts
 
 
 @lru_cache(maxsize=128)
+def _read_of(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in names if name.startswith(_READ_LABELS))
+
+
+@lru_cache(maxsize=128)
 def _facts_of(
-    read: tuple[tuple[str, str], ...], runtime: str, resources: tuple[str, ...]
+    names: tuple[str, ...], values: tuple[str, ...], runtime: str, resources: tuple[str, ...]
 ) -> frozenset[str]:
-    offered = dict.fromkeys(resources, "")
-    node = Node(
-        Key("", ""), labels=dict(read), container_runtime=runtime, extended_resources=offered
-    )
+    read, offered = dict(zip(names, values, strict=True)), dict.fromkeys(resources, "")
+    node = Node(Key("", ""), labels=read, container_runtime=runtime, extended_resources=offered)
     if not labels.is_examined(node.labels):
         return frozenset()
     # An index cannot see the policy, so the node is filed for each layout that it might have.

@@ -35,7 +35,7 @@ def controller(installation: Installation) -> Controller:
             Watch(StoredPolicy, _examined_nodes, when=changed(_what_nodes_follow)),
             Watch(installation.pods, _managed_node, when=changed(manager_of)),
             Watch(Node, released, when=changed(lambda node: labels.shows_card(node.labels))),
-            Watch(WORKLOADS, _node_awaiting_idle, when=lambda change: change.new is None),
+            Watch(WORKLOADS, _node_awaiting_idle, when=lambda c: c.new is None, at_start=False),
         ],
         reads=[_EXAMINED, fleet.FACTS, installation.pods_by_node, WORKLOADS_BY_NODE],
         rights=[Right(Node, "patch")],

@@ -19,7 +19,7 @@ from ...nodes import (
     Workload,
     budgets_around,
 )
-from ...runtime import Cache, Index
+from ...runtime import Cache, Index, NotWatched
 from .._accelerator import Accelerator, Settings
 from .._fleet.census import Census, Entry, entry_for
 from .._fleet.lineup import Candidate, Lane, jobs_of
@@ -35,6 +35,7 @@ from .._stages.stage import Reads
 from .._stages.steps import AWAIT_SLOT, Evict, Wait
 from .._status.progress import Progress, RingProgress
 from .._workflow import decide
+from .pods import Unlisted, as_seen_live
 from .pools import COMPANIONS, DRIVERS, Pools, Replacement
 
 _HOLDING, _DOWN, _CANARY = "holds a slot", "is down", "is a canary"
@@ -101,16 +102,11 @@ class Observer:
             old_pods = node.annotations.get(keys.reboot.old_pods, "").split()
             operands = [doubted(pod, old_pods) for pod in operands]
         if workloads is None:
-            workloads = cache.find(WORKLOADS_BY_NODE, node.name)
+            pods = self._pods_on(cache, node)
         else:
-            operands = _as_seen_live(operands, workloads := list(workloads))
+            operands = as_seen_live(operands, workloads := list(workloads))
+            pods = tuple(self._foreign(workloads))
         pullers, tests, *rebooters = (cache.find(index, node.name) for index in self.helpers)
-        # An acceptance pod has been dismissed before a node is emptied, and only has to be gone.
-        pods = tuple(
-            pod.replace(deletion_time=_LONG_AGO) if self._is_test(pod) else pod
-            for pod in workloads
-            if not self.is_own(pod) or self._is_test(pod)
-        )
         provers = operands if self.minds_validators(node) else ()
         driver, policy = self.driver(cache, node, operands), settings.policy
         procedure, replacement = policy.procedure_for(node), Replacement()
@@ -184,14 +180,27 @@ class Observer:
         return all(self.driver(cache, node).lineage != driver.lineage for node in done)
 
     def is_own(self, pod: Workload) -> bool:
-        if pod.key.namespace == self._namespace and any(
-            map(pod.labels.__contains__, self._keys.pod_labels)
-        ):
-            return True
-        return self.accelerator.is_own(pod)
+        is_near = pod.key.namespace == self._namespace
+        has_label = is_near and not pod.labels.keys().isdisjoint(self._keys.pod_labels)
+        return has_label or self.accelerator.is_own(pod)
 
-    def _is_test(self, pod: Workload) -> bool:
-        return self._keys.acceptance in pod.labels and pod.key.namespace == self._namespace
+    def _pods_on(self, cache: Cache, node: Node) -> Iterable[Workload]:
+        try:
+            return tuple(self._foreign(cache.find(WORKLOADS_BY_NODE, node.name)))
+        except NotWatched as error:
+            return Unlisted(error)
+
+    def _foreign(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
+        """An acceptance pod is dismissed before a node is emptied, and only has to be gone."""
+        is_vendors = self.accelerator.is_own
+        for pod in workloads:
+            if pod.key.namespace != self._namespace:
+                if not is_vendors(pod):
+                    yield pod
+            elif self._keys.acceptance in pod.labels:
+                yield pod.replace(deletion_time=_LONG_AGO)
+            elif not self.is_own(pod):
+                yield pod
 
     def jobs_on(self, cache: Cache, node: Node, policy: UpgradePolicy) -> tuple[str, ...]:
         labels = policy.gang_labels
@@ -369,17 +378,6 @@ class Observer:
             held_back=held_back,
             loaded=node.annotations.get(reboot.loaded, "") if reboot else "",
         )
-
-
-def _as_seen_live(operands: Iterable[Pod], live: Iterable[Workload]) -> list[Pod]:
-    """A cache may have yet to show that a running pod has been deleted."""
-    staying = {pod.uid for pod in live if not pod.terminating}
-    return [
-        pod
-        if pod.uid in staying or pod.terminating or pod.phase != "Running"
-        else pod.replace(deletion_time=datetime.now(UTC))
-        for pod in operands
-    ]
 
 
 def _passed(pool: str, digest: str) -> str:

@@ -27,6 +27,7 @@ ADMISSION = Key("fleet", "admission")
 STATUS = Key("fleet", "status")
 HISTORY = Key("fleet", "history")
 EVERY_NODE = Key("fleet", "*")
+_STARTING = ("", "PodInitializing", "ContainerCreating")
 
 
 class Wakes:
@@ -52,9 +53,14 @@ class Wakes:
             Watch(Node, self._read_attempts, when=changed(self._attempts), after=pace),
             Watch(self._reports.history.view, _to(HISTORY), after=pace, optional=True),
             *([Watch(kind.view, _to(STATUS), after=pace)] if kind else []),
-            Watch(accelerator.pods_by_node.view, self._node_of_operand, when=content_changed),
-            Watch(WORKLOADS, self._node_being_emptied, when=content_changed),
-            Watch(WORKLOADS, self._node_in_the_queue, when=changed(_as_seen_from_the_queue)),
+            Watch(accelerator.pods_by_node.view, self._node_of_operand, when=changed(_as_news)),
+            Watch(WORKLOADS, self._node_being_emptied, when=content_changed, at_start=False),
+            Watch(
+                WORKLOADS,
+                self._node_in_the_queue,
+                when=changed(_as_seen_from_the_queue),
+                at_start=False,
+            ),
             Watch(Node, self._mates_behind, when=changed(self._is_being_prepared)),
             *(Watch(i.view, lambda pod, _: [Key("", pod.node)]) for i in observer.helpers),
             Watch(Slice, self._canary_of_slice, when=content_changed, optional=True),
@@ -128,10 +134,17 @@ class Wakes:
         if observer.is_driver(pod.labels):
             yield from [Key("", pod.node)] if pod.node else []
         elif observer.is_validator(pod.labels):
-            if (node := cache.get(Node, pod.node)) and observer.minds_validators(node):
+            if (node := cache.get(Node, pod.node)) and self._minds_validator(node, cache):
                 yield node.key
         elif observer.pools.is_companion(pod.labels):
             yield from self._if_canary(pod.node, cache)
+
+    def _minds_validator(self, node: Node, cache: Cache) -> bool:
+        """While the driver restarts and is not Ready, no validator has a say."""
+        observer = self._observer
+        if self._keys.state_of(node) is State.RESTART and self._keys.canary not in node.annotations:
+            return observer.driver(cache, node).ready
+        return observer.minds_validators(node)
 
     def _canary_of_slice(self, offer: Slice, cache: Cache) -> Iterator[Key]:
         return self._if_canary(offer.node, cache)
@@ -149,8 +162,9 @@ class Wakes:
         """Its pods decide its place in the order, its gang, and whether it is deferred."""
         if (node := cache.get(Node, pod.node)) is None:
             return
-        yield from self._mates_behind(node, cache)
-        if self._keys.state_of(node) in (State.QUEUED, State.FAILED) and (
+        if (state := self._keys.state_of(node)) is State.CORDON:
+            yield from self._mates_behind(node, cache)
+        elif state in (State.QUEUED, State.FAILED) and (
             self._observer.may_use_devices(pod) or self._defers(pod, node, cache)
         ):
             yield node.key
@@ -211,6 +225,18 @@ def _last_good(change: Change[Any]) -> bool:
 def _wanted(driver: Any) -> object:
     """Rings wait until a driver's DaemonSets carry this."""
     return driver.generation, getattr(driver.status, "revisions", None)
+
+
+def _as_news(pod: Pod) -> object:
+    """Leaves out the steps by which a pod starts without trouble, and those by which it stops."""
+    containers = (*pod.init_containers, *pod.containers)
+    is_starting = pod.phase == "Pending" and all(
+        each.waiting in _STARTING and each.exit_reason in ("", "Completed") for each in containers
+    )
+    if not (is_starting or pod.terminating):
+        return pod
+    lasting = [(each.image, each.restarts) for each in containers]
+    return pod.terminating, pod.node, pod.labels, pod.annotations, pod.owners, lasting
 
 
 def _as_seen_from_the_queue(pod: Workload) -> object:

@@ -1,6 +1,6 @@
 """All that one node's next step depends on, frozen at one moment."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -44,13 +44,13 @@ class Facts:
     unsettled: str = ""
     unprepared: str = ""
     """As the `Accelerator` has them."""
-    pods: tuple[Workload, ...] = ()
+    pods: Iterable[Workload] = ()
     """The unfinished pods on the node, less the operator's own."""
     claimed: Mapping[str, bool] = EMPTY
     """By pod UID, whether its DRA claims are for an accelerator, where that is known."""
     budgets: tuple[Budget, ...] = ()
     refusals: Mapping[str, Refusal] = EMPTY
-    probed: Collection[str] = ()
+    probed: Container[str] = ()
     """The UIDs of the pods whose eviction has been tried in a dry run."""
     puller: Pod | None = None
     health: Health = Health()

@@ -40,6 +40,15 @@ from .tally import Tally
 _OPERATOR = "the operator to take its next step"
 
 
+class _EveryPod:
+    def __contains__(self, _uid: object) -> bool:
+        return True
+
+
+EVERY_POD = _EveryPod()
+"""For `Facts.probed`. Dry runs are requests of the operator's, so here they count as passed."""
+
+
 @frozen(kw_only=True)
 class Standing:
     """Where one node is, and why."""
@@ -102,7 +111,8 @@ class Inspector:
     """Asks the engine's own decisions, and writes nothing.
 
     Give it a cache that has `reads` and `optional_reads`. `claimed` is always what
-    `Devices.claimed_by` says of the `claimants`.
+    `Devices.claimed_by` says of the `claimants`. The cache may lack the view `WORKLOADS`: then
+    whatever depends on such a pod raises `NotWatched`, which nothing does in a fleet at rest.
     """
 
     def __init__(self, accelerator: Accelerator) -> None:
@@ -211,7 +221,8 @@ class Inspector:
         admitted = {slot.uid: slot.since for slot in slots if slot.holder == self._keys.holder}
         nodes, lineup, census = {}, Lineup(), Census()
         for node in self.nodes(cache):
-            facts = self._facts(cache, node, settings, now, claimed)
+            facts = observer.facts(cache, node, settings, now)
+            facts = evolve(facts, claimed=claimed, probed=EVERY_POD)
             standing = self._standing(facts, admitted.get(node.uid))
             census.note(node.name, observer.census_entry(cache, node, policy))
             if self._keys.has_state(node) or standing.is_due:
@@ -238,13 +249,6 @@ class Inspector:
             else (),
         )
         return Inspection(standings, progress, waits.halts)
-
-    def _facts(
-        self, cache: Cache, node: Node, settings: Settings, now: float, claimed: Mapping[str, bool]
-    ) -> Facts:
-        """Dry runs are requests of the operator's, so here they count as passed."""
-        facts = self._observer.facts(cache, node, settings, now)
-        return evolve(facts, claimed=claimed, probed={pod.uid for pod in facts.pods})
 
     def _admit(
         self, slots: Sequence[Slot], fleet: Fleet, lineup: Lineup, settings: Settings, now: float

@@ -7,7 +7,7 @@ kubelets, jobs, budgets and the clock.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import Factory, define, evolve, frozen
 
@@ -37,7 +37,7 @@ from .._stages.steps import (
     Write,
 )
 from .._workflow import decide
-from .inspect import Inspector
+from .inspect import EVERY_POD, Inspector
 
 ASSUMPTIONS = (
     "The cluster does not change meanwhile, and evicted pods land on no node that is yet to go.",
@@ -247,16 +247,14 @@ class _Simulation:
         history.wait = Wait(Awaiting.NODE, "a step that a plan cannot foresee")
 
     def _facts(self, node: Node, now: float) -> Facts:
-        facts = self._inspector._facts(self._world, node, self._settings, now, self._claimed)
-        if facts.open_mates or facts.unapproved:
-            # The nodes of a wave are played one after the other, and so cannot wait for each other.
-            facts = evolve(facts, open_mates=(), unapproved=None)
-        if not node.ready:
-            return facts
-        record = CanaryRecord.read(node, self._keys.canary) or CanaryRecord(devices=0)
-        health = Health(devices=record.devices, restarts=record.restarts)
-        validator = Pod(Key("", "validator"), uid=node.boot_id, ready=True)
-        return evolve(facts, health=health, validators=(validator,))
+        facts = self._inspector._observer.facts(self._world, node, self._settings, now)
+        # The nodes of a wave are played one after the other, and so cannot wait for each other.
+        assumed: dict[str, Any] = {"open_mates": (), "unapproved": None}
+        if node.ready:
+            record = CanaryRecord.read(node, self._keys.canary) or CanaryRecord(devices=0)
+            assumed["health"] = Health(devices=record.devices, restarts=record.restarts)
+            assumed["validators"] = (Pod(Key("", "validator"), uid=node.boot_id, ready=True),)
+        return evolve(facts, claimed=self._claimed, probed=EVERY_POD, **assumed)
 
     def _answer(self, step: Step, facts: Facts, history: _NodeHistory) -> bool:
         """Carry out the step as the cluster would. False if nothing comes of it."""
