@@ -12,6 +12,7 @@ import orjson
 from rbln_operator.testing import FaultProxy, SeenRequest
 from tests.telemetry.scraping import scrape, series, token_of
 
+from .builds import TREE, Build
 from .fleet import NAMESPACE, BenchCluster
 from .measuring import SUBJECTS, Figures, cpu_seconds, printed
 
@@ -31,7 +32,12 @@ class Pulse(NamedTuple):
 
 class Operator:
     def __init__(
-        self, site: BenchCluster, kubeconfig: Path | None = None, *, probed: bool = True
+        self,
+        site: BenchCluster,
+        kubeconfig: Path | None = None,
+        *,
+        probed: bool = True,
+        build: Build = TREE,
     ) -> None:
         self._site = site
         self._pulses = 0
@@ -39,9 +45,11 @@ class Operator:
         own = {
             "KUBECONFIG": str(kubeconfig or site.plane.kubeconfig_for(USER)),
             "OPERATOR_NAMESPACE": NAMESPACE,
+            **build.environ,
         }
         flags = ["--health-probe-bind-address=0", "--metrics-bind-address=127.0.0.1:0"]
-        program = [SUBJECTS / "probed.py"] if probed else ["-m", "rbln_controllers.cli"]
+        # Without -P, the packages of the working directory would come before the build's.
+        program = [SUBJECTS / "probed.py"] if probed else ["-Pm", "rbln_controllers.cli"]
         argv = [sys.executable, *program, "run", *flags]
         self.process = site.plane.spawn(argv, name=USER, env=site.plane.environ | own)
 

@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rbln_controllers.rbln import names
 
+from ..builds import TREE, Build, Compared, in_turn
 from ..fleet import BenchCluster, new_cluster
 from ..measuring import Figures, for_each, resident_mib
 from ..running import Operator
@@ -21,9 +23,13 @@ class Cost(NamedTuple):
     requests: Counter[str]
 
 
-async def measure() -> Figures:
+def measure(builds: Sequence[Build]) -> Compared:
+    return in_turn(builds, _on_a_new_cluster)
+
+
+async def _on_a_new_cluster(build: Build) -> Figures:
     async with new_cluster() as site:
-        operator = await installed(site, NODES, BYSTANDERS, probed=False)
+        operator = await installed(site, NODES, BYSTANDERS, probed=False, build=build)
         cost = await roll_out(site, operator, "3.1.0")
         yield "time, s", cost.seconds
         yield "operator CPU, s", cost.cpu_seconds
@@ -45,11 +51,11 @@ async def measure() -> Figures:
 
 
 async def installed(
-    site: BenchCluster, nodes: int, bystanders: int, *, probed: bool = True
+    site: BenchCluster, nodes: int, bystanders: int, *, probed: bool = True, build: Build = TREE
 ) -> Operator:
     await site.add_nodes(nodes)
     await site.add_bystanders(range(bystanders))
-    operator = Operator(site, probed=probed)
+    operator = Operator(site, probed=probed, build=build)
     await operator.logged("Leading")
     await site.install(AT_ONCE)
     await operator.until_quiet()
