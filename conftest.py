@@ -8,6 +8,7 @@ import pytest
 from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.simulation import play_vendor_containers
+from tests.cli.commands import Commands
 from tests.rbln.fleet import fleet_on
 
 
@@ -38,3 +39,9 @@ async def fleet(cluster, kubelets, registry):
     """The CRDs, the namespace and the driver images, with no node and no operator yet."""
     async with fleet_on(cluster, kubelets, registry) as empty:
         yield empty
+
+
+@pytest.fixture
+def rbln(cluster, capsys, monkeypatch):
+    """`await rbln("status")` runs `kubectl rbln status` in this process."""
+    return Commands(cluster, capsys, monkeypatch)

@@ -18,7 +18,7 @@ def is_on(variable: str) -> bool:
 
 
 def refuse_a_second_namespace(policy: Resource, theirs: str, ours: str) -> None:
-    """There the operator would find a free Lease, and install a second driver beside the first."""
+    """In another namespace the operator would find a free Lease, and install a second driver."""
     if theirs not in ("", ours):
         raise CommandError(
             f"{policy.kind} {policy.name} is operated from the namespace {theirs}, "

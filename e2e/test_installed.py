@@ -2,14 +2,12 @@
 
 import json
 import subprocess
-from pathlib import Path
 from unittest.mock import ANY
 
+from e2e.environments import ROOT
 from e2e.harness import LEASE, Lease
 from rbln_controllers.rbln import simulation
 from tests.rbln.fleet import NEW, OLD
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_the_wheel_holds_every_source_file(installed):

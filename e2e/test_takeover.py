@@ -109,7 +109,8 @@ async def test_a_switch_in_mid_rollout_touches_only_the_node_in_flight(
     await release.deploy("upgrade", "-f", values)
     await fleet.until_waiting(guard.name)
     await fleet.until(lambda: names.POOL in fleet.seen.get(DaemonSet, pool).node_selector)
-    assert "maxUnavailable" in await cluster.kubectl("get", "crd", "-o=yaml")
+    crd = await cluster.get(Crd, "rblnclusterpolicies.rebellions.ai")
+    assert "preventScaleDown" in str(crd.to_manifest())
 
     release.sources["later"] = a_later_release(tmp_path / "later")
     await release.deploy("upgrade", "--no-hooks", "-f", values, "--set=operator.image.tag=later")

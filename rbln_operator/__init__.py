@@ -1,8 +1,8 @@
 """Build Kubernetes operators in asyncio, and take nodes out of service safely.
 
 This front door has what a first operator needs. The rest is in `kube`, `kinds`, `manifests`,
-`runtime`, `webhooks`, `deploy`, `nodes`, `rollout`, `telemetry` and `testing`. Modules with a
-leading underscore are private.
+`runtime`, `webhooks`, `deploy`, `nodes`, `rollout`, `commands`, `telemetry` and `testing`. Modules
+with a leading underscore are private.
 """
 
 from .kube import (

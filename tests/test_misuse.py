@@ -105,7 +105,7 @@ MISTAKES = {
     "decorate Plain": lambda: with_spec(tuple[Plain, ...]),
     "write it as example.com/cleanup": lambda: with_finalizer("cleanup", fine, fine),
     "name each kind once": lambda: Dependents(ConfigMap, View(ConfigMap, labels="a")),
-    # Each of these gave an empty or a wrong result, and no word.
+    # Unless refused, each of these would silently give an empty or a wrong result.
     'write `namespaces=["a", "b"]`': lambda: View(ConfigMap, namespace="a,b"),
     "'Prod' is not the name of one namespace": lambda: View(ConfigMap, namespace="Prod"),
     "' b' is not the name of one": lambda: View(ConfigMap, namespaces=["a", " b"]),

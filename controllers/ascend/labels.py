@@ -134,7 +134,7 @@ async def _is_in_use(node: Node, ctx: Context) -> bool:
 
 
 def _uses_npu(pod: Workload) -> bool:
-    """Or may: whose device a claim is for is not worth finding out here."""
+    """Any claim counts: whose device it is for is not worth finding out here."""
     return bool(pod.claims) or any(name.startswith(RESOURCE_PREFIXES) for name in pod.resources)
 
 

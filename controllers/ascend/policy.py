@@ -82,7 +82,7 @@ def controller(namespace: str) -> Controller:
             narrowed = found.uid, found.generation
 
     async def keep_on_delete(ctx: Context) -> None:
-        """Also while the driver's DaemonSet is otherwise left as it is."""
+        """Restore `OnDelete`, also while the driver's DaemonSet is otherwise left as it is."""
         found = ctx.cache.get(daemon_sets, Key(namespace, DRIVER.name))
         is_ours = found and found.controller and found.controller.is_a(NPUClusterPolicy)
         if found and is_ours and found.update_strategy != "OnDelete":

@@ -76,7 +76,7 @@ class Actor:
         return None
 
     async def _quote(self, refusal: ApiError, key: Key, ctx: Context) -> None:
-        """Not at every try: if the words varied, each write would bring on the next try at once."""
+        """Put the refusal in the status, but seldom: each new wording would bring on a retry."""
         request, now = ctx.cache.get(NodeMaintenance, key), time.time()
         if request is None or now < self._quoted_at.get(key, 0) + _REQUOTE_SECONDS:
             return
@@ -118,7 +118,7 @@ class Actor:
         )
 
     def _with_node(self, facts: Facts, node: Node | None, ctx: Context) -> Facts:
-        """If the node lacks the request's hold, also with what tells if it has lost its place."""
+        """Add the node; if it lacks the request's hold, also the ledger and any rivals."""
         if node is None or not has_started(facts.request) or is_placed(facts.request, node):
             return evolve(facts, node=node)
         ledger = Ledger.read(ctx.cache, self._installation.namespace)
@@ -203,7 +203,7 @@ async def _report(request: NodeMaintenance, status: RequestStatus, ctx: Context)
 
 
 async def _add_owner(request: NodeMaintenance, node: Node, ctx: Context) -> None:
-    """Appended, because we keep too little of the other owners to write them back."""
+    """The node is appended, because we keep too little of the other owners to write them back."""
     owner = {"apiVersion": node.api_version, "kind": node.kind, "name": node.name, "uid": node.uid}
     path = "/metadata/ownerReferences"
     where = {"path": f"{path}/-", "value": owner}

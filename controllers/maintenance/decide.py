@@ -25,16 +25,7 @@ from .request import (
     was_handed_over,
 )
 from .situation import Situation, in_phase
-from .steps import (
-    AddOwner,
-    EditNode,
-    Expire,
-    Facts,
-    PatchMetadata,
-    Rest,
-    SetStatus,
-    Step,
-)
+from .steps import AddOwner, EditNode, Expire, Facts, PatchMetadata, Rest, SetStatus, Step
 
 PAST_THE_CORDON = (Phase.WAIT, Phase.DRAINING, Phase.READY, Phase.FAILED)
 _RETRY_SECONDS = 10
@@ -99,7 +90,7 @@ def _keeping_the_node(here: Situation) -> Step | None:
 
 
 def _has_lost_its_place(here: Situation) -> bool:
-    """As a request has that was restored with its status. Its phase must not get it a node."""
+    """True of a request restored with its status: its phase alone must not get it a node."""
     if here.is_placed or api.SERVED not in here.request.annotations:
         return False
     slots = here.facts.ledger.slots if here.facts.ledger else ()
@@ -108,7 +99,7 @@ def _has_lost_its_place(here: Situation) -> bool:
 
 
 def _expiry(here: Situation) -> float | None:
-    """It holds also while Ready is withdrawn, or a forgotten request could keep its slot."""
+    """A request expires also while Ready is withdrawn, or a forgotten one could keep its slot."""
     request, config = here.request, here.facts.config.spec
     is_exempt = request.terminating or request.annotations.get(api.NEVER_EXPIRE) == "true"
     if is_exempt or not was_handed_over(request):

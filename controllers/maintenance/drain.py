@@ -74,8 +74,6 @@ def progress(before: DrainStatus | None, total: int, left: Sequence[Workload]) -
 
 def obstacle(drain: NodeDrain, spec: DrainSpec) -> str:
     """Why nothing is evicted, if some of the pods may not be."""
-    force, data = (
-        ("drainSpec.force", spec.force),
-        ("drainSpec.deleteEmptyDir", spec.delete_empty_dir),
-    )
+    force = "drainSpec.force", spec.force
+    data = "drainSpec.deleteEmptyDir", spec.delete_empty_dir
     return (why := drain.blocked(force, data)) and f"Nothing is evicted while {why}"

@@ -7,17 +7,9 @@ from rbln_operator.nodes import NodeDrain, pod_names, some
 
 from . import api, drain
 from .api import Phase
-from .request import (
-    problem_of,
-    was_handed_over,
-)
+from .request import problem_of, was_handed_over
 from .situation import Situation, stamp
-from .steps import (
-    BeginDrain,
-    PatchMetadata,
-    SetStatus,
-    Step,
-)
+from .steps import BeginDrain, PatchMetadata, SetStatus, Step
 
 
 def reopened(here: Situation) -> Step:

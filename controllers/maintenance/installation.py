@@ -52,6 +52,6 @@ class Installation:
         return Cordon.of(node, claims, adopt=adopt, inherit=inherit)
 
     def released(self, node: Node, holds: Iterable[str]) -> Edit:
-        """Give at least one hold."""
+        """The edit that lifts these holds, of which there must be at least one."""
         cordon, (last, *rest) = self.cordon(node), holds
         return evolve(cordon, holders=cordon.holders.difference(rest)).released_by(last).edit

@@ -68,7 +68,7 @@ class Pools:
     """A pool is paused by us for as long as a request in progress has its name in a label."""
 
     def __init__(self) -> None:
-        # Or a request could take a pool for paused while the write that unpauses it is under way.
+        # Without the lock, a request could take a pool for paused while it is being unpaused.
         self._lock = asyncio.Lock()
 
     def controller(self) -> Controller:

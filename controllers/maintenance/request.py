@@ -27,8 +27,9 @@ from .api import (
 )
 
 HOLDER = "maintenance"
-"""In the ledger. On a node it is followed by the request."""
+"""Our name in the ledger. On a node it is followed by the request."""
 NOBODY = f"{HOLDER}:nobody"
+"""The holder for a reserved slot whose request has gone."""
 
 BY_NODE = Index(NodeMaintenance, lambda request: [request.spec.node_name])
 
@@ -38,7 +39,7 @@ _LONGEST_PROBLEM = 400
 
 
 def holder_of(request: Resource) -> str:
-    """With a part of the UID, so that a later request of the same name inherits nothing."""
+    """The holder has a part of the UID, so that a later request of that name inherits nothing."""
     return f"{HOLDER}:{request.key}@{request.uid[:8]}"
 
 
@@ -153,7 +154,7 @@ def _filter_problem(drain: DrainSpec) -> str:
 
 
 def is_found(pattern: str, text: str) -> bool:
-    """For a pattern that `problem_of` has passed."""
+    """Whether the text has a match. The pattern must have passed `problem_of`."""
     compiled = _compile(pattern)
     assert not isinstance(compiled, str)
     return compiled.search(text) is not None
@@ -161,7 +162,7 @@ def is_found(pattern: str, text: str) -> bool:
 
 @lru_cache(maxsize=2**15)
 def _pattern_problem(pattern: str) -> str:
-    """Far more of these fit in memory than compiled patterns, and waiting requests need no more."""
+    """Far more verdicts fit in memory than compiled patterns, and waiting requests need no more."""
     return error if isinstance(error := _compile(pattern), str) else ""
 
 

@@ -59,7 +59,7 @@ def schedule(
     installation: Installation,
     now: datetime,
 ) -> tuple[Admission, dict[Key, str]]:
-    """Of the requests that pass `contends`.
+    """Admit what the limits allow of `requests`, which must all pass `contends`.
 
     Also returns which limit and which nodes keep the requests waiting that are next in line.
     """

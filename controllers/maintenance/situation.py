@@ -12,17 +12,8 @@ from rbln_operator.nodes import Cordon, Workload
 from . import api
 from .api import NodeMaintenance, Phase, RequestStatus
 from .installation import Installation
-from .request import (
-    has_started,
-    holder_of,
-    phase_of,
-    was_handed_over,
-)
-from .steps import (
-    Facts,
-    PatchMetadata,
-    SetStatus,
-)
+from .request import has_started, holder_of, phase_of, was_handed_over
+from .steps import Facts, PatchMetadata, SetStatus
 
 
 class Situation:

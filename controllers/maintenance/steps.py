@@ -16,7 +16,7 @@ from .drain import Attempt
 
 @frozen(kw_only=True)
 class PoolFacts:
-    """The node's MachineConfigPool. Both are empty if it has none."""
+    """The node's MachineConfigPool. `name` and `obstacle` are empty if it has none."""
 
     name: str = ""
     obstacle: str = ""

@@ -32,12 +32,10 @@ def foresee_nodes(draft: Draft, installation: Installation) -> list[str]:
         node = _patched(before, patch)
         node = _patched(node, fleet.route_of(node, draft, installation, in_gap=False).patch(node))
         draft.put(node)
-        if Route.of(before).placement != Route.of(node).placement:
-            drivers = list(
-                filter(fleet.is_driver, draft.find(installation.pods_by_node, node.name))
-            )
-            pool = Route.of(before).placement.pool
-            if drivers and (pool or names.POOL not in node.labels):
+        if (old := Route.of(before).placement) != Route.of(node).placement:
+            ours = draft.find(installation.pods_by_node, node.name)
+            drivers = list(filter(fleet.is_driver, ours))
+            if drivers and (old.pool or names.POOL not in node.labels):
                 stripped.append(node.name)
                 for pod in drivers:
                     draft.remove(pod)

@@ -45,7 +45,7 @@ def would_lose_functions(node: Node) -> bool:
 
 
 def _has_manager(node: Node) -> bool:
-    """Without one, nobody would clear what an earlier one has left."""
+    """Without a device config manager, nobody would clear what an earlier one has left."""
     return node.labels.get(names.DEPLOY_PARTITIONER) in ("true", names.PAUSED)
 
 

@@ -131,7 +131,7 @@ class Npu(Accelerator):
         # RSMD returns with the driver, from whatever template its DaemonSet has by then.
         smd = cache.get(self.daemon_sets, Key(daemon_set.namespace, names.smd_set(instance)))
         if smd is None or _smd_version(smd) != version:
-            return f"DaemonSet {instance}-smd to carry version {version}"
+            return f"DaemonSet {names.smd_set(instance)} to carry version {version}"
         return ""
 
     def validates(self, labels: Mapping[str, str], node: Node) -> bool:

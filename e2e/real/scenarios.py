@@ -1,4 +1,4 @@
-"""Each can follow the install, or the one before it.
+"""The scenarios of `hack/real`. Each can follow the install, or the one before it.
 
 The operator is bound to one guest, so that losing it there leaves it nowhere else to go.
 """

@@ -1,5 +1,5 @@
-"""`status`, `explain`, `plan`, `approve`, `retry`, `pause`, `resume` and `cleanup`, for any
-accelerator; and `types`, for any kind."""
+"""`status`, `explain`, `plan`, `history`, `approve`, `retry`, `pause`, `resume` and `cleanup`,
+for any accelerator; and `types`, for any kind."""
 
 from .._flags import BOOLEANS, add_connection_flags, add_switch, connect, listen_address, printable
 from ._command_line import Command, CommandError, CommandLine

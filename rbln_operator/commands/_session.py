@@ -54,7 +54,7 @@ class Session:
 
     @property
     def reads(self) -> list[View[Any] | Index[Any]]:
-        self.namespace_of(self.rollouts[0])
+        self.namespace_of(self.rollouts[0])  # raises while the operator's namespace is unknown
         return [read for each in self.rollouts for read in each.inspector.reads]
 
     def namespace_of(self, it: Rollout) -> str:

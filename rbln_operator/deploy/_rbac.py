@@ -85,7 +85,7 @@ def _of_controller(controller: KeyedController, wiring: Wiring) -> Iterator[Righ
 
 
 def _rules(rights: Iterable[Right], wiring: Wiring) -> dict[str, list[Manifest]]:
-    """By namespace, and under "" those for the whole cluster. None repeats a wider one."""
+    """By namespace, and under "" those for the whole cluster. No rule repeats a wider one."""
     granted = {grant for right in rights for grant in _grants(right, wiring)}
     verbs: defaultdict[tuple[str, str, str, str], list[str]] = defaultdict(list)
     for place, group, resource, name, verb in sorted(granted):

@@ -299,7 +299,7 @@ class Client(_Further):
             "deleteOptions": {"preconditions": {"uid": pod.uid or None}},
         }
         path = (await self._endpoint(type(pod))).item(pod.key, "eviction")
-        query = {"dryRun": "All"} if dry_run else {}
+        query = _checks(dry_run, strict=False)
         # Waiting out a budget's Retry-After here would hide the refusal from the caller.
         await self._write("POST", path, encode(eviction), query=query, obey_retry_after=False)
 

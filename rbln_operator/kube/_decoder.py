@@ -8,12 +8,13 @@
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._answers import parser_for
 from ._codec import per_class
-from ._errors import Malformed
+from ._errors import Malformed, error_from_status
 from ._frozen import Manifest
 from ._messages import MESSAGES, PROTOBUF_MAGIC, ROOTS, fields_in_json
 from ._paths import METADATA, Paths, Tree, paths_of, tree_of
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 JSON, PROTOBUF = "application/json", "application/vnd.kubernetes.protobuf"
 _PARTIAL = "PartialObjectMetadata"
+_READ_FIRST = ("name", "namespace", "resourceVersion", "continue")
 _EVENT_TYPES = frozenset({"ADDED", "MODIFIED", "DELETED", "BOOKMARK"})
 
 
@@ -43,14 +45,11 @@ class Decoder:
     The values may be shared, so nobody may change them. Each method raises `Malformed`.
     """
 
-    def __init__(
-        self, api_version: str, kind: str, paths: Paths, is_partial: bool, takes_protobuf: bool
-    ) -> None:
-        self._subject = api_version, kind, paths, is_partial
+    def __init__(self, api_version: str, kind: str, paths: Paths, is_partial: bool) -> None:
         self._tree, self._whole = tree_of(paths), parser_for(api_version, kind)
         self._message = _PARTIAL if is_partial else kind
         has_message = is_partial or (api_version, kind) in ROOTS
-        self.is_binary = takes_protobuf and has_message and _is_known(self._message, self._tree)
+        self.is_binary = has_message and _is_known(self._message, self._tree)
         formats = [PROTOBUF, JSON] if self.is_binary else [JSON]
         self.accept, self.accept_list = (
             _accept(formats, shape if is_partial else "") for shape in (_PARTIAL, f"{_PARTIAL}List")
@@ -58,13 +57,9 @@ class Decoder:
         self._binary: Reader | None = None
         self._parsers: dict[str, Any] = {}
 
-    def in_json(self) -> "Decoder":
-        """One that reads the same, and never asks for protobuf."""
-        return _made(*self._subject, False)
-
     def object(self, body: bytes) -> Manifest:
         if body.startswith(PROTOBUF_MAGIC):
-            return _with_metadata(self._protobuf().object(body))
+            return self._protobuf().object(body)
         return _with_metadata(self._json("object", body))
 
     def page(self, body: bytes) -> Page:
@@ -74,21 +69,23 @@ class Decoder:
             page = _with_metadata(self._json("page", body))
             if "items" not in page or not isinstance(items := page["items"] or [], list):
                 raise Malformed("a list has no items")
-            metadata, size = page["metadata"], len(items)
+            metadata, size, items = page["metadata"], len(items), map(_with_metadata, items)
         version, token = metadata.get("resourceVersion", ""), metadata.get("continue", "")
         remaining = metadata.get("remainingItemCount") or 0
-        return Page(map(_with_metadata, items), version, token, size, remaining)
+        return Page(items, version, token, size, remaining)
 
     def event(self, frame: bytes) -> Manifest:
         """Protobuf's first byte is a line feed, which no line of JSON holds."""
-        event = self._protobuf().event(frame) if frame[:1] == b"\n" else self._json("event", frame)
+        is_binary = frame[:1] == b"\n"
+        event: Manifest = self._protobuf().event(frame) if is_binary else self._json("event", frame)
         match event:
-            case {"type": "ERROR", "object": dict()}:
-                return event
-            case {"type": str(kind), "object": {"metadata": {"resourceVersion": str()}}} if (
-                kind in _EVENT_TYPES
-            ):
-                return event
+            case {"type": "ERROR", "object": dict(status)}:
+                with suppress(AttributeError, TypeError):
+                    error_from_status(status)
+                    return event
+            case {"type": str(what), "object": {"metadata": {"resourceVersion": str()}} as obj}:
+                if what in _EVENT_TYPES and (is_binary or _with_metadata(obj)):
+                    return event
         raise Malformed("an event has no known type, or no object with a version")
 
     def _json(self, shape: str, body: bytes) -> Any:
@@ -115,7 +112,7 @@ _made = cache(Decoder)
 
 def decoder(api_version: str, kind: str, paths: Paths, *, is_partial: bool = False) -> Decoder:
     """With `is_partial`, the server is asked for the metadata alone."""
-    return _made(api_version, kind, paths, is_partial, True)
+    return _made(api_version, kind, paths, is_partial)
 
 
 @per_class
@@ -142,6 +139,10 @@ def _is_known(message: str, tree: Tree | None) -> bool:
 
 
 def _with_metadata(raw: Any) -> Manifest:
-    if not (isinstance(raw, dict) and isinstance(raw.get("metadata"), dict)):
-        raise Malformed("an object has no metadata")
-    return raw
+    """A reflector reads these fields before any class has looked at the object."""
+    metadata = raw.get("metadata") if isinstance(raw, dict) else None
+    if not isinstance(metadata, dict) or not all(
+        isinstance(metadata.get(name, ""), str) for name in _READ_FIRST
+    ):
+        raise Malformed("an object has no proper metadata")
+    return raw  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ._decoder import Decoder, Page, decoder_of
 from ._discovery import Discovery
-from ._errors import NotFound, UnknownKind, VersionTooLarge
+from ._errors import ApiError, NotFound, UnknownKind
 from ._frozen import Manifest
 from ._resource import Key
 from ._transport import Transport
@@ -44,8 +44,8 @@ class Feed:
         """The kind's scope, known from the first request on."""
 
     def give_up_protobuf(self) -> None:
-        """Something on the way may garble it, and leave JSON alone."""
-        self._decoder = self._decoder.in_json()
+        """For the whole client, since something on the way may garble it and leave JSON alone."""
+        self._transport.takes_protobuf &= not self._decoder.is_binary
 
     async def page(self, token: str = "") -> Page:
         """One page of a consistent list. Raises `Expired` if the token is too old."""
@@ -63,8 +63,8 @@ class Feed:
         good once it has reached the version that etcd has now.
         """
         if self._view.labels and "metadata.name=" not in self._view.fields:
-            first = await self._list({"limit": "1", "labelSelector": "", "fieldSelector": ""})
-            with suppress(VersionTooLarge):
+            with suppress(ApiError):  # pages are the way out of any refusal
+                first = await self._list({"limit": "1", "labelSelector": "", "fieldSelector": ""})
                 if first.remaining > _MANY:
                     return Page(await self.not_older_than(first.version), first.version, "")
         return None

@@ -42,8 +42,9 @@ def frozen_annotations(annotations: Mapping[str, str] | None) -> Mapping[str, st
         return EMPTY
     return MappingProxyType(
         {
-            shared(key): _shared_note(note) if len(note) <= _LONGEST_SHARED_NOTE else note
+            shared(key): _shared_note(note) if is_short else note
             for key, note in annotations.items()
+            for is_short in [isinstance(note, str) and len(note) <= _LONGEST_SHARED_NOTE]
         }
     )
 

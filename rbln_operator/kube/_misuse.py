@@ -41,7 +41,7 @@ def require_object(obj: object) -> None:
 
 
 def refuse_or_warn(mistake: str, *, strict: bool) -> None:
-    """For what a program that is not strict has always got away with."""
+    """For a mistake that a program can outlive, and so stops only a strict one."""
     if strict:
         raise ValueError(mistake)
     warn_once(mistake)

@@ -45,7 +45,7 @@ class OidcProvider:
             return -math.inf
 
     async def _refresh(self) -> None:
-        # Importing it costs 40 MiB and a good part of a second.
+        # Importing kubernetes_asyncio costs 40 MiB and a good part of a second.
         await asyncio.to_thread(__import__, "kubernetes_asyncio.config.openid")
         from kubernetes_asyncio.config.config_exception import ConfigException
         from kubernetes_asyncio.config.openid import OpenIDRequestor
@@ -54,7 +54,7 @@ class OidcProvider:
         authority = config.file_or_data("idp-certificate-authority")
         if isinstance(authority, Path):
             authority = read_file(authority, "idp-certificate-authority")
-        # Given no context, as by its own kubeconfig loader, it would not verify the provider.
+        # Without a TLS context, OpenIDRequestor would not verify the provider.
         tls = Trust(config.where, authority).context()
         issuer = config.text("idp-issuer-url")
         try:

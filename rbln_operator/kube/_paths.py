@@ -54,7 +54,7 @@ def paths_of(kind: type[Resource]) -> Paths:
         return None if declared is None else METADATA.union(_words(declared))
     try:
         return METADATA.union(path[1:] for path in _of_fields(own_fields(kind), (kind,)))
-    except _ReadsAnything:
+    except (_ReadsAnything, NameError):  # a hint that cannot be resolved fails only where it is met
         return None
 
 

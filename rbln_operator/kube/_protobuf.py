@@ -194,9 +194,12 @@ class Reader:
 
     def _values(self, message: Any) -> dict[str, Any]:
         try:
-            return self._part.read(message)
+            values = self._part.read(message)
         except DecodeError:
             raise Malformed(f"a {self._kind} is not whole protobuf") from None
+        if "metadata" not in values and self is not STATUS:
+            raise Malformed(f"a {self._kind} has no metadata")
+        return values
 
 
 def _opened(body: bytes, kind: str, envelope_class: Any) -> tuple[bytes, Any]:

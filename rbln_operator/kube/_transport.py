@@ -89,6 +89,7 @@ class Transport:
         self._streams: set[aiohttp.ClientResponse] = set()
         self._warnings = Warnings()
         self._closed = False
+        self.takes_protobuf = True
 
     async def request(
         self,
@@ -112,7 +113,7 @@ class Transport:
         first byte goes out. What it raises ends the request. Otherwise raises ApiError,
         Unreachable, ConnectionFailed, or ConfigError if no credentials can be had.
         """
-        headers = {"Accept": accept}
+        headers = self._accepting(accept)
         if body is not None:
             headers["Content-Type"] = content_type
         call = _Call(method, self._url(path, query), headers, self._timeout, body, before_send)
@@ -144,9 +145,9 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """GET `path`, and give the frames that each chunk completes, as it arrives.
 
-        Entering raises as `request` does, but tries again only after a 401. Iteration ends with
-        the server's answer. It raises ConnectionFailed if the stream is cut, if a frame is too
-        long, or `deadline` seconds after the request was made.
+        Entering raises as `request` does, but tries again only with new credentials or a new
+        authority. Iteration ends with the server's answer. It raises ConnectionFailed if the stream
+        is cut, if a frame is too long, or `deadline` seconds after the request was made.
         """
         opening = self._opened(path, query, accept, min(deadline, self._timeout))
         async with opening as (response, started):
@@ -179,7 +180,9 @@ class Transport:
         self, path: str, query: Mapping[str, str] | None, accept: str, timeout: float
     ) -> AsyncIterator[tuple[aiohttp.ClientResponse, float]]:
         """A stream, and when it was asked for."""
-        call = _Call("GET", self._url(path, query), {"Accept": accept}, timeout, streaming=True)
+        call = _Call(
+            "GET", self._url(path, query), self._accepting(accept), timeout, streaming=True
+        )
         response = await self._open(call)
         self._streams.add(response)
         try:
@@ -196,6 +199,11 @@ class Transport:
         await self._route.credentials.detach(self._cut_streams)
         while self._sessions:
             await self._sessions.popitem()[1].close()
+
+    def _accepting(self, accept: str) -> dict[str, str]:
+        if not self.takes_protobuf:
+            accept = ",".join(each for each in accept.split(",") if "protobuf" not in each)
+        return {"Accept": accept}
 
     def _url(self, path: str, query: Mapping[str, str] | None) -> URL:
         suffix = f"?{urlencode(query, quote_via=quote)}" if query else ""

@@ -113,7 +113,7 @@ async def run_admission(
 
     A node that cannot be written could never give its slot back, so each write is tried in a dry
     run first. `decide` is then asked again, and must leave out the nodes named in `refusals`.
-    It is also asked again if `finds_obstacle` does for the nodes that would start.
+    It is also asked again if `finds_obstacle` is true of the nodes that would start.
     `key` is the one being reconciled, in a controller that watches `Ledger.view(namespace)`.
     """
     ledger = Ledger.read(ctx.cache, namespace)

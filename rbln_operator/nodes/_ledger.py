@@ -102,6 +102,6 @@ def _written(slot: Slot) -> str:
 def _read_slot(text: str) -> Slot | None:
     try:
         slot = decode(orjson.loads(text), Slot)
-    except (DecodeError, ValueError, AttributeError):
+    except (DecodeError, ValueError):
         return None
     return slot if slot.version.isdecimal() else None

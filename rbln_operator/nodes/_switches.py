@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from ..kinds import Node
 from ..kube import Resource
-from ..runtime import Context, Controller, changed
+from ..kube._view import as_view
+from ..runtime import Context, Controller, Right, changed
 from ._edit import Edit
 
 _MEANT_AS_TRUE = frozenset({"true", "t", "yes", "y", "on", "1", "enabled", ""})
@@ -60,4 +61,5 @@ def near_miss_warner(
             if digest not in known:
                 ctx.events.warning(obj, "IgnoredSetting", text)
 
-    return Controller(on, warn, name=name, when=changed(misses))
+    rights = [Right(on, "patch")] if issubclass(as_view(on).kind, Node) else []
+    return Controller(on, warn, name=name, when=changed(misses), rights=rights)

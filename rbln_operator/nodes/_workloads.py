@@ -2,38 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, Self
-
-from attrs import field, frozen
 
 from ..kinds._kinds import READINESS, is_ready
 from ..kube import EMPTY, Key, Manifest, Resource, Selector, VersionTooLarge, View
-from ..kube._frozen import RECENT, shared, shared_tuple
+from ..kube._frozen import shared, shared_tuple
 from ..kube._paths import under
 from ..runtime import Cache, Context, Index
+from ._replicas import Replica, replica
 
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
-@frozen(eq=False, kw_only=True, weakref_slot=False)
-class _Particulars:
-    """What tells replicas apart. It is in slots, so that they can share their `__dict__`."""
-
-    key: Key = field(kw_only=False)
-    uid: str = ""
-    resource_version: str = field(default="", eq=False)
-    creation_time: datetime | None = None
-    node: str = ""
-
-
-_ALIKE: dict[tuple[int, ...], dict[str, Any]] = {}
-"""Recent `__dict__`s, by the identities of their values, which they keep alive."""
-
-
-class Workload(_Particulars, Resource, api_version="v1", kind="Pod"):
+class Workload(Replica, Resource, api_version="v1", kind="Pod"):
     """A pod, in a few hundred bytes. Its annotations are not kept."""
 
+    node: str = ""
     resources: tuple[str, ...] = ()
     """The names of all that any container asks for, init containers and sidecars included."""
     claims: tuple[str | None, ...] = ()
@@ -80,18 +64,8 @@ class Workload(_Particulars, Resource, api_version="v1", kind="Pod"):
 
     @classmethod
     def _made_of(cls, key: Key, values: dict[str, Any]) -> Self:
-        if cls is not Workload:  # a subclass may keep something of one pod in its `__dict__`
-            return super()._made_of(key, values)
-        pod = object.__new__(cls)
-        object.__setattr__(pod, "key", key)
-        for name in ("uid", "resource_version", "creation_time", "node"):
-            object.__setattr__(pod, name, values.pop(name))
-        if (rest := _ALIKE.get(identities := tuple(map(id, values.values())))) is None:
-            if len(_ALIKE) >= RECENT:
-                _ALIKE.clear()
-            rest = _ALIKE[identities] = vars(cls(key, **values))
-        object.__setattr__(pod, "__dict__", rest)
-        return pod
+        # A subclass may keep something of one pod in its `__dict__`, as a cached property does.
+        return replica(cls, key, values) if cls is Workload else super()._made_of(key, values)
 
 
 def _toleration_of_cordon(spec: Manifest) -> str:

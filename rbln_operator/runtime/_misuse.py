@@ -35,7 +35,7 @@ def require_plain(function: Callable[..., object], *parameters: str) -> None:
 
 
 def require_seconds(**arguments: object) -> None:
-    """None passes."""
+    """An argument may also be None."""
     for name, value in arguments.items():
         if value is not None and not (isinstance(value, int | float) and not math.isnan(value)):
             raise TypeError(f"`{name}` is a number of seconds, not {value!r}")

@@ -180,7 +180,7 @@ class Reflector(Generic[R]):
                         await self._follow(events)
                         self._watch_ended(due=started + seconds)
                         return True
-            except (Unreachable, Malformed, TooManyRequests, UnknownKind, ConfigError):
+            except (Unreachable, TooManyRequests, UnknownKind, ConfigError):
                 raise
             except KubeError as error:
                 # A list would make a view that cannot be watched look healthy until it fails again.

@@ -17,10 +17,7 @@ _contexts: ContextVar[tuple[_Fields, ...]] = ContextVar("log_contexts", default=
 
 def get_logger(name: str) -> Logger:
     """A logger that takes a fixed message, and variable data as keywords."""
-    processors = [
-        structlog.stdlib.filter_by_level,
-        _as_logging_call,
-    ]
+    processors = [structlog.stdlib.filter_by_level, _as_logging_call]
     return Logger(logging.getLogger(name), processors, {})
 
 

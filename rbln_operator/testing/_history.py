@@ -25,7 +25,7 @@ class Happening(NamedTuple):
 
 
 class History:
-    """It shares no code with the cache, so it can judge what is built on that."""
+    """It uses neither the cache's stores nor its reflectors, so it can judge those."""
 
     def __init__(self, feeds: dict[str, Feed]) -> None:
         self._feeds = feeds

@@ -11,7 +11,7 @@ import orjson
 from ..kube import Client, Key, Manifest, NotFound, Resource, UnknownKind, metadata_of
 from ..kube._paths import Paths
 from ..kube._resource import key_of
-from ..kube._writing import Hooks
+from ..kube._writing import MERGE, Hooks
 from ._audit import AuditRecord
 
 # Slow to delete, and harmless to the next test.
@@ -114,7 +114,6 @@ async def _remove(client: Client, paths: Iterable[str]) -> None:
             with suppress(NotFound):
                 answer = orjson.loads(await request("DELETE", path, body=now))
                 if answer["metadata"].get("finalizers"):
-                    merge = "application/merge-patch+json"
-                    await request("PATCH", path, body=unhold, content_type=merge)
+                    await request("PATCH", path, body=unhold, content_type=MERGE)
 
     await asyncio.gather(*(work() for _ in range(_AT_ONCE)))

@@ -93,10 +93,9 @@ class Wiring:
 
 
 def configuration(kind: type[Unstructured], name: str, entries: Sequence[Manifest]) -> Manifest:
-    metadata = {"name": name}
     return {
         "apiVersion": _API_VERSION,
         "kind": kind.kind,
-        "metadata": metadata,
+        "metadata": {"name": name},
         "webhooks": entries,
     }

@@ -7,6 +7,7 @@ from rbln_controllers.ascend.api import NPUClusterPolicy
 from rbln_controllers.ascend.names import KEYS, REBOOT
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import find_condition
+from tests.kube.objects import budget_for
 from tests.rbln.fleet import NAMESPACE, PODS_BY_NODE, Event
 
 OLD, NEW = "25.5.0", "26.0.0"
@@ -86,15 +87,7 @@ class AscendFleet:
         return await self.until(lambda: (p := self.seen.get(Pod, pod.key)) and p.ready and p)
 
     async def guard(self, app):
-        """A PodDisruptionBudget that lets no pod of the app go."""
-        return await self.cluster.create(
-            {
-                "apiVersion": "policy/v1",
-                "kind": "PodDisruptionBudget",
-                "metadata": {"namespace": "default", "name": f"keep-{app}"},
-                "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}},
-            }
-        )
+        return await self.cluster.create(budget_for(app))
 
     @property
     def policy(self):

@@ -2,19 +2,11 @@
 
 import json
 
-import pytest
-
 from rbln_controllers.ascend.api import NPUClusterPolicy
 from tests.ascend.fleet import DISCOVERED, NEW, NPU, OLD
-from tests.cli.commands import Commands
 from tests.health_checks import argo_cd, course, flux
 
 TAINT = {"key": "example.com/not-validated", "effect": "NoExecute"}
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 async def test_a_change_is_planned_followed_and_remembered(site, cluster, operator, rbln, tmp_path):

@@ -7,7 +7,6 @@ from rbln_controllers.ascend.names import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import DaemonSet
 from tests.ascend.fleet import APPROVAL, NEW, NPU, OLD
-from tests.cli.commands import Commands
 from tests.deploy.chart import policy_of_the_guide
 from tests.rbln.fleet import NAMESPACE
 from tests.telemetry.scraping import series
@@ -23,11 +22,6 @@ SAFEGUARDS = {
     "prePullImage": True,
     "precheckEviction": True,
 }
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 async def test_a_bad_version_costs_one_node_and_is_rolled_back_until_it_is_retried(
@@ -88,10 +82,10 @@ async def test_a_ring_is_approved_and_its_node_is_tested_after_the_reboot(
         assert (await rbln("approve", "all")).status == 0
         await site.reboot("a1")
 
-        def test():
+        def acceptance_pod():
             return next((p for p in kubelets.pods_on("a1") if KEYS.acceptance in p.labels), None)
 
-        pod = await kubelets.until("a1", test)
+        pod = await kubelets.until("a1", acceptance_pod)
         assert pod.containers[0].env == {"WANTED_DRIVER_VERSION": NEW}
         await kubelets.finish(pod)
         await site.until_on(NEW, "a1")

@@ -16,6 +16,7 @@ from rbln_operator.deploy._command import main
 from rbln_operator.kinds import ConfigMap, Node, Pod, Secret
 from rbln_operator.kube import Definition, Forbidden, metadata_of
 from rbln_operator.manifests import to_yaml
+from rbln_operator.nodes import near_miss_warner
 from rbln_operator.runtime import Right
 from rbln_operator.runtime._election import Lease
 from rbln_operator.webhooks._configuration import CONFIGURATIONS
@@ -209,3 +210,8 @@ def test_a_project_that_could_not_work_is_not_begun(tmp_path, monkeypatch, capsy
     assert rbln_operator(["new", *words]) == 1
     assert cause in capsys.readouterr().err
     assert [each.name for each in tmp_path.rglob("*")] == ["taken", "file"]
+
+
+def test_the_warner_of_near_misses_may_note_them_on_nodes():
+    operator = Operator("op", near_miss_warner("warner", labels=["example.com/skip"]))
+    assert "* nodes : get list patch watch" in rules_of(rbac_for(operator, namespace="home"))

@@ -1,4 +1,4 @@
-"""Where the library once did something else than it was told, and said nothing."""
+"""Where the library could do something other than it was told, and say nothing."""
 
 import asyncio
 import enum
@@ -186,7 +186,7 @@ async def test_an_object_of_another_controller_is_not_taken(cluster, proxy, read
 
 
 async def apply_once(cluster, name, obj, *, formerly="", owner=None, subresource=""):
-    """As a program of the released version if it has no name."""
+    """Without a `name` it runs a bare controller, whose field manager is `rbln-operator`."""
     done = asyncio.Event()
 
     async def apply(key, ctx):

@@ -37,3 +37,9 @@ class Commands:
         """Of the last command's requests, discovery apart."""
         requests = self._audit.requests(user="person", since=self._since)
         return {request.verb for request in requests if request.resource}
+
+    @property
+    def read_all_pods(self):
+        """Whether the last command listed the pods of every namespace."""
+        requests = self._audit.requests(user="person", since=self._since)
+        return any(request.uri.startswith("/api/v1/pods?") for request in requests)

@@ -6,15 +6,9 @@ import yaml
 from rbln_controllers.rbln import controllers, simulation
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.keys import KEYS
-from tests.cli.commands import Commands
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
 
 HOSTILE = "[red]x[/red] :boom: \x1b]0;title\x07\x9b2J"
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 @pytest.fixture
@@ -30,6 +24,11 @@ async def test_a_rollout_is_planned_without_an_operator_and_then_goes_as_planned
     async with operating():
         await fleet.install(4, jobs=False, maxParallelUpgrades=2, precheckEviction=True)
         await fleet.until_condition("DriverUpgradeInProgress", "NoUpgradeInProgress", "4 of 4")
+    # With no operator running, the policy's status goes on saying that all are done.
+    for state, done in (("cordon-required", 3), ("upgrade-done", 4)):
+        await cluster.kubectl("label", "node", "n01", f"{KEYS.state}={state}", "--overwrite")
+        assert (await rbln("status", "-ojson")).json["counts"]["done"] == done
+        assert rbln.read_all_pods == (done < 4)
     await fleet.add_pod("train", "n01")
     await fleet.add_pod("web", "n01", npus=0)
     bare = await fleet.add_pod("bare", "n02", owned=False)

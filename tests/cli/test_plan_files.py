@@ -6,13 +6,7 @@ import yaml
 from rbln_controllers.rbln import controllers, simulation
 from rbln_controllers.rbln.installation import Installation
 from rbln_controllers.rbln.keys import KEYS
-from tests.cli.commands import Commands
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 @pytest.fixture
@@ -20,10 +14,10 @@ def plan(rbln, tmp_path, monkeypatch):
     """Plans manifests or text, as the file `change.yaml`."""
     monkeypatch.chdir(tmp_path)
 
-    async def of(*documents, form="json"):
+    async def of(*documents):
         texts = (d if isinstance(d, str) else yaml.safe_dump(d, sort_keys=False) for d in documents)
         (tmp_path / "change.yaml").write_text("---\n".join(texts))
-        return await rbln("plan", "-f", "change.yaml", *(["-o", form] if form else []))
+        return await rbln("plan", "-f", "change.yaml", "-o", "json")
 
     return of
 

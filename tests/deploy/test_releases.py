@@ -34,7 +34,7 @@ def test_the_chart_and_the_operator_know_the_same_releases():
 @pytest.mark.parametrize(
     ("values", "of_driver", "release", "drivers"),
     [
-        # What the chart has always accepted.
+        # Values that were written for 0.6 stay on it.
         ("", "", "0.6", FALLBACK),
         ("", "instances: ", "0.6", FALLBACK),
         ("", f"instances: {OWN_REBEL}", "0.6", FALLBACK | {"rbln-driver-rebel100": "3.7.0"}),

@@ -17,3 +17,9 @@ def daemon_set(name, **spec):
     template = {"metadata": {"labels": labels}, "spec": {"containers": [CONTAINER], **spec}}
     spec = {"selector": {"matchLabels": labels}, "template": template}
     return manifest("apps/v1", "DaemonSet", name, spec=spec)
+
+
+def budget_for(app, name=None, **spec):
+    """A PodDisruptionBudget that keeps one pod of the app available."""
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}} | spec
+    return manifest("policy/v1", "PodDisruptionBudget", name or f"keep-{app}", spec=spec)

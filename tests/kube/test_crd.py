@@ -151,7 +151,7 @@ def test_selectable_fields_are_left_out_for_a_server_that_would_refuse_them(vers
     assert ("selectableFields" in served) == kept
 
 
-def test_a_server_version_that_is_none_says_so():
+def test_an_invalid_server_version_is_named():
     with pytest.raises(ValueError, match="not 'latest'"):
         crd_for(Gadget, server_version="latest")
 

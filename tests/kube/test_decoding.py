@@ -1,15 +1,18 @@
 """Protobuf, JSON with the unread skipped, and whole JSON must all give the same objects."""
 
 from collections.abc import Mapping
+from copy import copy
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal
 
 import orjson
 import pytest
-from attrs import fields_dict, frozen
+from attrs import asdict, fields_dict, frozen
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from hack.benchmarks.objects import bystander
 from rbln_operator import Conditions, Key, Resource, View, Watch
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import (
@@ -24,6 +27,7 @@ from rbln_operator.kube._decoder import JSON, PROTOBUF, decoder, decoder_of
 from rbln_operator.kube._errors import error_from_status
 from rbln_operator.kube._messages import MESSAGES, fields_in_json
 from rbln_operator.kube._paths import METADATA, paths_of
+from rbln_operator.kube._resource import key_of
 from rbln_operator.nodes import WORKLOADS, Workload
 from rbln_operator.runtime import KeyedController
 from tests.kube.protobufs import encoded, envelope, field
@@ -188,6 +192,50 @@ def test_a_class_is_sent_the_least_that_serves_it():
         assert (paths_of(kind), decoder_of(kind).accept) == (None, JSON)
 
 
+def test_a_hint_that_cannot_be_resolved_fails_only_the_objects_that_have_its_field():
+    @frozen
+    class Odd:
+        part: "Unknown"  # noqa: F821
+
+    class Holder(Resource, api_version="decoding.example/v1"):
+        odd: Odd | None = None
+
+    assert (
+        Holder.from_manifest(decoder_of(Holder).object(b'{"metadata": {"name": "a"}}')).name == "a"
+    )
+
+
+def test_replicas_share_their_memory_and_are_workloads_like_any_other():
+    class Named(Workload):
+        node: str = "unbound"
+
+        @cached_property
+        def title(self):
+            return self.name.title()
+
+    pods = [bystander(number, "apps", f"node-{number}", "localhost", "1") for number in range(2)]
+    first, second = map(Workload.from_manifest, pods)
+    assert vars(first) is vars(second)
+    assert (first.node, second.node, second.key) == ("node-0", "node-1", key_of(pods[1]))
+    assert (
+        first
+        != second
+        == copy(second)
+        == second.replace()
+        == Workload(**asdict(second, recurse=False))
+    )
+    assert [*fields_dict(Workload)][:3] == ["key", "uid", "resource_version"]
+    named = list(map(Named.from_manifest, pods))
+    assert [(n.node, n.title) for n in named] == [(w.node, w.name.title()) for w in (first, second)]
+
+
+def test_an_annotation_of_a_manifest_that_was_written_by_hand_need_not_be_text():
+    annotations = {"a": None, "b": 1, "c": ["d"]}
+    assert (
+        Thing.from_manifest({"metadata": {"annotations": annotations}}).annotations == annotations
+    )
+
+
 # On the real server.
 
 
@@ -224,7 +272,7 @@ async def events_until(feed, since, last):
 
 
 @pytest.mark.parametrize("what", OURS)
-async def test_the_protobuf_of_a_real_server_reads_as_its_json(cluster, what):
+async def test_the_protobuf_of_a_real_server_reads_as_its_json(cluster, what, monkeypatch):
     kind, owner = OURS[what][0], await cluster.get(metadata_of("v1", "Namespace"), "default")
     since = (await cluster._feed(View(kind)).page()).version
     for seed in range(40):
@@ -241,7 +289,9 @@ async def test_the_protobuf_of_a_real_server_reads_as_its_json(cluster, what):
     paths = frozenset(known_paths(kind.kind))
     known = decoder("v1", kind.kind, paths)
     in_protobuf = await watched(known)
-    assert (known.is_binary, in_protobuf) == (True, await watched(known.in_json()))
+    with monkeypatch.context() as patched:
+        patched.setattr(cluster._transport, "takes_protobuf", False)
+        assert (known.is_binary, in_protobuf) == (True, await watched(known))
     untried = paths - set(paths_with_a_value(in_protobuf))
     # A node has no use for these.
     assert untried <= {f"metadata.{name}" for name in NOT_OF_NODES if what == "node"}

@@ -91,6 +91,8 @@ def test_garbled_bytes_raise_nothing_that_would_end_a_reflector(content_type, ed
         b'{"type": "ADDED", "object": {"metadata": {"name": "a"}}}',
         b'{"type": "ERROR", "object": "text"}',
         b'{"object": {"metadata": {"resourceVersion": "1"}}}',
+        b'{"type": "ERROR", "object": {"code": 500, "details": "text"}}',
+        b'{"type": "ADDED", "object": {"metadata": {"resourceVersion": "1", "namespace": ["a"]}}}',
         b"[]",
         b"",
     ],

@@ -4,6 +4,7 @@ from rbln_controllers.maintenance import api
 from rbln_controllers.maintenance.api import DrainStatus
 from rbln_operator.kinds import Node, Pod
 from rbln_operator.kube import load_connection
+from tests.kube.objects import budget_for
 from tests.maintenance.requestor import filters
 from tests.rbln.fleet import NAMESPACE
 
@@ -15,14 +16,7 @@ def long_ago(clock):
 
 
 async def guard(requestor, app):
-    return await requestor.cluster.create(
-        {
-            "apiVersion": "policy/v1",
-            "kind": "PodDisruptionBudget",
-            "metadata": {"namespace": "default", "name": f"keep-{app}"},
-            "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}},
-        }
-    )
+    return await requestor.cluster.create(budget_for(app))
 
 
 async def test_the_wait_ends_when_the_pod_has_finished_though_its_object_stays(requestor):

@@ -130,9 +130,9 @@ async def test_a_request_expires_when_its_time_is_up_unless_it_is_exempt(request
     stamp = await requestor.until(lambda: requestor.request("r").annotations.get(api.READY_CLOCK))
 
     await requestor.configure(maxParallelOperations=0, maxNodeMaintenanceTimeSeconds=1)
-    deleted = await requestor.cluster.wait_for(Node, "a", lambda node: not node.unschedulable)
+    opened = await requestor.cluster.wait_for(Node, "a", lambda node: not node.unschedulable)
     assert time.time() >= datetime.fromisoformat(stamp).timestamp() + 1
-    assert not holders(deleted)
+    assert not holders(opened)
     await requestor.until(lambda: requestor.request("r") is None)
     for name in ("exempt", "garbled"):
         assert not (await requestor.until_phase(name, "Ready")).terminating

@@ -10,6 +10,7 @@ from rbln_controllers.rbln.promises import check_rollout
 from rbln_operator import Index, Resource
 from rbln_operator.kinds import DaemonSet, Node, Pod
 from rbln_operator.kube import Manifest, find_condition
+from tests.kube.objects import budget_for
 
 NAMESPACE = "rbln-system"
 VERSIONS = OLD, NEW, NEWER = ("3.0.0", "3.1.0", "3.2.0")
@@ -100,15 +101,7 @@ class Fleet:
         return await self.until(lambda: (p := self.seen.get(Pod, pod.key)) and p.ready and p)
 
     async def guard(self, app, name=None, **spec):
-        """A PodDisruptionBudget that lets no pod of the app go."""
-        return await self.cluster.create(
-            {
-                "apiVersion": "policy/v1",
-                "kind": "PodDisruptionBudget",
-                "metadata": {"namespace": "default", "name": name or f"keep-{app}"},
-                "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}} | spec,
-            }
-        )
+        return await self.cluster.create(budget_for(app, name, **spec))
 
     @property
     def image(self):

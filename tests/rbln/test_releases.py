@@ -104,8 +104,8 @@ def test_a_hazard_is_named_only_where_it_is_one(layout, nodes, driver, saying):
     assert [saying in each for each in found] == ([True] if saying else [])
 
 
-def vm_node(*deployed):
-    return {WORKLOAD: VM, **{DEPLOY + name: "true" for name in deployed}}
+def vm_node(*components):
+    return {WORKLOAD: VM, **{DEPLOY + name: "true" for name in components}}
 
 
 @pytest.mark.parametrize(

@@ -56,10 +56,10 @@ class Vendor:
             await self._put(owned_by(pool, driver))
         await self._put(owned_by(smd_daemon_set(driver, self.namespace), driver))
 
-    async def leave_upgrading(self, node, state="pod-deletion-required"):
-        """Stop with the node cordoned, in that state."""
+    async def leave_upgrading(self, node):
+        """Stop with the node cordoned, and its pods yet to be evicted."""
         metadata = {
-            "labels": {f"{UPGRADE}-state": state},
+            "labels": {f"{UPGRADE}-state": "pod-deletion-required"},
             "annotations": {f"{UPGRADE}-cordon": "operator"},
         }
         patch = {"metadata": metadata, "spec": {"unschedulable": True}}

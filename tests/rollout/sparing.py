@@ -65,8 +65,8 @@ class Site(Scene):
         found = inspector_of(world).inspect(Draft(Present(world)), settings, world.now)
         return {ring.name: ring for ring in found.progress.rings}
 
-    def approve(self, ring, value=None):
-        value = self.rings[ring].revisions["driver"] if value is None else value
+    def approve(self, ring):
+        value = self.rings[ring].revisions["driver"]
         self.world.put(Report(Key("", "policy"), annotations={KEYS.approval_of(ring): value}))
 
     @property

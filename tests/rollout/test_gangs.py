@@ -145,7 +145,7 @@ def test_a_canary_splits_a_gang_only_if_there_is_no_lone_node(jobs, waves):
     assert planned(site_with("abc", 3, *jobs, canary=Canary(soak_seconds=5)))[0] == waves
 
 
-def test_a_gang_label_that_is_none_is_named():
+def test_an_invalid_gang_label_is_named():
     site = site_with("a", 1)
     with_policy(site.world, gang_labels=("job=x",))
     assert site.world["policy"].problem.startswith("upgradePolicy.gangLabels has 'job=x'")

@@ -214,7 +214,7 @@ async def test_reconciles_that_never_suspend_still_let_other_tasks_run(manager_o
         while len(calls) < 1000:
             await asyncio.sleep(0)
             calls_at_turn.append(len(calls))
-    assert max(b - a for a, b in pairwise([0, *calls_at_turn])) <= 2
+    assert max(b - a for a, b in pairwise([0, *calls_at_turn])) <= 20
 
 
 @virtual

@@ -217,3 +217,13 @@ async def test_a_delayed_watch_makes_one_reconcile_of_a_burst(cluster):
     controller = KeyedController("c", reconcile, watches=[watch], start_with=[key("burst")])
     async with cluster.running(controller):
         assert await calls.before("last") == ["burst", "meanwhile", "all"]
+
+
+async def test_a_watch_can_skip_the_objects_that_are_there_at_the_start(cluster):
+    calls = Calls()
+    await cluster.create(ConfigMap(key("old")))
+    watches = [Watch(MAPS, at_start=False)]
+    async with cluster.running(KeyedController("late", calls, watches=watches)):
+        await cluster.create(ConfigMap(key("new")))
+        await cluster.patch(ConfigMap(key("old")), {"data": {"a": "b"}})
+        assert [await calls.next(), await calls.next()] == [key("new"), key("old")]

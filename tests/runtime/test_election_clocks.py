@@ -307,7 +307,7 @@ async def test_a_release_gives_up_on_a_silent_server(candidate):
 
 
 @pytest.mark.parametrize("seed", range(5))
-async def test_no_two_candidates_may_ever_write_at_once(lock, candidate, seed):
+async def test_no_two_candidates_may_ever_write_at_once(candidate, seed):
     random, alive, leaders = Random(seed), [], set()
 
     def flaky(mood):

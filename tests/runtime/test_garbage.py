@@ -13,6 +13,7 @@ from rbln_operator.runtime._garbage import (
     LONGEST_WAIT_SECONDS,
     YOUNG_SECONDS,
     collecting_by_the_clock,
+    spare_the_first_lists,
 )
 
 pytestmark = pytest.mark.looptime
@@ -91,3 +92,19 @@ async def test_the_collector_is_left_as_it_was_found():
     with collecting_by_the_clock():
         assert gc.get_freeze_count()
     assert (gc.get_threshold(), gc.get_freeze_count()) == (before, 0)
+
+
+async def test_the_first_lists_are_never_walked_and_later_garbage_is():
+    synced = asyncio.Event()
+    with collecting_by_the_clock():
+        sparing = asyncio.create_task(spare_the_first_lists(synced))
+        await asyncio.sleep(0)
+        before = gc.get_stats()
+        cache = [Cycle() for _ in range(50_000)]
+        await asyncio.sleep(2 * YOUNG_SECONDS)
+        assert gc.get_stats() == before
+        synced.set()
+        await sparing
+        cycle = weakref.ref(Cycle())
+        await asyncio.sleep(YOUNG_SECONDS)
+        assert (cycle(), any(each is cache for each in gc.get_objects())) == (None, False)

@@ -13,19 +13,16 @@ from rbln_operator.kinds import ConfigMap
 from rbln_operator.kube import ConnectionFailed, UnknownKind, Unreachable
 from rbln_operator.kube._decoder import Page
 from rbln_operator.kube._discovery import Endpoint
-from rbln_operator.kube._errors import error_from_status
+from rbln_operator.kube._errors import Malformed, error_from_status
 from rbln_operator.kube._feed import Feed
 from rbln_operator.runtime import ManagerError
 from rbln_operator.runtime._cache import _CRDS, Informers
 from rbln_operator.runtime._reflector import Reflector
 from rbln_operator.runtime._store import Store
 from rbln_operator.runtime._tasks import Tasks
+from tests.runtime.scripted import now
 
 pytestmark = pytest.mark.looptime
-
-
-def now():
-    return asyncio.get_running_loop().time()
 
 
 def item(name, version):
@@ -149,6 +146,11 @@ async def test_nothing_is_published_before_the_last_page():
     run = await Run(refusal(422), Page([item("a", 1)], "5", "more"))
     assert (run.feed.asked, run.names) == (["stream", "list", "list more"], [])
     assert not run.reflector.synced.is_set()
+
+
+async def test_a_streaming_list_that_cannot_be_read_gives_way_to_pages():
+    run = await Run([event("b", 1), Malformed("garbled")], LISTED[1])
+    assert (run.feed.asked, run.names) == (["stream", "list", "watch 5"], ["a"])
 
 
 async def test_the_watch_starts_at_the_lists_version_and_every_event_advances_it():
@@ -345,7 +347,7 @@ async def test_an_optional_view_that_may_not_be_watched_stays_empty():
 
 
 async def test_a_burst_of_events_lets_other_tasks_run():
-    run, loop, sizes = Run(*LISTED, [event(f"n{n}", n) for n in range(6, 5006)]), now(), [0]
+    run, start, sizes = Run(*LISTED, [event(f"n{n}", n) for n in range(6, 5006)]), now(), [0]
 
     async def look():
         while not run.feed.ended.is_set():
@@ -353,7 +355,7 @@ async def test_a_burst_of_events_lets_other_tasks_run():
             await asyncio.sleep(0)
 
     await asyncio.gather(run.finish(), look())
-    assert (len(run.names), now()) == (5001, loop)
+    assert (len(run.names), now()) == (5001, start)
     assert max(b - a for a, b in pairwise(sizes)) <= 11
 
 

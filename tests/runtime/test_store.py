@@ -307,3 +307,15 @@ def test_in_any_history_readers_see_our_writes_never_step_back_and_end_up_right(
     assert world.store.objects == {key_of(obj): ConfigMap.from_manifest(obj) for obj in final}
     world.store.advance(str(world.watched))
     assert not world.store._written
+
+
+def test_an_index_holds_any_number_of_keys_under_a_value(store):
+    for number in range(200):
+        store.observe(raw(f"n{number}", number), deleted=False)
+    for number in range(199):
+        store.observe(raw(f"n{number}", 200 + number, colours="blue"), deleted=number % 2 == 0)
+        store.observe(raw(f"n{number}", 400 + number, colours="green"), deleted=number > 0)
+    assert filed(store, BY_COLOUR) == {
+        "red": {Key("default", "n199")},
+        "green": {Key("default", "n0")},
+    }

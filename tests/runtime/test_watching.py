@@ -14,7 +14,7 @@ from rbln_operator import Client, Key, Resource, View
 from rbln_operator.kinds import ConfigMap, Node
 from rbln_operator.kube import _feed, load_connection, metadata_of
 from rbln_operator.kube._decoder import JSON, PROTOBUF
-from rbln_operator.runtime import _reflector, mirror
+from rbln_operator.runtime import _reflector, mirror, snapshot
 from tests.kube.protobufs import envelope, event, field
 
 MAPS = View(ConfigMap, namespace="default", labels="suite=watching")
@@ -295,3 +295,22 @@ async def test_malformed_protobuf_is_an_error_and_then_json_is_asked_for(
         await seen.until(lambda: names(seen, NODES) == {"listed", "watched"})
     [record] = [each for each in caplog.records if each.levelname == "ERROR"]
     assert "is not whole protobuf" in record.fields["error"]
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+async def test_a_snapshot_picks_a_few_from_many_in_the_server_s_cache_unless_refused(
+    cluster, proxy, monkeypatch, is_refused
+):
+    def is_cached(query):
+        return query.get("resourceVersionMatch") == "NotOlderThan"
+
+    monkeypatch.setattr(_feed, "_MANY", 1)
+    for name in "abc":
+        await cluster.create(ConfigMap(Key("default", f"other-{name}")))
+    await cluster.create(config_map("picked"))
+    proxy.reject(429, query=is_cached, times=int(is_refused))
+    async with Client(load_connection(proxy.kubeconfig)) as client:
+        assert names(await snapshot(client, MAPS)) == {"picked"}
+    assert [is_cached(each.query) for each in proxy.requests[1:]] == [False, True, False][
+        : 2 + is_refused
+    ]

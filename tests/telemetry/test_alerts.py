@@ -1,10 +1,10 @@
 import json
 import re
-import subprocess
 
 import pytest
 import yaml
 
+from tests.deploy.chart import Chart
 from tests.telemetry.tools import CHART, MANUAL, promtool
 
 RULES = CHART / "monitoring/alerts.yaml"
@@ -98,16 +98,9 @@ def test_every_alert_is_tested_and_points_to_its_section_of_the_manual():
 
 
 def render(control_plane, *settings):
-    flags = [f"--set=operator.{each}" for each in ("image.repository=ours/operator", *settings)]
-    helm = [control_plane.binary("helm"), "template", "rbln-npu-operator", CHART]
-    done = subprocess.run(
-        [*helm, "--api-versions=monitoring.coreos.com/v1", *flags],
-        env=control_plane.environ,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
+    flags = [f"--set=operator.{each}" for each in settings]
+    objects = Chart(control_plane).render("", "--api-versions=monitoring.coreos.com/v1", *flags)
+    return {kind: each for (kind, _), each in objects.items()}
 
 
 def test_the_chart_carries_the_rules_dashboard_certificate_and_tracing_on_request(control_plane):

@@ -8,7 +8,7 @@ import pytest
 from rbln_operator.testing import FaultProxy
 
 MAPS = "/api/v1/namespaces/default/configmaps"
-# Only ever used to show that nothing comes, so a slow machine cannot fail a test by it.
+# A time in which nothing may come, or a least delay, so a slow machine fails no test by it.
 A_MOMENT = 0.2
 
 
@@ -229,7 +229,7 @@ async def test_seen_waits_for_a_request_or_says_what_came_instead(proxy, http):
         await proxy.seen(lambda request: request.watch, timeout=0)
 
 
-async def test_closing_the_proxy_ends_what_is_still_open(control_plane, name):
+async def test_closing_the_proxy_ends_what_is_still_open(control_plane):
     async with aiohttp.ClientSession() as http:
         async with FaultProxy(control_plane) as proxy:
             response = await http.get(f"{proxy.url}{MAPS}?watch=1")

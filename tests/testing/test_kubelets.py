@@ -5,19 +5,13 @@ import pytest
 
 from rbln_operator import Key
 from rbln_operator.kinds import Node, Pod
+from tests.kube import objects
 
 KEY = Key("default", "app")
 
 
 def pod(**spec):
-    containers = [{"name": "main", "image": "localhost/app:1"}]
-    metadata = {"namespace": KEY.namespace, "name": KEY.name}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": metadata,
-        "spec": {"containers": containers, **spec},
-    }
+    return objects.pod(KEY.name, **spec)
 
 
 async def test_a_pod_is_scheduled_becomes_ready_and_goes_when_deleted(cluster, kubelets):

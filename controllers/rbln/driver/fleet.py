@@ -77,6 +77,7 @@ WITH_STORAGE = Index(Node, _with_storage)
 SELECTING = Index(Instance, _one_selected_label)
 """By one label of the selector, which every node that it matches must therefore have."""
 INDEXES = (POOLS, PLACED, ARRIVING, TIED, WITHOUT_FAMILY, WITHOUT_SYSTEM, WITHOUT_POOL, SELECTING)
+"""All but `WITH_STORAGE`, which only `RblnDrivers` reads."""
 
 
 def wanted_pools(cache: Cache, owner: str) -> list[Pool]:
@@ -113,7 +114,7 @@ def is_driver(pod: Pod) -> bool:
 
 
 def rules_for(node: Node, cache: Cache, installation: Installation) -> Rules:
-    """They name only the RBLNDrivers that select the node, or that its route names."""
+    """The rules name only the RBLNDrivers that select the node, or that its route names."""
     now, policy = Route.of(node), usable_policy(cache)
     labels = {**now.platform.labels, **node.labels} if now.platform else node.labels
     filed = ("", *map("=".join, labels.items()))

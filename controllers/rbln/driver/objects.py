@@ -14,7 +14,7 @@ from .. import names
 from .instance import Instance, living
 
 WORKERS = 4
-"""So that an RBLNDriver does not wait for the requests of all those before it in turn."""
+"""Several, so that an RBLNDriver does not wait for the requests of all those before it."""
 MOST_OWNERS = 64
 """Of a shared object. When one is deleted, another RBLNDriver takes its place."""
 
@@ -62,7 +62,7 @@ class Shared:
 
 
 def view_of(manifest: Manifest) -> View[Resource]:
-    """Of the metadata of just that object."""
+    """A view of the metadata of just that object."""
     kind, metadata = metadata_of(manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
     namespace = metadata.get("namespace", "")
     return View(kind, namespace=namespace, fields=f"metadata.name={metadata['name']}")

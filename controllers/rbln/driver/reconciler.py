@@ -135,7 +135,7 @@ class Reconciler:
     # Acting.
 
     async def _keep_on_delete(self, ctx: Context, instance: Instance) -> None:
-        """Also in a DaemonSet that is otherwise left as it is, as while its image is missing."""
+        """Restore `OnDelete`, also where nothing else is written, as while an image is missing."""
         for each in driver_sets(ctx.cache, self._installation, instance.name):
             if each.update_strategy != "OnDelete":
                 await ctx.client.patch(each, {"spec": {"updateStrategy": {"type": "OnDelete"}}})

@@ -167,11 +167,11 @@ def _shortfall(seen: Snapshot, daemon_set: DaemonSet) -> str:
 
 
 def _smd_not_ready(seen: Snapshot) -> Readiness | None:
-    smd = seen.smd
+    smd, name = seen.smd, names.smd_set(seen.instance.name)
     if not any(pool.nodes for pool in seen.pools):
         return None
     if smd is None or smd.terminating:
-        return Readiness(SMD_NOT_READY, f"DaemonSet {seen.instance.name}-smd is being created")
+        return Readiness(SMD_NOT_READY, f"DaemonSet {name} is being created")
     if not smd.desired:
         return Readiness(SMD_NOT_READY, f"No node is eligible for RSMD; see {names.DEPLOY_SMD}")
     if state_of(smd) != "ready":

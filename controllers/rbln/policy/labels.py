@@ -63,6 +63,7 @@ def _deployed(layout: Layout, workload: str) -> frozenset[str]:
     return frozenset({*of_driver, *(names.DEPLOY + each for each in ids)})
 
 
+# Only older releases of the vendor's set `rbln-daemon`. It is listed so that it is removed.
 DEPLOY_LABELS = frozenset({f"{names.DEPLOY}rbln-daemon"}).union(
     *(_deployed(layout, workload) for layout in LAYOUTS for workload in WORKLOADS)
 )

@@ -1,6 +1,6 @@
 """Which objects a policy has, and which it should no longer have."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -53,7 +53,7 @@ OBSOLETE = (
 
 @cache
 def _dependents(namespace: str) -> Dependents:
-    """They select no label, because the vendor's objects have none."""
+    """The views select no label, because the vendor's objects have none."""
     kinds = (
         View(metadata_of(api_version, kind), namespace="" if kind in _CLUSTER_WIDE else namespace)
         for kind, api_version in _KINDS.items()
@@ -102,13 +102,16 @@ class Objects:
     async def apply(self, operand: Operand) -> None:
         # The strategy comes first, or a new template would roll out by the former one.
         await self._keep_strategy(operand)
-        await self._apply_all(operand.objects(self.inputs))
+        for each in operand.objects(self.inputs):
+            if each["kind"] == OPTIONAL_KIND and (why := self.ctx.cache.error(self._optional_view)):
+                raise ValueError(f"DRA needs Kubernetes 1.34 or later, and its API: {why}")
+            await _dependents(self.inputs.namespace).apply(self.ctx, self.policy, each)
 
     def daemon_set_of(self, operand: Operand) -> DaemonSet | None:
         return self.ctx.cache.get(self.daemon_sets, Key(self.inputs.namespace, operand.name))
 
     async def _keep_strategy(self, operand: Operand) -> None:
-        """By a patch, because what an apply has set goes when the next one leaves it out."""
+        """The strategy is patched: what an apply has set goes when the next one leaves it out."""
         settings, found = operand.settings(self.inputs.spec), self.daemon_set_of(operand)
         if not (found and settings and settings.enabled and (wanted := settings.update_strategy)):
             return
@@ -126,12 +129,6 @@ class Objects:
     async def remove(self, names: Iterable[Name]) -> None:
         for kind, name in names:
             await _dependents(self.inputs.namespace).remove(self.ctx, self.policy, kind, name)
-
-    async def _apply_all(self, manifests: Sequence[Manifest]) -> None:
-        for each in manifests:
-            if each["kind"] == OPTIONAL_KIND and (why := self.ctx.cache.error(self._optional_view)):
-                raise ValueError(f"DRA needs Kubernetes 1.34 or later, and its API: {why}")
-            await _dependents(self.inputs.namespace).apply(self.ctx, self.policy, each)
 
     @property
     def _optional_view(self) -> View[Resource]:

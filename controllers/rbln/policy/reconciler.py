@@ -135,9 +135,9 @@ async def _serve(
     for operand in operands:
         if operand.enabled(spec):
             found = objects.daemon_set_of(operand)
-            counted, gaps = _TAINTED.coverage(ctx.cache, found, _NPU) if found else (None, "")
+            covered, gaps = _TAINTED.coverage(ctx.cache, found, _NPU) if found else (None, "")
             obstacle = (waits | failures).get(operand.name, "")
-            components.append(status.of_operand(operand, counted, nodes, namespace, obstacle, gaps))
+            components.append(status.of_operand(operand, covered, nodes, namespace, obstacle, gaps))
     outcome = status.nothing_to_serve(nodes) or status.judge(nodes, components, failures)
     notices = _notices(installation, policy, spec, nodes, ctx.cache)
     return evolve(outcome, notices=tuple(notices)), again or bool(failures)

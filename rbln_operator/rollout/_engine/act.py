@@ -196,7 +196,7 @@ class Actor:
     def _count_evictions(self, facts: Facts, memo: _Memo, ctx: Context) -> None:
         if facts.state.is_in_flight:
             self._attempts.count(facts, memo.evictor.take_evicted(facts.pods), ctx)
-        elif facts.state is not State.QUEUED:  # which it may have been admitted from meanwhile
+        elif facts.state is not State.QUEUED:  # a queued node may have been admitted meanwhile
             self._attempts.forget(facts.node.name)
 
     async def _start_test(self, name: str, facts: Facts, ctx: Context) -> None:

@@ -76,12 +76,12 @@ class Observer:
 
     def reported(self, cache: Cache) -> Progress:
         """What the engine has last told of the rollout."""
-        accelerator = self.accelerator
-        shown = (
-            each for each in cache.all(accelerator.reports_on) if accelerator.governs(each, cache)
-        )
-        blocks = (getattr(each.status, "driver_upgrade", None) for each in shown)
+        blocks = (getattr(each.status, "driver_upgrade", None) for each in self._governing(cache))
         return next(filter(None, blocks), _NO_PROGRESS)
+
+    def _governing(self, cache: Cache) -> Iterator[Any]:
+        accelerator = self.accelerator
+        return (o for o in cache.all(accelerator.reports_on) if accelerator.governs(o, cache))
 
     def minds_validators(self, node: Node) -> bool:
         """Otherwise the node's facts leave them out, and so their changes need not wake it."""
@@ -115,7 +115,7 @@ class Observer:
             replacement = self.pools.replacement(cache, moved, driver.source)
         is_asked = stage.state.is_in_flight or driver.pod is None
         halt = self.pools.halts(cache).get(driver.lineage.driver) if is_asked else None
-        doubts_evictions = stage.state is State.QUEUED and self._skips(cache, _REFUSED) > 0
+        doubts_evictions = stage.state is State.QUEUED and self._stopped(cache, _REFUSED) > 0
         facts = Facts(
             keys=keys,
             node=node,
@@ -169,12 +169,13 @@ class Observer:
         faults = self.pools.records.of(cache, driver.lineage.driver).faults
         return self._keys.soak_failure(node) != "" or any(f.node_uid == node.uid for f in faults)
 
-    def _skips(self, cache: Cache, code: ReasonCode) -> int:
+    def _stopped(self, cache: Cache, code: ReasonCode) -> int:
+        """How many nodes were skipped or have failed for this reason."""
         return cache.count(self.nodes, f"because {code}")
 
     def _pulls_fail(self, cache: Cache, driver: NodeDriver) -> bool:
         """Whether two nodes have given up on their image, and no node of the pool has it."""
-        if self._skips(cache, ReasonCode.IMAGE_PULL) < 2:
+        if self._stopped(cache, ReasonCode.IMAGE_PULL) < 2:
             return False
         done = cache.find(self.nodes, State.DONE)
         return all(self.driver(cache, node).lineage != driver.lineage for node in done)
@@ -235,8 +236,7 @@ class Observer:
         return entry_for(node, driver, policy.ring_of(node), self._keys) if is_counted else None
 
     def approval_of(self, cache: Cache, ring: str) -> str:
-        accelerator, key = self.accelerator, self._keys.approval_of(ring)
-        shown = (o for o in cache.all(accelerator.reports_on) if accelerator.governs(o, cache))
+        key, shown = self._keys.approval_of(ring), self._governing(cache)
         return " ".join(filter(None, (each.annotations.get(key) for each in shown)))
 
     def canaries(self, cache: Cache) -> list[Node]:
@@ -301,7 +301,7 @@ class Observer:
         return {state: cache.count(self.nodes, state) for state in self._keys.states}
 
     def reasons(self, cache: Cache) -> dict[ReasonCode, int]:
-        return {code: self._skips(cache, code) for code in ReasonCode}
+        return {code: self._stopped(cache, code) for code in ReasonCode}
 
     def _file_node(self, node: Node) -> Iterator[str]:
         if self._keys.holds_slot(node):

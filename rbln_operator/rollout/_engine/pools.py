@@ -81,7 +81,7 @@ class Pools:
         return Replacement(needed, unplaceable, refused)
 
     def template_for(self, procedure: Procedure | Ring) -> Key | None:
-        """Of its acceptance pod."""
+        """The PodTemplate of its acceptance pod, if it has one."""
         namespace, rules = self._accelerator.daemon_sets.namespace, procedure.acceptance
         return Key(namespace, rules.pod_template) if rules else None
 
@@ -100,7 +100,7 @@ class Pools:
         return ""
 
     def revisions(self, cache: Cache) -> list[str]:
-        """Of every driver that has one just now."""
+        """The `revision` of every driver that has one just now."""
         drivers = set(map(self._accelerator.driver_of, cache.find(self.index, DRIVERS)))
         return list(filter(None, (self.revision(cache, each) for each in drivers)))
 
@@ -159,8 +159,9 @@ class Pools:
     def is_borne(self, cache: Cache, fault: Fault) -> bool:
         """Whether its node still shows the failure, or is having another try."""
         keys, node = self._keys, cache.get(Node, fault.failure.node)
-        is_there = node is not None and node.uid == fault.node_uid
-        return node is not None and is_there and (keys.holds_slot(node) or keys.is_on_trial(node))
+        if node is None or node.uid != fault.node_uid:
+            return False
+        return keys.holds_slot(node) or keys.is_on_trial(node)
 
     def why_halted(self, cache: Cache, fault: Fault) -> str:
         what = f"{fault.failure.node} failed" + (" its soak" if fault.failure.step == SOAK else "")

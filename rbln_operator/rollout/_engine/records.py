@@ -40,9 +40,9 @@ class Record(Resource, api_version="v1", kind="ConfigMap"):
         data = raw.get("data") or {}
         fields: dict[str, Any] = {name: data.get(name, "") for name in ("holder", "driver")}
         # A part that was garbled by hand is made again, from the status and from the nodes.
-        with suppress(KeyError, DecodeError, ValueError, AttributeError):
+        with suppress(KeyError, DecodeError, ValueError):
             fields["revisions"] = decode(orjson.loads(data["revisions"]), Revisions)
-        with suppress(KeyError, DecodeError, ValueError, AttributeError, TypeError):
+        with suppress(KeyError, DecodeError, ValueError, TypeError):
             fields["faults"] = tuple(decode(each, Fault) for each in orjson.loads(data["faults"]))
         return fields
 
@@ -61,7 +61,7 @@ async def stored_verdicts(client: Client, holder: str) -> list[Resource]:
 
 
 class Records:
-    """Those of one holder."""
+    """The records of one holder's drivers."""
 
     def __init__(self, holder: str, namespace: str) -> None:
         self._holder, self._namespace = holder, namespace
@@ -140,7 +140,7 @@ def _against(record: Record | None) -> Failure | None:
 
 
 def name_for(purpose: str, holder: str, driver: str) -> str:
-    """Of one of a driver's ConfigMaps."""
+    """The name of one of a driver's ConfigMaps."""
     stem = re.sub("[^a-z0-9]+", "-", driver.lower())[:40]
     digest = hashlib.sha256(f"{holder}/{driver}".encode()).hexdigest()[:8]
     return f"rbln-operator-{purpose}-{stem}-{digest}"

@@ -100,7 +100,8 @@ class Rollback:
     def rights(self) -> list[Right]:
         """For the `rights` of the controller that calls `choose`."""
         view = self._kind.view
-        return [Right(view, "patch"), Right(view, "patch", subresource="status")]
+        verdicts = Right(self._records.view, "list create update")
+        return [Right(view, "patch"), Right(view, "patch", subresource="status"), verdicts]
 
     def watches(self, after: Pace) -> list[Watch[Any]]:
         """`after` is the pace of the controller's other watches of nodes and pods."""
@@ -228,7 +229,8 @@ class Rollback:
         advice = f"Change the spec, or try it again with `kubectl annotate {target} {request}=true`"
         if rejected.retrying and (failure := failure_of(driver)):
             advice = f"The retry waits for the rollback to reach node {failure.node}"
-        idle = "" if policy.auto_upgrade else "No node is moved, because autoUpgrade is off"
+        switch = self._accelerator.upgrade_switch
+        idle = "" if policy.auto_upgrade else f"No node is moved, because {switch} is off"
         return saying(ROLLED_BACK, advice, idle)
 
     def _why_rolled_back(self, driver: Any) -> str:
@@ -243,10 +245,8 @@ class Rollback:
         driver, accelerator = self._kind.with_inputs(driver, inputs), self._accelerator
         digests = self._kind.digests(driver, cache)
         wanted = {f"{pool}/{digest}" for pool, digest in digests.items()}
-        serving, fingerprint = (
-            sum(cache.count(self._ready, each) for each in wanted),
-            self._kind.fingerprint(driver),
-        )
+        serving = sum(cache.count(self._ready, each) for each in wanted)
+        fingerprint = self._kind.fingerprint(driver)
         faults = (f for f in self._records.of(cache, driver.name).faults if f.blame is Blame.DRIVER)
         failure = next((f.failure for f in faults if f.is_against(digests, fingerprint)), None)
         for node in cache.find(self._nodes, _UNPROVEN):

@@ -14,7 +14,8 @@ from .pools import DRIVERS, VALIDATORS
 STARTUP = "startup"
 """The namespace of the keys under which nodes are looked at for this."""
 BY_TAINT = Index(Node, lambda node: {each.key for each in node.taints})
-# Also the pace of a contest with a provisioner that keeps putting the taint back.
+# The pause gathers a burst of changes, and slows a contest with a provisioner that keeps putting
+# the taint back.
 _PAUSE_SECONDS = 0.5
 
 

@@ -67,8 +67,8 @@ class Wakes:
             Watch(Budget, self._nodes_evicting, when=content_changed),
             Watch(accelerator.daemon_sets, self._nodes_of_set, when=changed(self._template)),
             Watch(Node, self.everything, when=self._changes_doubt),
-            Watch(observer.pools.records.view, self.everything, when=_faults, optional=True),
-            *([Watch(kind.view, self.everything, when=_last_good)] if kind else []),
+            Watch(observer.pools.records.view, self.everything, when=_faults_differ, optional=True),
+            *([Watch(kind.view, self.everything, when=_last_good_differs)] if kind else []),
             *([Watch(kind.view, self._for_rings, when=changed(_wanted))] if kind else []),
             Watch(accelerator.reports_on, self._for_rings, when=changed(self._approvals)),
             Watch(Ledger.view(accelerator.daemon_sets.namespace), _to(ADMISSION)),
@@ -209,11 +209,11 @@ class Wakes:
         return (EVERY_NODE,)
 
 
-def _faults(change: Change[Record]) -> bool:
+def _faults_differ(change: Change[Record]) -> bool:
     return (change.old.faults if change.old else ()) != (change.new.faults if change.new else ())
 
 
-def _last_good(change: Change[Any]) -> bool:
+def _last_good_differs(change: Change[Any]) -> bool:
     """Which nodes need a canary depends on it."""
     old, new = (
         getattr(getattr(each, "status", None), "revisions", None)
@@ -235,7 +235,7 @@ def _as_news(pod: Pod) -> object:
     )
     if not (is_starting or pod.terminating):
         return pod
-    lasting = [(each.image, each.restarts) for each in containers]
+    lasting = [(each.image, each.restarts, each.terminated and is_starting) for each in containers]
     return pod.terminating, pod.node, pod.labels, pod.annotations, pod.owners, lasting
 
 

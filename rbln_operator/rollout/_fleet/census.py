@@ -84,7 +84,7 @@ class Census:
         return before != entry
 
     def groups(self, ring: str) -> Collection[tuple[Entry, Collection[str]]]:
-        """None is empty."""
+        """The ring's nodes, grouped by their entry. No group is empty."""
         return self._rings[ring].items()
 
     def size(self, ring: str) -> int:

@@ -70,12 +70,8 @@ def next_revisions(
     reached_every_ring: Callable[[Mapping[str, Any]], bool] = lambda _: True,
 ) -> Revisions:
     """What to store, given the spec's inputs. Only an edit or a request ever ends a rejection."""
-    good, trial, rejected, failed = (
-        stored.last_good,
-        stored.on_trial,
-        stored.rejected,
-        stored.failed,
-    )
+    good, trial = stored.last_good, stored.on_trial
+    rejected, failed = stored.rejected, stored.failed
     name, failure, _, everywhere = evidence(wanted)
     if good and rejected and rejected.fingerprint == name:
         # A retry begins once the request is removed, so that one request is one retry, and once

@@ -13,7 +13,15 @@ from .._engine.observe import Observer
 from .._engine.running import running_driver
 from .._stages.facts import Facts
 from .._stages.transitions import clipped
-from .attempt import UNKNOWN_VERSION, Attempt, AttemptOutcome, AttemptsNote, by_owner, largest
+from .attempt import (
+    OTHER_OWNERS,
+    UNKNOWN_VERSION,
+    Attempt,
+    AttemptOutcome,
+    AttemptsNote,
+    by_owner,
+    largest,
+)
 
 EVICTED = "EvictedForDriverUpgrade"
 _EVICTING = (State.EVICTION, State.DRAIN)
@@ -49,7 +57,7 @@ class AttemptNotes:
         attempt = note.unfinished
         if attempt and self._counted(attempt) is None:
             gone = Counter(note.evicting) - by_owner(p for p in facts.pods if not p.terminating)
-            del gone[""]  # which owners those were is not known
+            del gone[OTHER_OWNERS]  # which owners those were is not known
             self._evicted[node.name] = attempt, Counter(attempt.evicted) | gone
         if not evicted:
             return

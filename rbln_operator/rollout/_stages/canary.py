@@ -38,7 +38,7 @@ class CanaryRecord:
             return None
         try:
             return decode(orjson.loads(node.annotations[key]), CanaryRecord)
-        except (DecodeError, ValueError, AttributeError):
+        except (DecodeError, ValueError):
             return None
 
     def __str__(self) -> str:

@@ -19,10 +19,8 @@ def evict(
     """Evict these pods within the present stage's time. None once they are gone."""
     drain = facts.drain_of(pods)
     if not pods and not drain.unread:
-        what, seconds = (
-            "an evicted pod that tolerates the cordon to stay away",
-            facts.may_return_for,
-        )
+        what = "an evicted pod that tolerates the cordon to stay away"
+        seconds = facts.may_return_for
         return Wait(Awaiting.EVICTION, what, facts.now + seconds) if seconds else None
     # The pods of later stages count too, so that no job is lost for a reboot that cannot happen.
     if blocked := facts.why_blocked():

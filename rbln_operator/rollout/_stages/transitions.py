@@ -12,7 +12,7 @@ from .facts import Facts, is_past_cordon
 from .stage import Stage
 from .steps import Cause, Rest, Step, Write
 
-_NO_REVISION = "none"
+NO_REVISION = "none"
 _LONGEST_REASON_BYTES = 400
 
 
@@ -97,10 +97,10 @@ def enqueue(facts: Facts, cause: Cause) -> Write:
 def retrying(facts: Facts) -> dict[str, str | None]:
     """Notes a retry, and the revision that it is to clear, if one has failed and not the node."""
     keys = facts.keys
-    failed = facts.note(keys.attempted_revision) if facts.cause == Cause.RETRY else _NO_REVISION
+    failed = facts.note(keys.attempted_revision) if facts.cause == Cause.RETRY else NO_REVISION
     if facts.state is State.FAILED:
         is_local = keys._blame_of(facts.node).is_of_the_node
-        failed = _NO_REVISION if is_local else keys.failed_digest(facts.node)
+        failed = NO_REVISION if is_local else keys.failed_digest(facts.node)
     return {keys.cause: Cause.RETRY.value, keys.attempted_revision: failed}
 
 
@@ -185,7 +185,7 @@ def let_go(facts: Facts) -> Edit:
 
 def attempt(facts: Facts) -> dict[str, str]:
     target = facts.driver.target
-    return {facts.keys.attempted_revision: target.digest if target else _NO_REVISION}
+    return {facts.keys.attempted_revision: target.digest if target else NO_REVISION}
 
 
 def no_attempt(facts: Facts) -> dict[str, str | None]:

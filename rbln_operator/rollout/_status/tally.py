@@ -16,6 +16,7 @@ from .._engine.pools import VALIDATORS
 from .._engine.running import running_driver
 from .._keys import Keys
 from .._stages.driver import NodeDriver
+from .._stages.transitions import NO_REVISION
 
 
 class Phase(Enum):
@@ -139,7 +140,7 @@ def phase_of(node: Node, driver: NodeDriver, keys: Keys) -> Phase:
     is_excused = node.labels.get(keys.skip) == "true"
     if driver.outdated or driver.unloaded:
         was_tried = state is State.SKIPPED and node.annotations.get(keys.attempted_revision)
-        return Phase.SKIPPED if is_excused or was_tried == (digest or "none") else Phase.DUE
+        return Phase.SKIPPED if is_excused or was_tried == (digest or NO_REVISION) else Phase.DUE
     if state is State.QUEUED and not is_excused:
         return Phase.DUE
     if keys.is_on_trial(node) and state in (State.DONE, State.UNKNOWN):

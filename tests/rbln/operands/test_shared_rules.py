@@ -1,4 +1,4 @@
-"""What holds for every operand's pods."""
+"""What holds for the pods of every operand of release 0.6."""
 
 import pytest
 

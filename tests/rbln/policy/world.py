@@ -1,4 +1,4 @@
-"""What the policy's tests share: a full policy, NFD's CRD, and ways to look at the outcome."""
+"""What the policy's tests share: a policy, edits to it, and ways to look at the outcome."""
 
 from rbln_controllers.rbln.api import RBLNClusterPolicy
 from rbln_controllers.rbln.simulation import policy_manifest

@@ -51,7 +51,7 @@ async def test_only_pods_that_ask_for_an_npu_or_are_selected_are_evicted(fleet):
     assert [pod.name for pod in going + staying if fleet.is_alive(pod)] == [p.name for p in staying]
 
 
-async def test_one_blocked_pod_saves_all_and_the_reason_names_each_remedy(fleet, cluster):
+async def test_one_blocked_pod_saves_all_and_the_reason_names_each_remedy(fleet):
     await fleet.install(2)
     pods = [
         fleet.job("n01"),

@@ -327,7 +327,7 @@ async def test_switching_off_releases_all_but_failed_nodes_and_on_again_resumes(
     await fleet.until_on(NEW, "n02", "n03")
 
 
-async def test_switching_on_over_outdated_nodes_never_reads_as_complete(fleet, cluster):
+async def test_switching_on_over_outdated_nodes_never_reads_as_complete(fleet):
     await fleet.install(3, autoUpgrade=False, waitForCompletion=WAIT_FOR_JOBS)
     await fleet.set_version(NEW)
     await fleet.until(lambda: "autoUpgrade" in fleet.driver.status.conditions[0].message)

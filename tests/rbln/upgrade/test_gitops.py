@@ -1,7 +1,5 @@
 """What GitOps makes of every status that the server stored during rollouts."""
 
-from pathlib import Path
-
 import yaml
 
 from rbln_controllers.catalog import OPERATORS, kinds_of
@@ -9,7 +7,6 @@ from rbln_controllers.rbln import names, simulation
 from rbln_controllers.rbln.api import RBLNClusterPolicy, RBLNDriver
 from rbln_operator.kinds import Pod
 from rbln_operator.kube import find_condition
-from tests.cli.commands import Commands
 from tests.health_checks import FOLDER, argo_cd, course, flux
 from tests.rbln.fleet import NEW, NEWER, OLD
 
@@ -34,9 +31,8 @@ def versions_when_up_to_date(happenings):
 
 
 async def test_health_follows_a_rollout_a_pause_an_approval_and_a_rollback(
-    fleet, cluster, kubelets, operating, capsys, monkeypatch
+    fleet, cluster, kubelets, operating, rbln
 ):
-    rbln = Commands(cluster, capsys, monkeypatch)
     rings = [
         {"name": "first", "nodeSelector": {"kubernetes.io/hostname": "n01"}},
         {"name": "rest", "after": ["first"], "approval": True},
@@ -139,7 +135,7 @@ async def test_kubectl_takes_the_files_for_gitops(cluster):
     data = yaml.safe_load(await cluster.kubectl("patch", "configmap", "argocd-cm", *patch))["data"]
     assert (data.pop("url"), len(data), len(set(data.values()))) == ("kept", 3, 1)
 
-    folders = [each.parent for each in Path(FOLDER.parent).rglob("kustomization.yaml")]
+    folders = [each.parent for each in FOLDER.parent.rglob("kustomization.yaml")]
     built = "---\n".join([await cluster.kubectl("kustomize", each) for each in folders])
     crds = list(yaml.load_all(built, yaml.CSafeLoader))
     kinds = sorted(each["spec"]["names"]["kind"] for each in crds)

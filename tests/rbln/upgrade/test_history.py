@@ -5,18 +5,12 @@ import pytest
 from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kube import Unstructured, View
 from rbln_operator.rollout import past_rollouts
-from tests.cli.commands import Commands
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
 from tests.rbln.refusing import refusing
 
 STORED = View(
     Unstructured.of("v1", "ConfigMap"), namespace=NAMESPACE, labels="rbln-operator/history"
 )
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 async def until_stored(cluster, *words):

@@ -4,7 +4,6 @@ import pytest
 
 from rbln_controllers.rbln import names, simulation
 from rbln_operator.kube import Invalid
-from tests.cli.commands import Commands
 from tests.rbln.fleet import OLD
 
 STARTUP = {"key": "example.com/not-validated", "effect": "NoSchedule"}
@@ -12,7 +11,7 @@ OTHER = {"key": "example.com/other", "effect": "PreferNoSchedule"}
 
 
 async def test_the_taint_goes_once_the_node_has_validated_and_not_before(
-    fleet, cluster, kubelets, operating, capsys, monkeypatch
+    fleet, cluster, kubelets, operating, rbln
 ):
     def taints(name):
         return {each.key for each in fleet.node(name).taints}
@@ -20,7 +19,6 @@ async def test_the_taint_goes_once_the_node_has_validated_and_not_before(
     async def taint(node):
         await cluster.patch(node, {"spec": {"taints": [OTHER, STARTUP]}})
 
-    rbln = Commands(cluster, capsys, monkeypatch)
     async with operating():
         await fleet.install(1, jobs=False, autoUpgrade=False)
         driver = fleet.operand("n01", names.DRIVER)

@@ -9,7 +9,6 @@ from rbln_controllers.rbln.keys import KEYS
 from rbln_operator import Key
 from rbln_operator.kinds import ConfigMap, Pod
 from rbln_operator.nodes import Ledger
-from tests.cli.commands import Commands
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
 from tests.rbln.refusing import MESSAGE, refusing
 
@@ -22,11 +21,6 @@ WAITING = {"podSelector": "app=job-n01"}
 async def operator(fleet, operating):
     async with operating():
         yield
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 async def taint(fleet, name, *taints):

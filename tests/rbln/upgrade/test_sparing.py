@@ -11,7 +11,6 @@ from rbln_controllers.rbln import simulation
 from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kinds import Pod
 from rbln_operator.kube import Invalid, Unstructured
-from tests.cli.commands import Commands
 from tests.deploy.chart import SAMPLES, policy_of_the_guide
 from tests.rbln.fleet import NAMESPACE, NEW, NEWER, OLD
 from tests.telemetry.scraping import series
@@ -21,11 +20,6 @@ POOLS = {"n01": {"env": "staging"}, "n02": {"pool": "serving"}, "n03": {"pool": 
 POOLS["n04"] = {"pool": "training"}
 SHM = {"volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}]}
 THEIRS = {"key": "theirs", "effect": "PreferNoSchedule", "timeAdded": "2026-01-01T00:00:00Z"}
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 def running_test(fleet, node):

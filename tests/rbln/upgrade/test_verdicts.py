@@ -1,22 +1,14 @@
 """What is known of a version outlives nodes, statuses and objects, on the real control plane."""
 
-import pytest
-
 from rbln_controllers.rbln import names, simulation
 from rbln_controllers.rbln.keys import KEYS
 from rbln_operator.kube import find_condition
 from rbln_operator.rollout import stored_verdicts
-from tests.cli.commands import Commands
 from tests.rbln.fleet import NEW, OLD
 from tests.rbln.upgrade.test_rollback import carried, until_driver_says
 
 BAD = f"rbln-driver:{NEW}"
 ORPHANED = "n01 failed and has left the rollout"
-
-
-@pytest.fixture
-def rbln(cluster, capsys, monkeypatch):
-    return Commands(cluster, capsys, monkeypatch)
 
 
 async def recreate_policy(fleet, **upgrade_policy):

@@ -13,7 +13,7 @@ groups:
       - alert: RBLNUpgradeStalled
         expr: |
           max by (namespace, controller) (rbln_operator_rollout_waiting_nodes{
-            reason=~"slot|policy|node|other-holder|daemon-set|jobs|eviction|driver|validator|requestor|halt|image|server|replacement|acceptance"
+            reason=~"slot|policy|node|other-holder|daemon-set|jobs|eviction|driver|validator|requestor|halt|image|server|replacement|devices|acceptance"
           }) > 0
           unless sum by (namespace, controller) (increase(rbln_operator_rollout_step_seconds_count[10m])) > 0
         for: 50m

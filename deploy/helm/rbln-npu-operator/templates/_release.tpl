@@ -1,6 +1,6 @@
 {{/* Which of releases.yaml is meant, and the values with its defaults. */}}
 
-{{/* Lists every value of a map by its dotted path. Takes the list to fill, a prefix and the map. */}}
+{{/* Files every value of a map under its dotted path. Takes a dict to fill, a prefix and the map. */}}
 {{- define "rbln.paths" }}
 {{- $all := index . 0 }}{{ $prefix := index . 1 }}
 {{- range $key, $value := index . 2 }}
