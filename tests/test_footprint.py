@@ -31,7 +31,7 @@ def node(number):
 @pytest.mark.parametrize(
     ("kind", "make", "most_bytes"),
     [
-        (Workload, pod, 800),
+        (Workload, pod, 600),
         (Pod, pod, 1800),
         (Node, node, 4800),
         (Unstructured.of("v1", "Pod"), pod, 3600),

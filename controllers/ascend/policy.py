@@ -57,7 +57,7 @@ _PLUGINS = [
 
 def controller(namespace: str) -> Controller:
     daemon_sets = View(DaemonSet, namespace=namespace)
-    pace, accelerator = Pace(), Ascend(namespace)
+    pace, accelerator = Pace.for_status(), Ascend(namespace)
     rollback = Rollback(accelerator)
     tainted, tainted_drivers = TaintedNodes(_group), TaintedNodes(_group, accelerator.pods_by_node)
     dependents = Dependents(

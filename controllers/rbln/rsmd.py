@@ -125,7 +125,7 @@ class _Reconciler:
         self._shared_reader = Shared(map(view_of, self._reader))
 
     def controller(self) -> Controller:
-        installation, after = self._installation, Pace(first=0.1)
+        installation, after = self._installation, Pace.for_status(first=0.1)
         return Controller(
             Instance,
             self._reconcile,

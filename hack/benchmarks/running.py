@@ -17,7 +17,7 @@ from .fleet import NAMESPACE, BenchCluster
 from .measuring import SUBJECTS, Figures, cpu_seconds, printed
 
 USER = "operator"
-_QUIET_SECONDS = 3
+_QUIET_SECONDS = 6
 
 
 class Pulse(NamedTuple):

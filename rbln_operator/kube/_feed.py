@@ -18,9 +18,6 @@ from ._view import View
 _PAGE_BYTES = 2**20
 _FIRST_PAGE_SIZE, _LARGEST_PAGE_SIZE = 100, 500
 _MANY = 2000
-BUSY_EVENTS, BATCH_SECONDS = 50, 0.025
-"""Past so many events within a second, the rest of that second's come after pauses this long."""
-_BACKLOG_BYTES = 2**17
 # How long after the server should have ended a watch we take the connection for dead.
 WATCH_MARGIN = 5
 
@@ -165,15 +162,6 @@ async def read_pages(feed: Feed, take: Callable[[Page], Awaitable[object]]) -> s
 async def _events(
     chunks: AsyncIterator[list[bytes]], decoder: Decoder
 ) -> AsyncGenerator[Manifest, None]:
-    """A busy watch is read in batches, since waking up for an event costs as much as reading it."""
-    loop = asyncio.get_running_loop()
-    counted, until = 0, 0.0
     async for frames in chunks:
         for frame in frames:
             yield decoder.event(frame)
-        if (now := loop.time()) > until:
-            counted, until = 0, now + 1
-        counted += len(frames)
-        is_behind = sum(map(len, frames)) > _BACKLOG_BYTES
-        if counted > BUSY_EVENTS and not is_behind:
-            await asyncio.sleep(BATCH_SECONDS)

@@ -14,6 +14,7 @@ from yarl import URL
 from ..telemetry import get_logger
 from ..telemetry._traces import annotate, request_span
 from ._answers import error_from_response
+from ._batching import Batching, pause
 from ._connection import Connection
 from ._credentials import Identity
 from ._errors import ApiError, ConnectionFailed, Unauthorized, Unreachable
@@ -275,10 +276,12 @@ class Transport:
     async def _frames(
         self, response: aiohttp.ClientResponse, deadline: float
     ) -> AsyncGenerator[list[bytes], None]:
-        framing = framing_of(response.content_type)
+        framing, batching = framing_of(response.content_type), Batching()
         while chunk := await self._next_chunk(response, deadline):
             if frames := framing.split(chunk):
                 yield frames
+                if batching.is_due(frames) and response.connection:
+                    await pause(response.connection.transport)
         if framing.is_midway():
             raise self._explain(ConnectionResetError(), sent=True, timeout=deadline)
 

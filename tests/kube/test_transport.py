@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import socket
 import ssl
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -348,6 +348,29 @@ def test_lines_come_whole_however_they_are_chunked(tmp_path_factory, chunks):
                 return await read_all(transport)
 
     assert asyncio.run(lines()) == b"".join(chunks).split()
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+@pytest.mark.parametrize("end", [END, b""])
+async def test_a_busy_stream_loses_nothing_in_its_pauses_though_it_ends_in_one(
+    talking, tmp_path, is_secure, end
+):
+    async def busy(reader, writer):
+        writer.write(CHUNKED + chunk(b"a\n" * 100))
+        await first_batch.wait()
+        writer.write(chunk(b"b\n" * 100) + end)
+        await writer.drain()
+        writer.close()
+
+    first_batch, lines = asyncio.Event(), []
+    tls, cluster = serving(tmp_path) if is_secure else (None, None)
+    async with talking(busy, tls=tls, cluster=cluster) as (transport, _):
+        with nullcontext() if end else pytest.raises(ConnectionFailed):
+            async with transport.stream("/", query={}, deadline=60) as batches:
+                async for batch in batches:
+                    lines += batch
+                    first_batch.set()
+    assert lines == ([b"a"] * 100 + [b"b"] * 100)[: 200 if end else max(len(lines), 100)]
 
 
 async def test_a_line_of_three_megabytes_comes_whole(talking):

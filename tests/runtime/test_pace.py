@@ -28,6 +28,12 @@ async def test_it_grows_with_the_burst_and_starts_over_after_a_lull():
     assert await pauses(pace, 2) == [0.5, 0.5]
 
 
+@pytest.mark.looptime
+async def test_the_pace_for_a_status_grows_sooner_and_further():
+    seen = await pauses(Pace.for_status(), 30)
+    assert [seen[at] for at in (0, 2, 8, 20, 29)] == pytest.approx([0.5, 0.5, 2, 5, 5])
+
+
 @pytest.mark.parametrize("limits", [{"first": -1}, {"first": 3}, {"longest": 0.1}])
 def test_limits_that_make_no_sense_are_refused(limits):
     with pytest.raises(ValueError, match="first <= longest"):

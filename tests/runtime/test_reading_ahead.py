@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from rbln_operator.kinds import ConfigMap
-from rbln_operator.kube._decoder import Page, decoder_of
+from rbln_operator.kube._batching import BUSY_EVENTS, Batching
+from rbln_operator.kube._decoder import Page
 from rbln_operator.kube._errors import Malformed
-from rbln_operator.kube._feed import BATCH_SECONDS, BUSY_EVENTS, _events, read_pages
+from rbln_operator.kube._feed import read_pages
 from tests.runtime.scripted import now
 
 pytestmark = pytest.mark.looptime
@@ -48,33 +48,17 @@ async def test_a_page_that_cannot_be_read_leaves_no_request_behind():
     assert feed.unanswered == 0
 
 
-async def delays(count, gap, padding=0):
-    """For events that come at even gaps: how late each is read, and in how many batches."""
-    started, batches = now(), []
-
-    async def chunks():
-        sent = 0
-        while sent < count:
-            await asyncio.sleep(max(started + sent * gap - now(), 0))
-            due = min(max(int((now() - started) / gap) + 1, sent + 1), count)
-            batches.append(due - sent)
-            line = b'{"type": "ADDED", "object": {"metadata": {"resourceVersion": "%d"}}}'
-            yield [line % number + b" " * padding for number in range(sent, due)]
-            sent = due
-
-    late = [
-        now() - started - int(event["object"]["metadata"]["resourceVersion"]) * gap
-        async for event in _events(chunks(), decoder_of(ConfigMap))
-    ]
-    assert len(late) == count
-    return round(max(late), 4), len(batches)
+async def pauses(gap, count, size=1):
+    """After which of so many events, at even gaps, a watch would pause."""
+    batching, paused = Batching(), []
+    for number in range(count):
+        paused += [number] if batching.is_due([b"x" * size]) else []
+        await asyncio.sleep(gap(number))
+    return paused
 
 
-async def test_only_a_busy_watch_is_read_in_batches_and_none_is_late_by_much():
-    assert await delays(200, gap=1 / (BUSY_EVENTS - 1)) == (0, 200)
-    late, batches = await delays(3000, gap=0.001)
-    assert (0 < late <= BATCH_SECONDS, batches < 300) == (True, True)
-
-
-async def test_a_watch_with_a_backlog_is_not_paused():
-    assert await delays(200, gap=0.001, padding=2**17) == (0, 200)
+async def test_a_watch_pauses_only_while_it_is_busy_and_has_no_backlog():
+    assert await pauses(lambda _: 1 / (BUSY_EVENTS - 1.5), 200) == []
+    assert await pauses(lambda _: 0.01, 300) == list(range(BUSY_EVENTS, 300))
+    assert await pauses(lambda _: 0.01, 300, size=2**18) == []
+    assert await pauses(lambda number: 2 if number == 59 else 0.01, 100) == list(range(50, 60))

@@ -65,7 +65,7 @@ class Reconciler:
         self._waiting_since: dict[Key, float] = {}
 
     def controller(self) -> Controller:
-        installation, after = self._installation, Pace()
+        installation, after = self._installation, Pace.for_status()
         pull_secrets = View(Secret, namespace=installation.namespace)
         return Controller(
             Instance,

@@ -35,7 +35,7 @@ _TAINTED = TaintedNodes(
 
 def controller(installation: Installation) -> Controller:
     owned = views(installation.namespace).items()
-    pace = Pace()  # counts change with every pod and node
+    pace = Pace.for_status()  # counts change with every pod and node
     return Controller(
         StoredPolicy,
         counted("clusterpolicy", partial(_reconcile, installation)),

@@ -71,7 +71,7 @@ class _Engine:
         self._actor = Actor(self._observer, self._attempts, clock)
         self._startup = Startup(self._observer)
         self._wakes = Wakes(self._observer, self._waits, self._reports)
-        self._pace = Pace()
+        self._pace = Pace.for_status()
         self._halts = Halts(self._observer)
         self._dry_runs = self._observer.pools.dry_runs
         self._told_refusals: Mapping[str, str] = {}
