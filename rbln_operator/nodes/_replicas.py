@@ -31,7 +31,7 @@ class _FromSlots:
         return self if obj is None else self._read(obj)
 
 
-class Replica:
+class _Replica:
     # The UID and the version are one string, since the header of a second would cost more.
     __slots__ = ("_creation_time", "_identity", "_key", "_node")
 
@@ -40,9 +40,9 @@ class Replica:
 
 
 for _name, _read in _OWN.items():
-    setattr(Replica, _name, _FromSlots(_read))
+    setattr(_Replica, _name, _FromSlots(_read))
 
-P = TypeVar("P", bound=Replica)
+P = TypeVar("P", bound=_Replica)
 
 
 def replica(cls: type[P], key: Key, values: dict[str, Any]) -> P:

@@ -9,12 +9,12 @@ from ..kube import EMPTY, Key, Manifest, Resource, Selector, VersionTooLarge, Vi
 from ..kube._frozen import shared, shared_tuple
 from ..kube._paths import under
 from ..runtime import Cache, Context, Index
-from ._replicas import Replica, replica
+from ._replicas import _Replica, replica
 
 _CORDON = "node.kubernetes.io/unschedulable"
 
 
-class Workload(Replica, Resource, api_version="v1", kind="Pod"):
+class Workload(_Replica, Resource, api_version="v1", kind="Pod"):
     """A pod, in a few hundred bytes. Its annotations are not kept."""
 
     node: str = ""
