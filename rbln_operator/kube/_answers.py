@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
 from ._errors import ApiError, Malformed, error_from_status
 from ._messages import PROTOBUF_MAGIC
+
+EventType = Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+"""Of the events that hold an object of the watched kind, which an `ERROR` does not."""
 
 _LONGEST_FOREIGN_MESSAGE = 300
 # orjson reads 1,024 levels and the server stores 10,000. No class can keep even this many.

@@ -10,10 +10,10 @@ from ._answers import parse
 from ._built_in import is_built_in
 from ._codec import encode
 from ._connection import Connection
-from ._decoder import Decoder, Page, decoder_of
+from ._decoder import Decoder, decoder_of
 from ._discovery import Discovery
 from ._errors import Conflict, Expired, NotFound
-from ._feed import Feed, read_pages
+from ._feed import Feed, list_of
 from ._frozen import Manifest
 from ._further import _Further
 from ._misuse import require_choice, require_object
@@ -104,12 +104,7 @@ class Client(_Further):
         return await self._list_once(view)
 
     async def _list_once(self, view: View[R]) -> "builtins.list[R]":
-        found: list[R] = []
-
-        async def take(page: Page) -> None:
-            found.extend(map(view.kind.from_manifest, page.items))
-
-        await read_pages(self._feed(view), take)
+        found, _ = await list_of(self._feed(view), view.kind.from_manifest)
         return found
 
     @overload

@@ -10,9 +10,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
-from ._answers import parser_for
+from ._answers import EventType, parser_for
 from ._codec import per_class
 from ._errors import Malformed, error_from_status
 from ._frozen import Manifest
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 JSON, PROTOBUF = "application/json", "application/vnd.kubernetes.protobuf"
 _PARTIAL = "PartialObjectMetadata"
 _READ_FIRST = ("name", "namespace", "resourceVersion", "continue")
-_EVENT_TYPES = frozenset({"ADDED", "MODIFIED", "DELETED", "BOOKMARK"})
+_EVENT_TYPES = frozenset(get_args(EventType))
 
 
 class Page(NamedTuple):

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ._decoder import Decoder, Page, decoder_of
 from ._discovery import Discovery
@@ -13,6 +13,8 @@ from ._frozen import Manifest
 from ._resource import Key
 from ._transport import Transport
 from ._view import View
+
+T = TypeVar("T")
 
 # A parsed page may take five times its bytes, and the next one is fetched meanwhile.
 _PAGE_BYTES = 2**20
@@ -157,6 +159,16 @@ async def read_pages(feed: Feed, take: Callable[[Page], Awaitable[object]]) -> s
             await asyncio.gather(coming, return_exceptions=True)
     await take(page)
     return page.version
+
+
+async def list_of(feed: Feed, keep: Callable[[Manifest], T]) -> tuple[list[T], str]:
+    """What `keep` makes of each object of a list, and the list's version."""
+    kept: list[T] = []
+
+    async def take(page: Page) -> None:
+        kept.extend(map(keep, page.items))
+
+    return kept, await read_pages(feed, take)
 
 
 async def _events(

@@ -40,13 +40,12 @@ def frozen_annotations(annotations: Mapping[str, str] | None) -> Mapping[str, st
     """A read-only copy. A long value, such as a node's list of features, is often repeated."""
     if not annotations:
         return EMPTY
-    return MappingProxyType(
-        {
-            shared(key): _shared_note(note) if is_short else note
-            for key, note in annotations.items()
-            for is_short in [isinstance(note, str) and len(note) <= _LONGEST_SHARED_NOTE]
-        }
-    )
+    return MappingProxyType({shared(key): _note(value) for key, value in annotations.items()})
+
+
+def _note(value: Any) -> Any:
+    is_short = isinstance(value, str) and len(value) <= _LONGEST_SHARED_NOTE
+    return _shared_note(value) if is_short else value
 
 
 _shared_note = lru_cache(maxsize=RECENT)(shared.__wrapped__)

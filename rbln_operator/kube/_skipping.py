@@ -1,17 +1,16 @@
 """JSON, of which only some fields become Python values."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 
-from ._answers import parse
+from ._answers import EventType, parse
 from ._messages import MESSAGES
 from ._paths import Tree
 
 # Go writes a float of 1e20 without an exponent, which would pass for an integer.
 _Scalar: Any = str | bool | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | None
-_NoError = Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
 _Leaf: Any = _Scalar | list[_Scalar] | dict[str, _Scalar]
 
 
@@ -25,7 +24,7 @@ def skipping_parser(shape: str, tree: Tree) -> Callable[[bytes], Any]:
         place = _record(dict.fromkeys(MESSAGES["ListMeta"]))
         obj = _typed_dict({"metadata": place, "items": list[obj] | None})  # type: ignore[valid-type]
     elif shape == "event":
-        obj = _typed_dict({"type": _NoError, "object": obj})
+        obj = _typed_dict({"type": EventType, "object": obj})
     decode = msgspec.json.Decoder(obj).decode
 
     def parse_some(body: bytes) -> Any:

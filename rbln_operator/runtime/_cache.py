@@ -13,8 +13,7 @@ from attrs import frozen
 
 from ..kube import Client, Key, KubeError, Manifest, Resource, UnknownKind, View, metadata_of
 from ..kube._crd import crd_name, is_cluster_scoped
-from ..kube._decoder import Page
-from ..kube._feed import Feed, read_pages
+from ..kube._feed import Feed, list_of
 from ..kube._misuse import refuse_or_warn
 from ..kube._paths import Paths, joined, paths_of
 from ..kube._resource import R, as_key, group_of
@@ -180,14 +179,9 @@ class Informers:
     async def _await_crd(self, kind: type[Resource]) -> None:
         """Return once a CRD serves the kind, or when the CRDs cannot be watched."""
         feed, loop = self._client._feed(_CRDS), asyncio.get_running_loop()
-        names: list[str] = []
-
-        async def take(page: Page) -> None:
-            names.extend(crd["metadata"]["name"] for crd in page.items)
-
         with suppress(KubeError):
             # Listed first: a watch with no version is a streaming list, which old etcds refuse.
-            version = await read_pages(feed, take)
+            names, version = await list_of(feed, lambda crd: crd["metadata"]["name"])
             if any(_may_define(name, kind) for name in names) and await self._is_served_soon(kind):
                 return
             while True:

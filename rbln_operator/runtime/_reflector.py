@@ -284,9 +284,10 @@ class Reflector(Generic[R]):
                 count += 1
                 if count % _EVENTS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
-        except ConnectionFailed as error:
-            if isinstance(error, Malformed):
-                raise
+        except Malformed:
+            raise
+        except ConnectionFailed:
+            return
 
     async def _recover(self, error: KubeError) -> None:
         view, pause = str(self._store.view), self._next_pause()

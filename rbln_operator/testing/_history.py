@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from ..kube import ApiError, Client, ConnectionFailed, Expired, Manifest, Resource, View
-from ..kube._decoder import Decoder, Page, decoder
+from ..kube._decoder import Decoder, decoder
 from ..kube._errors import error_from_status
-from ..kube._feed import Feed, read_pages
+from ..kube._feed import Feed, list_of
 from ..runtime._mirror import PATIENCE
 from ..runtime._tasks import Tasks
 from ._errors import ClusterError
@@ -95,12 +95,8 @@ def _whole(kind: type[Resource]) -> Decoder:
 
 
 async def _list(feed: Feed) -> tuple[list[Manifest], int]:
-    items: list[Manifest] = []
-
-    async def take(page: Page) -> None:
-        items.extend(page.items)
-
-    return items, int(await read_pages(feed, take))
+    items, version = await list_of(feed, lambda raw: raw)
+    return items, int(version)
 
 
 def _version(obj: Manifest) -> int:

@@ -193,12 +193,8 @@ class Observer:
 
     def _foreign(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
         """An acceptance pod is dismissed before a node is emptied, and only has to be gone."""
-        is_vendors = self.accelerator.is_own
         for pod in workloads:
-            if pod.key.namespace != self._namespace:
-                if not is_vendors(pod):
-                    yield pod
-            elif self._keys.acceptance in pod.labels:
+            if self._keys.acceptance in pod.labels and pod.key.namespace == self._namespace:
                 yield pod.replace(deletion_time=_LONG_AGO)
             elif not self.is_own(pod):
                 yield pod
