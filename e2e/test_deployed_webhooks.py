@@ -137,7 +137,7 @@ async def test_no_call_fails_through_a_change_of_certificate_and_of_leader(
 ):
     (service, start), mark = deployed, cluster.control_plane.audit.mark()
     replicas = dict(await asyncio.gather(start(), start()))
-    numbers = count()
+    numbers, written = count(), []
 
     async def write():
         """In the old version, so that all three webhooks are called."""
@@ -150,6 +150,7 @@ async def test_no_call_fails_through_a_change_of_certificate_and_of_leader(
     async def keep_writing():
         while True:
             await cluster.delete(await write())
+            written.append(True)
 
     async def serves(port, pem):
         trust = ssl.create_default_context(cadata=_public(pem).decode())
@@ -188,7 +189,7 @@ async def test_no_call_fails_through_a_change_of_certificate_and_of_leader(
         service.ports.remove(replicas[leader])
         assert await asyncio.to_thread(leader.wait, 90) == 0
         writing.cancel()
-    assert next(numbers) > 3
+    assert written
     assert (await cluster.get(Schedule, first.key)).spec.history.failed == 1
 
     # `kubectl replace`, or a tool like it, takes the bundle away.
@@ -198,4 +199,5 @@ async def test_no_call_fails_through_a_change_of_certificate_and_of_leader(
     requests = cluster.control_plane.audit.requests(
         user="system:serviceaccount:scheduler:scheduler", since=mark
     )
+    assert requests
     assert [each for each in requests if each.code == 403] == []

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+from contextlib import suppress
 from types import SimpleNamespace
 
 import orjson
@@ -130,14 +131,16 @@ async def test_a_stored_object_that_no_longer_fits_can_be_mended_or_let_go(serve
 
 
 async def test_a_burst_of_calls_pushes_out_idle_connections_and_not_itself(served):
-    calls = [served.verdict() for _ in range(25)]
     idle = [await served.connect() for _ in range(_server._RATION.most_connections)]
     body = orjson.dumps(review())
     head = f"POST {PATH} HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
     for incoming, outgoing in idle:
         outgoing.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         assert b" 200 " in await incoming.readline()
-    assert all(each["allowed"] for each in await asyncio.gather(*calls))
+    burst = await asyncio.gather(*(served.verdict() for _ in range(25)))
+    assert all(each["allowed"] for each in burst)
+    with suppress(ConnectionResetError):
+        await asyncio.wait_for(idle[0][0].read(), 30)  # well before it would time out by itself
     for _, outgoing in idle:
         outgoing.transport.abort()
 
