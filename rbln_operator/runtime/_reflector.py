@@ -290,6 +290,11 @@ class Reflector(Generic[R]):
             return
 
     async def _recover(self, error: KubeError) -> None:
+        is_resuming = self._version and self._doubt and not self.error
+        if is_resuming and isinstance(error, TooManyRequests):
+            # Controllers wait for this view. If scattered refusals added up to long pauses, one
+            # or another of a controller's views would always be in doubt.
+            self._pause = _FIRST_PAUSE
         view, pause = str(self._store.view), self._next_pause()
         if not isinstance(error, TooManyRequests):
             self._version = ""
