@@ -1,11 +1,11 @@
 """What routing has yet to do for an RBLNDriver."""
 
-import asyncio
 from collections.abc import Iterable
+from itertools import takewhile
 
 from rbln_operator import Key
 from rbln_operator.kinds import Node
-from rbln_operator.runtime import Cache
+from rbln_operator.runtime import Cache, in_slices
 
 from .. import names
 from ..api import RBLNClusterPolicy
@@ -14,8 +14,6 @@ from ..policy.labels import shows_card
 from . import fleet
 from .instance import Instance
 from .routing import matches, may_concern
-
-_NODES_AT_A_TIME = 100
 
 
 class Backlog:
@@ -40,7 +38,7 @@ class Backlog:
         # A tie that still stands keeps the instance from being ready, whatever the other nodes say.
         tied = [node.name for node in cache.first(fleet.TIED, instance.name, 1)]
         due = self._first_due(cache, instance, [last, *tied])
-        if due := due or ("" if tied else await self._search(cache, instance)):
+        if due := due or ("" if tied else await self._search(cache, instance, last)):
             self.waiting[instance.key] = due
         elif not tied:
             self._served[instance.key] = edit
@@ -50,14 +48,18 @@ class Backlog:
         self._served.pop(key, None)
         self.waiting.pop(key, None)
 
-    async def _search(self, cache: Cache, instance: Instance) -> str:
-        name, selector = instance.name, instance.spec.node_selector
-        nodes = [node.name for node in cache.all(Node) if may_concern(name, selector, node)]
-        for start in range(0, len(nodes), _NODES_AT_A_TIME):
-            if due := self._first_due(cache, instance, nodes[start : start + _NODES_AT_A_TIME]):
-                return due
-            await asyncio.sleep(0)
-        return ""
+    async def _search(self, cache: Cache, instance: Instance, last: str) -> str:
+        """Goes round from the `last` find, since the nodes before that had been routed."""
+        due, name, selector = "", instance.name, instance.spec.node_selector
+
+        def look_at(node: Node) -> None:
+            nonlocal due
+            if may_concern(name, selector, node):
+                due = self._first_due(cache, instance, [node.name])
+
+        nodes = sorted(cache.all(Node), key=lambda node: (node.name < last, node.name))
+        await in_slices(takewhile(lambda _: not due, nodes), look_at)
+        return due
 
     def _first_due(self, cache: Cache, instance: Instance, nodes: Iterable[str]) -> str:
         def is_due(node: Node) -> bool:
