@@ -178,7 +178,7 @@ class Reflector(Generic[R]):
                     events = self._checked(stream)
                     if await self._collect(events):
                         await self._follow(events)
-                        self._watch_ended(due=started + seconds)
+                        self._watch_ended(started, seconds)
                         return True
             except (Unreachable, TooManyRequests, UnknownKind, ConfigError):
                 raise
@@ -244,13 +244,17 @@ class Reflector(Generic[R]):
             raise
         except ConnectionFailed as error:
             log.debug("Watch was cut", view=str(self._store.view), error=str(error))
-        self._watch_ended(due=started + seconds)
+        self._watch_ended(started, seconds)
         if self._version == version and _now() - started < _SHORTEST_HEALTHY_WATCH:
             self._version = ""
             await asyncio.sleep(self._next_pause())
 
-    def _watch_ended(self, due: float) -> None:
-        if abs(_now() - due) > _ON_TIME:
+    def _watch_ended(self, started: float, seconds: int) -> None:
+        if (lasted := _now() - started) >= _SHORTEST_HEALTHY_WATCH:
+            # Controllers wait for a view in doubt. If scattered faults added up to long pauses,
+            # one or another of a controller's views would always be in doubt.
+            self._pause = _FIRST_PAUSE
+        if abs(lasted - seconds) > _ON_TIME:
             self._note(self.error, "its watch was cut")
 
     async def _is_same_history(self) -> bool:
@@ -290,11 +294,6 @@ class Reflector(Generic[R]):
             return
 
     async def _recover(self, error: KubeError) -> None:
-        is_resuming = self._version and self._doubt and not self.error
-        if is_resuming and isinstance(error, TooManyRequests):
-            # Controllers wait for this view. If scattered refusals added up to long pauses, one
-            # or another of a controller's views would always be in doubt.
-            self._pause = _FIRST_PAUSE
         view, pause = str(self._store.view), self._next_pause()
         if not isinstance(error, TooManyRequests):
             self._version = ""

@@ -288,15 +288,20 @@ async def test_a_busy_or_absent_server_is_asked_again_for_ever_with_back_off(
 
 @pytest.mark.parametrize(("healthy", "pause"), [(110, 6.4), (121, 0.8)])
 async def test_back_off_starts_afresh_after_two_minutes_unused(healthy, pause):
-    run = await Run(*LISTED, *[refusal(429)] * 3, [healthy], "3", refusal(410))
-    assert run.feed.gaps[-1] == pause
+    run = await Run(*LISTED, *[refusal(429)] * 3, [healthy, error_event(410)])
+    assert run.feed.gaps[-1] == healthy + pause
 
 
 @pytest.mark.parametrize("checked", [[], ["3"]], ids=["the check", "the watch"])
-async def test_refusals_add_up_only_until_a_watch_is_resumed(checked):
+async def test_refusals_add_up_only_until_a_watch_lasts(checked):
     cut_and_refused = [[5], *checked, refusal(429), refusal(429), "3"]
     run = await Run(*LISTED, *cut_and_refused * 4)
     assert [gap for gap in run.feed.gaps if gap] == [5, 0.8, 1.6] * 4
+
+
+async def test_short_watches_add_up_only_until_one_lasts():
+    run = await Run(*[*LISTED, [5], "3", []] * 4)
+    assert [gap for gap in run.feed.gaps if gap] == [5, 0.8] * 4
 
 
 async def test_retry_after_is_obeyed():
