@@ -131,10 +131,11 @@ async def test_a_stored_object_that_no_longer_fits_can_be_mended_or_let_go(serve
 
 
 async def test_a_burst_of_calls_pushes_out_idle_connections_and_not_itself(served):
-    idle = [await served.connect() for _ in range(_server._RATION.most_connections)]
-    body = orjson.dumps(review())
+    idle, body = [], orjson.dumps(review())
     head = f"POST {PATH} HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
-    for incoming, outgoing in idle:
+    for _ in range(_server._RATION.most_connections):
+        incoming, outgoing = await served.connect()
+        idle.append((incoming, outgoing))
         outgoing.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         assert b" 200 " in await incoming.readline()
     burst = await asyncio.gather(*(served.verdict() for _ in range(25)))
